@@ -1,0 +1,124 @@
+//! The command line. A flag outranks its `PICO_*` variable, which outranks the profile.
+
+use anyhow::Result;
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use pico_client::{Client, ClientOptions, Partition, Stream, StreamName};
+
+use crate::{append, bench, profiles, read, serve, streams};
+
+const DEFAULT_ENDPOINT: &str = "http://127.0.0.1:4437";
+
+/// Durable streams: a server, and its client.
+#[derive(Parser)]
+#[command(name = "pico", version)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    pub(crate) globals: Globals,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Globals {
+    /// A node's URL, or several separated by commas [default: http://127.0.0.1:4437]
+    #[arg(long, global = true, value_name = "URL")]
+    pub(crate) endpoint: Option<String>,
+    /// Speak HTTP/2 from the first byte, with no fallback
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true",
+          value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    pub(crate) http2: Option<bool>,
+    /// Take the connection's settings from this profile (see `pico config`)
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) profile: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a node
+    Serve(Box<serve::Args>),
+    /// Append each line of stdin as a record
+    Append(append::Args),
+    /// Print a stream's records, up to its present end
+    Read(read::ReadArgs),
+    /// Print new records as they arrive
+    Tail(read::TailArgs),
+    #[command(flatten)]
+    Stream(streams::Command),
+    /// Measure a node by writing and reading temporary streams
+    Bench(bench::Args),
+    /// Manage connection profiles
+    #[command(subcommand)]
+    Config(profiles::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Cli {
+    /// The command line, with a variable for every global flag and every flag of `serve`.
+    pub(crate) fn describe() -> clap::Command {
+        Self::command()
+            .mut_args(with_variable)
+            .mut_subcommand("serve", |serve| serve.mut_args(with_variable))
+    }
+
+    pub(crate) fn from_command_line() -> Self {
+        Self::from_arg_matches(&Self::describe().get_matches()).unwrap_or_else(|error| error.exit())
+    }
+}
+
+fn with_variable(arg: Arg) -> Arg {
+    let Some(flag) = arg.get_long() else { return arg };
+    let variable = format!("PICO_{}", flag.to_uppercase().replace('-', "_"));
+    // Compose files and unit files write "not set" as an empty value.
+    if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
+        return arg;
+    }
+    let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
+    let arg = if is_switch { arg.value_parser(BoolishValueParser::new()) } else { arg };
+    arg.env(variable).hide_env_values(true)
+}
+
+impl Globals {
+    pub(crate) fn client(&self) -> Result<Client> {
+        let profile = profiles::selected(self.profile.as_deref())?;
+        let mut options = ClientOptions::default();
+        options.http2 = self.http2.or(profile.http2).unwrap_or(false);
+        let endpoint = self.endpoint.as_deref().or(profile.endpoint.as_deref());
+        Ok(Client::with_options(endpoint.unwrap_or(DEFAULT_ENDPOINT), options)?)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Named {
+    /// The stream's name, such as /orders/42
+    #[arg(value_name = "STREAM", value_parser = parse_name)]
+    pub(crate) name: StreamName,
+}
+
+/// A stream, or one of its partitions.
+#[derive(Args)]
+pub(crate) struct Target {
+    #[command(flatten)]
+    named: Named,
+    /// Needed if the stream has several
+    #[arg(long, value_name = "N")]
+    pub(crate) partition: Option<u32>,
+}
+
+impl Target {
+    pub(crate) fn stream(&self, client: &Client) -> Stream {
+        let stream = client.stream(self.named.name.clone());
+        self.partition.map_or(stream.clone(), |index| stream.partition(Partition(index)))
+    }
+}
+
+/// `orders` means `/orders`.
+pub(crate) fn parse_name(text: &str) -> Result<StreamName, String> {
+    let name = format!("/{}", text.strip_prefix('/').unwrap_or(text));
+    if name.starts_with("/_") {
+        return Err("paths that begin with /_ are the server's routes, not streams".to_owned());
+    }
+    StreamName::new(&name).map_err(|error| error.to_string())
+}

@@ -1,0 +1,82 @@
+//! The `pico` command. Data goes to stdout and notices to stderr. A failure exits with 1, and bad
+//! usage with 2.
+
+mod append;
+mod args;
+mod bench;
+mod output;
+mod profiles;
+mod read;
+mod serve;
+mod streams;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use tracing_subscriber::EnvFilter;
+
+use crate::args::{Cli, Command};
+use crate::output::notice;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let cli = Cli::from_command_line();
+    let is_server = matches!(cli.command, Command::Serve(_));
+    let level = if is_server { "info,object_store=warn" } else { "warn" };
+    tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)),
+        )
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let mut runtime = match is_server {
+        true => tokio::runtime::Builder::new_multi_thread(),
+        false => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        // A thread that is stuck in a failing disk must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.map_or_else(|error| report(&error), |()| ExitCode::SUCCESS)
+}
+
+async fn run(Cli { globals, command }: Cli) -> Result<()> {
+    match command {
+        Command::Serve(args) => serve::run(*args).await,
+        Command::Stream(command) => streams::run(&globals.client()?, command).await,
+        Command::Append(args) => append::run(&globals.client()?, args).await,
+        Command::Read(args) => read::read(&globals.client()?, args).await,
+        Command::Tail(args) => read::tail(&globals.client()?, args).await,
+        Command::Bench(args) => bench::run(&globals, args).await,
+        Command::Config(command) => profiles::run(&globals, command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::describe(), "pico", &mut script);
+            Ok(io::Write::write_all(&mut io::stdout(), &script)?)
+        }
+    }
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    // Whoever was reading, such as `head`, has seen enough.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    let advice = match error.downcast_ref::<pico_client::Error>() {
+        Some(pico_client::Error::Connect { .. }) => ". Is `pico serve` running?",
+        _ => "",
+    };
+    notice!("pico: {}{advice}", output::printable(&format!("{error:#}")));
+    if error.is::<append::Interrupted>() { ExitCode::from(130) } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,212 @@
+//! `pico serve`: flags in, running node out.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::builder::RangedU64ValueParser;
+use pico_engine::StoreUris;
+use pico_http::Origins;
+use pico_node::{Config, Node, NodeError};
+use pico_record::NodeId;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::output::say;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The metadata database: sqlite:PATH or sqlite::memory:
+    #[arg(
+        long,
+        value_name = "URL",
+        default_value = "sqlite:./data/meta.db",
+        help_heading = "Storage"
+    )]
+    meta_url: String,
+    /// Where records rest: file://FOLDER or mem://NAME
+    #[arg(
+        long,
+        value_name = "URI",
+        default_value = "file://./objects",
+        allow_hyphen_values = true,
+        help_heading = "Storage"
+    )]
+    storage: String,
+    /// Where appends are made durable [default: with --storage]
+    #[arg(long, value_name = "URI", allow_hyphen_values = true, help_heading = "Storage")]
+    wal: Option<String>,
+    /// Memory for records that are not yet checkpointed
+    #[arg(long, value_name = "BYTES", default_value_t = 200 << 20, value_parser = size(1 << 16), help_heading = "Storage")]
+    wal_cache_size: usize,
+    /// Memory for records read back from storage
+    #[arg(long, value_name = "BYTES", default_value_t = 100 << 20, help_heading = "Storage")]
+    block_cache_size: u64,
+    /// Checkpoint at this size, or at 2/5 of --wal-cache-size if that is less
+    #[arg(long, value_name = "BYTES", default_value_t = 32 << 20, value_parser = size(1), help_heading = "Storage")]
+    wal_upload_threshold: usize,
+    /// Checkpoint at this age; 0 means the default
+    #[arg(long, value_name = "MS", default_value_t = 60_000, help_heading = "Storage")]
+    wal_upload_interval_ms: u32,
+
+    /// The address for streams
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:4437", value_parser = address, help_heading = "Network")]
+    listen: SocketAddr,
+    /// The address for /health and /ready
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9090", value_parser = address, help_heading = "Network")]
+    admin_listen: SocketAddr,
+    /// Do not open the admin listener
+    #[arg(long, help_heading = "Network")]
+    no_admin: bool,
+    /// The URL at which clients reach this node [default: from --listen]
+    #[arg(long, value_name = "URL", help_heading = "Network")]
+    http_address: Option<String>,
+    /// Listen beyond loopback, though anyone who can connect can then do anything
+    #[arg(long, help_heading = "Network")]
+    insecure_allow_remote: bool,
+    /// Origins whose pages may use this node, or * [default: loopback origins]
+    #[arg(long, value_name = "ORIGIN", help_heading = "Network")]
+    cors_origin: Vec<String>,
+    /// Connections that may wait to be accepted
+    #[arg(long, value_name = "N", default_value_t = 1024, help_heading = "Network")]
+    backlog: u32,
+
+    /// How long a long poll waits
+    #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds, help_heading = "Requests")]
+    long_poll_timeout_sec: Duration,
+    /// How long a response of server-sent events lasts
+    #[arg(long, value_name = "SECONDS", default_value = "55", value_parser = seconds, help_heading = "Requests")]
+    sse_max_duration_sec: Duration,
+    /// What a read returns unless it asks for another size
+    #[arg(long, value_name = "BYTES", default_value_t = 64 << 10, value_parser = request_size(), help_heading = "Requests")]
+    max_chunk_size: usize,
+    /// The largest request body
+    #[arg(long, value_name = "BYTES", default_value_t = 32 << 20, value_parser = request_size(), help_heading = "Requests")]
+    max_request_size: usize,
+
+    /// This node's id; a later start with the same id fences the earlier
+    #[arg(
+        long,
+        value_name = "ID",
+        default_value_t = 1,
+        allow_negative_numbers = true,
+        help_heading = "Node"
+    )]
+    node_id: i32,
+    /// How long to keep serving after SIGTERM, while /ready fails
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds, help_heading = "Node")]
+    shutdown_drain_sec: Duration,
+    /// How long to wait then for open requests, and for the last checkpoint
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds, help_heading = "Node")]
+    shutdown_timeout_sec: Duration,
+
+    // PicoMQ takes these, and here they have nothing to set.
+    #[arg(long, hide = true)]
+    cluster_id: Option<String>,
+    #[arg(long, hide = true)]
+    node_epoch: Option<String>,
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    schema_registry: Option<String>,
+    #[arg(long, hide = true)]
+    no_kafka: bool,
+}
+
+fn size(min: u64) -> RangedU64ValueParser<usize> {
+    (min..=1 << 40).into()
+}
+
+fn request_size() -> RangedU64ValueParser<usize> {
+    (1..=512 << 20).into()
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let resolved = text
+        .trim()
+        .to_socket_addrs()
+        .ok()
+        .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    resolved.ok_or_else(|| "expected a host and a port, such as 127.0.0.1:4437".to_owned())
+}
+
+pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "expected seconds, such as 10 or 0.5".to_owned())
+}
+
+impl Args {
+    fn into_config(self) -> Result<Config> {
+        let mut config = Config::default();
+        config.stores = StoreUris { meta: self.meta_url, storage: self.storage, wal: self.wal };
+        config.listen = self.listen;
+        config.admin_listen = (!self.no_admin).then_some(self.admin_listen);
+        config.insecure_allow_remote = self.insecure_allow_remote;
+        config.backlog = self.backlog;
+        config.shutdown_drain = self.shutdown_drain_sec;
+        config.shutdown_timeout = self.shutdown_timeout_sec;
+
+        let engine = &mut config.engine;
+        engine.node.id = NodeId(self.node_id);
+        engine.node.address =
+            self.http_address.unwrap_or_default().trim_end_matches('/').to_owned();
+        engine.memtable_max_bytes = self.wal_cache_size;
+        engine.block_cache_bytes = self.block_cache_size;
+        engine.checkpoint_bytes = self.wal_upload_threshold;
+        if self.wal_upload_interval_ms > 0 {
+            engine.checkpoint_interval = Duration::from_millis(self.wal_upload_interval_ms.into());
+        }
+
+        let http = &mut config.http;
+        http.long_poll_timeout = self.long_poll_timeout_sec;
+        http.sse_max_duration = self.sse_max_duration_sec;
+        http.chunk_bytes = self.max_chunk_size;
+        http.request_max_bytes = self.max_request_size;
+        http.origins = match self.cors_origin.join(",").parse::<Origins>() {
+            Ok(origins) => origins,
+            Err(reason) => bail!("--cors-origin: {reason}"),
+        };
+        Ok(config)
+    }
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    // Each live reader holds a connection, and the usual soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let node = tokio::select! {
+        started = Node::start(args.into_config()?) => started?,
+        () = &mut stop => return Ok(()),
+    };
+    // A node goes on serving when whatever started it has stopped listening.
+    let _ = say!("serving on http://{} (advertised {})", node.address(), node.advertised_url());
+    if let Some(address) = node.admin_address() {
+        let _ = say!("admin on http://{address}");
+    }
+    let stop = async {
+        stop.await;
+        let _ = say!("shutting down");
+    };
+    match node.run_until(stop).await {
+        Err(NodeError::Engine(pico_engine::Error::Fenced)) => {
+            bail!(
+                "this node left the cluster, shutting down: another process has taken its --node-id"
+            )
+        }
+        stopped => Ok(stopped?),
+    }
+}
+
+/// Resolves at SIGTERM or Ctrl-C.
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

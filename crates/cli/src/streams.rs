@@ -1,0 +1,201 @@
+//! The commands that make one request about a stream.
+
+use anyhow::{Context, Result};
+use pico_client::{
+    Client, ContentType, CreateOptions, Expiry, Info, Offset, Settings, SettingsChange, Stream,
+    Timestamp,
+};
+
+use crate::args::{Named, Target};
+use crate::output::{notice, or_dash, say};
+
+const LIST_PAGE_STREAMS: usize = 1000;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Create a stream, unless it exists with the same settings
+    Create {
+        #[command(flatten)]
+        named: Named,
+        /// On application/json and *+json streams, every record must be JSON
+        #[arg(long, value_name = "TYPE", default_value = "application/octet-stream", value_parser = ContentType::new)]
+        content_type: ContentType,
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        partitions: u32,
+        #[command(flatten)]
+        lifetime: Lifetime,
+        /// Create it closed
+        #[arg(long)]
+        closed: bool,
+    },
+    /// Print where a stream starts and ends
+    Head(Target),
+    /// Print a stream's settings
+    Describe(Named),
+    /// Add partitions or change retention
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Alter {
+        #[command(flatten)]
+        named: Named,
+        /// The new, larger number of partitions
+        #[arg(long, value_name = "N", group = "change")]
+        partitions: Option<u32>,
+        /// Keep records for this long, or `none`
+        #[arg(long, value_name = "MS", value_parser = limit, group = "change")]
+        retention_ms: Option<Limit>,
+        /// Keep this much of each partition, or `none`
+        #[arg(long, value_name = "BYTES", value_parser = limit, group = "change")]
+        retention_bytes: Option<Limit>,
+    },
+    /// List streams
+    Ls {
+        /// Only names that begin with this
+        #[arg(long, default_value = "/")]
+        prefix: String,
+        /// At most this many; 0 means all
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        limit: usize,
+    },
+    /// Discard the records before a position
+    Trim {
+        #[command(flatten)]
+        target: Target,
+        /// The first position to keep
+        #[arg(long, value_name = "N")]
+        seq: u64,
+    },
+    /// Close a stream for good; it stays readable
+    Close(Named),
+    /// Delete a stream and its records
+    Delete(Named),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Lifetime {
+    /// Delete the stream after this long with no read or append
+    #[arg(long, value_name = "SECONDS", conflicts_with = "expires_at")]
+    ttl: Option<u64>,
+    /// Delete the stream at this time, such as 2030-01-01T00:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    expires_at: Option<Timestamp>,
+    /// Keep records for this long
+    #[arg(long, value_name = "MS")]
+    retention_ms: Option<u64>,
+    /// Keep this much of each partition
+    #[arg(long, value_name = "BYTES")]
+    retention_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limit(Option<u64>);
+
+fn limit(text: &str) -> Result<Limit, String> {
+    match text.eq_ignore_ascii_case("none") {
+        true => Ok(Limit(None)),
+        false => text
+            .parse()
+            .map(|limit| Limit(Some(limit)))
+            .map_err(|_| "expected a number or `none`".to_owned()),
+    }
+}
+
+pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
+    Timestamp::parse(text.trim())
+        .ok_or_else(|| "expected a time with its zone, such as 2030-01-01T00:00:00Z".to_owned())
+}
+
+impl Lifetime {
+    fn apply(&self, settings: &mut Settings) -> Result<()> {
+        settings.expiry = Expiry::new(self.ttl, self.expires_at)?;
+        (settings.retention.age_ms, settings.retention.size_bytes) =
+            (self.retention_ms, self.retention_bytes);
+        Ok(())
+    }
+}
+
+pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
+    match command {
+        Command::Create { named, content_type, partitions, lifetime, closed } => {
+            let mut options = CreateOptions::from(Settings::of_type(content_type));
+            (options.settings.partitions, options.closed) = (partitions, closed);
+            lifetime.apply(&mut options.settings)?;
+            create(&client.stream(named.name), options).await?;
+        }
+        Command::Head(target) => {
+            let Info { settings, start, next, closed, .. } = info(&target.stream(client)).await?;
+            let (start, next) = (or_dash(start), or_dash(next));
+            say!(
+                "partitions={} start={start} next={next} closed={closed} type={}",
+                settings.partitions,
+                settings.content_type
+            )?;
+        }
+        Command::Describe(named) => {
+            let stream = client.stream(named.name);
+            let Info { settings, closed, .. } = info(&stream).await?;
+            say!("content_type={}\nclosed={closed}", settings.content_type)?;
+            say!("ttl={}", or_dash(settings.expiry.ttl_sec()))?;
+            say!("expires_at={}", or_dash(settings.expiry.at().map(Timestamp::to_rfc3339)))?;
+            print_changeable(&stream, &settings)?;
+        }
+        Command::Alter { named, partitions, retention_ms, retention_bytes } => {
+            let (stream, mut change) = (client.stream(named.name), SettingsChange::default());
+            change.partitions = partitions;
+            (change.retention_ms, change.retention_bytes) =
+                (retention_ms.map(|it| it.0), retention_bytes.map(|it| it.0));
+            stream.alter(&change).await?;
+            print_changeable(&stream, &info(&stream).await?.settings)?;
+        }
+        Command::Ls { prefix, limit } => {
+            list(client, &prefix, if limit == 0 { usize::MAX } else { limit }).await?
+        }
+        Command::Trim { target, seq } => {
+            notice!("trimmed start={}", target.stream(client).trim(Offset(seq)).await?)
+        }
+        Command::Close(named) => {
+            notice!("closed next={}", client.stream(named.name).close().await?)
+        }
+        Command::Delete(named) => notice!("deleted={}", client.stream(named.name).delete().await?),
+    }
+    Ok(())
+}
+
+async fn create(stream: &Stream, options: CreateOptions) -> Result<()> {
+    notice!("created={}", stream.create(options).await?);
+    if stream.name().kafka_topic().is_none() {
+        notice!(
+            "note: this name is HTTP-only; a Kafka topic's has up to 249 letters, digits, `_`, `-` and `/`"
+        );
+    }
+    Ok(())
+}
+
+pub(crate) async fn info(stream: &Stream) -> Result<Info> {
+    stream.info().await?.with_context(|| {
+        format!(
+            "{} not found; `pico ls` shows the streams, and `pico create` makes one",
+            stream.name()
+        )
+    })
+}
+
+fn print_changeable(stream: &Stream, settings: &Settings) -> Result<()> {
+    say!("partitions={}", settings.partitions)?;
+    say!("retention.ms={}", or_dash(settings.retention.age_ms))?;
+    say!("retention.bytes={}", or_dash(settings.retention.size_bytes))?;
+    Ok(say!("kafka_topic={}", or_dash(stream.name().kafka_topic()))?)
+}
+
+async fn list(client: &Client, prefix: &str, mut left: usize) -> Result<()> {
+    let mut cursor = None;
+    loop {
+        let page = client.list(prefix, cursor.as_deref(), left.min(LIST_PAGE_STREAMS)).await?;
+        for stream in &page.streams {
+            say!("{} partitions={} closed={}", stream.name, stream.partitions, stream.closed)?;
+        }
+        (left, cursor) = (left.saturating_sub(page.streams.len()), page.next);
+        if left == 0 || cursor.is_none() {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! A client for Pico streams.
+//!
+//! ```no_run
+//! use pico_client::{Client, Position, ProducerOptions, Record, Settings};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let orders = Client::new("http://127.0.0.1:4437")?.stream("/orders".parse()?);
+//! orders.create(Settings::default()).await?;
+//!
+//! // Batched, pipelined, and stored exactly once however often it has to retry.
+//! let mut producer = orders.producer(ProducerOptions::default());
+//! producer.send(Record::of_body(b"one pizza")).await?;
+//! producer.flush().await?;
+//!
+//! // Follows the stream through restarts of the node, until it is closed.
+//! let mut reader = orders.follow(Position::Start);
+//! while let Some(page) = reader.next().await? {
+//!     for record in &page.records {
+//!         println!("{}: {:?}", record.offset, record.body);
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+
+mod client;
+mod error;
+mod pico;
+mod producer;
+mod reader;
+mod reply;
+mod stream;
+mod transport;
+mod types;
+
+pub use client::{Client, ClientOptions};
+pub use error::{Error, Refusal};
+pub use pico_record::{
+    ContentType, Expiry, HeaderBuffer, Offset, Partition, Record, Retention, Settings,
+    SettingsChange, StreamName, Timestamp,
+};
+pub use producer::{Ack, Producer, ProducerError, ProducerOptions};
+pub use reader::Reader;
+pub use stream::Stream;
+pub use types::{
+    AppendOptions, Appended, CreateOptions, Info, Listed, Listing, Page, Position, ProducerTag,
+    ReadRecord,
+};

@@ -1,0 +1,71 @@
+//! Reading a response: its headers, and its error if it is one.
+
+use std::str::FromStr;
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+use crate::{Error, Refusal};
+
+pub(crate) struct Reply(pub(crate) http::Response<Bytes>);
+
+impl Reply {
+    pub(crate) fn status(&self) -> u16 {
+        self.0.status().as_u16()
+    }
+
+    pub(crate) fn body(&self) -> &Bytes {
+        self.0.body()
+    }
+
+    pub(crate) fn text(&self, name: &str) -> Option<&str> {
+        self.0.headers().get(name)?.to_str().ok()
+    }
+
+    pub(crate) fn flag(&self, name: &str) -> bool {
+        self.text(name).is_some_and(|text| text.eq_ignore_ascii_case("true"))
+    }
+
+    pub(crate) fn parse<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
+        self.text(name)
+            .map(|text| text.parse().map_err(|_| unexpected(format!("a {name} of {text:?}"))))
+            .transpose()
+    }
+
+    pub(crate) fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
+        serde_json::from_slice(self.body())
+            .map_err(|error| unexpected(format!("JSON that does not fit: {error}")))
+    }
+
+    /// Itself, unless its status is an error's.
+    pub(crate) fn success(self) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Body {
+            error: String,
+            message: Option<String>,
+        }
+
+        let status = self.0.status();
+        if status.is_success() {
+            return Ok(self);
+        }
+        let implied = match status.as_u16() {
+            404 => "not_found",
+            410 => "gone",
+            _ => "error",
+        };
+        let (code, message) = match self.json() {
+            Ok(Body { error, message: Some(message) }) => (error, message),
+            Ok(Body { error, message: None }) if !error.contains(' ') => (error.clone(), error),
+            Ok(Body { error, .. }) => (implied.to_owned(), error),
+            Err(_) => (implied.to_owned(), format!("the server answered {status}")),
+        };
+        Err(Error::Refused(Box::new(Refusal { status: status.as_u16(), code, message })))
+    }
+}
+
+pub(crate) fn unexpected(what: impl std::fmt::Display) -> Error {
+    Error::Protocol(format!(
+        "the server sent {what}; is the endpoint a Pico node's stream listener?"
+    ))
+}

@@ -1,0 +1,237 @@
+//! Getting a request to the node that can answer it: connections, redirects and retries.
+//!
+//! A request that is not idempotent is only repeated when it is known not to have been carried out.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{HeaderMap, HeaderName, HeaderValue};
+use http::{Method, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use quick_cache::sync::Cache;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::reply::{Reply, unexpected};
+use crate::{ClientOptions, Error};
+
+const MAX_REDIRECTS: usize = 5;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const OWNERS_REMEMBERED: usize = 65_536;
+
+pub(crate) struct Request {
+    pub(crate) method: Method,
+    /// The path and the query.
+    pub(crate) target: String,
+    /// How much of `target` says which partition it is about.
+    pub(crate) key_len: usize,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+    pub(crate) idempotent: bool,
+}
+
+impl Request {
+    pub(crate) fn new(method: Method, target: String) -> Self {
+        Self {
+            method,
+            key_len: target.len(),
+            target,
+            headers: HeaderMap::new(),
+            body: Bytes::new(),
+            idempotent: true,
+        }
+    }
+
+    /// Adds a header, if there is a value for it.
+    pub(crate) fn header(
+        mut self,
+        name: &'static str,
+        value: Option<impl ToString>,
+    ) -> Result<Self, Error> {
+        if let Some(value) = value {
+            let value = HeaderValue::try_from(value.to_string());
+            let value = value
+                .map_err(|_| Error::Usage(format!("{name} cannot hold control characters")))?;
+            self.headers.insert(HeaderName::from_static(name), value);
+        }
+        Ok(self)
+    }
+
+    /// Adds a query parameter, if there is a value for it.
+    pub(crate) fn query(mut self, name: &str, value: Option<impl ToString>) -> Self {
+        if let Some(value) = value {
+            self.target.extend([if self.target.contains('?') { "&" } else { "?" }, name, "="]);
+            self.target.extend(form_urlencoded::byte_serialize(value.to_string().as_bytes()));
+        }
+        self
+    }
+}
+
+pub(crate) struct Transport {
+    http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    endpoints: Vec<Arc<str>>,
+    /// Rises each time that an endpoint fails.
+    turn: AtomicUsize,
+    /// The URL, up to the stream's path, of the node that last took a redirect for a partition.
+    owners: Cache<String, Arc<str>>,
+    /// Until a server has answered once, a refused connection is taken for a wrong address.
+    reached: AtomicBool,
+    pub(crate) options: ClientOptions,
+}
+
+impl Transport {
+    pub(crate) fn new(endpoints: &str, options: ClientOptions) -> Result<Self, Error> {
+        let endpoints: Vec<_> =
+            endpoints.split(',').map(parse_endpoint).collect::<Result<_, _>>()?;
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let mut roots = rustls::RootCertStore::empty();
+        if endpoints.iter().any(|endpoint| endpoint.starts_with("https:")) {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
+        let tls = rustls::ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
+        let tls = tls.with_safe_default_protocol_versions().expect("the default provider has them");
+        let tls = tls.with_root_certificates(roots).with_no_client_auth();
+        let connector =
+            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions();
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .http2_only(options.http2)
+            .build(connector.wrap_connector(tcp));
+        let owners = Cache::new(OWNERS_REMEMBERED);
+        Ok(Self { http, endpoints, turn: 0.into(), owners, reached: false.into(), options })
+    }
+
+    /// Sends a request until it gets an answer that is not worth retrying, or `patience` runs out.
+    pub(crate) async fn send(&self, request: &Request, patience: Duration) -> Result<Reply, Error> {
+        let (mut failures, mut in_doubt, mut failing_since) = (0, None, None);
+        loop {
+            let error = match self.follow_redirects(request).await.and_then(Reply::success) {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            failures += 1;
+            let is_unreachable =
+                matches!(error, Error::Connect { .. }) && !self.reached.load(Ordering::Relaxed);
+            if !error.is_retryable()
+                || (error.may_have_happened() && !request.idempotent)
+                || (is_unreachable && failures >= self.endpoints.len())
+            {
+                return Err(error);
+            }
+            if failing_since.get_or_insert_with(Instant::now).elapsed() >= patience {
+                // A later refusal to connect must not hide that an earlier attempt may have landed.
+                return Err(in_doubt.unwrap_or(error));
+            }
+            in_doubt = if error.may_have_happened() { Some(error) } else { in_doubt };
+            let delay_ms = (10u64 << failures.min(6)).min(500);
+            sleep(Duration::from_millis(
+                fastrand::Rng::with_seed(entropy()).u64(delay_ms / 2..=delay_ms),
+            ))
+            .await;
+        }
+    }
+
+    async fn follow_redirects(&self, request: &Request) -> Result<Reply, Error> {
+        let (key, turn) = (&request.target[..request.key_len], self.turn.load(Ordering::Relaxed));
+        let mut base = self
+            .owners
+            .get(key)
+            .unwrap_or_else(|| self.endpoints[turn % self.endpoints.len()].clone());
+        let mut url = format!("{base}{}", request.target);
+        for _ in 0..=MAX_REDIRECTS {
+            let reply = self.exchange(request, &base, url).await;
+            if reply.as_ref().is_ok_and(|reply| reply.status() < 500) {
+                self.reached.store(true, Ordering::Relaxed);
+            } else if self.owners.remove(key).is_none() {
+                let _ = self.turn.compare_exchange(
+                    turn,
+                    turn + 1,
+                    Ordering::Relaxed,
+                    Ordering::Relaxed,
+                );
+            }
+            let reply = reply?;
+            let Some(location) =
+                reply.text("location").filter(|_| matches!(reply.status(), 307 | 308))
+            else {
+                return Ok(reply);
+            };
+            if base.starts_with("https:") && !location.starts_with("https:") {
+                return Err(Error::Protocol(format!(
+                    "refusing a redirect from HTTPS to {location}"
+                )));
+            }
+            let path = request.target.split('?').next().unwrap_or_default();
+            let new_base = location.split('?').next().and_then(|url| url.strip_suffix(path));
+            base = new_base.ok_or_else(|| unexpected(format!("a redirect to {location}")))?.into();
+            self.owners.insert(key.to_owned(), base.clone());
+            url = location.to_owned();
+        }
+        // Nodes disagree for a moment, and none has done anything.
+        Err(Error::Connect { endpoint: base.to_string(), cause: "too many redirects".to_owned() })
+    }
+
+    async fn exchange(&self, request: &Request, base: &str, url: String) -> Result<Reply, Error> {
+        let mut outgoing = http::Request::new(Full::new(request.body.clone()));
+        *outgoing.method_mut() = request.method.clone();
+        *outgoing.headers_mut() = request.headers.clone();
+        *outgoing.uri_mut() =
+            Uri::try_from(url).map_err(|error| Error::Usage(format!("bad URL: {error}")))?;
+        let no_answer = |cause: String| Error::NoAnswer { endpoint: base.to_owned(), cause };
+        let exchange = async {
+            let response = self.http.request(outgoing).await.map_err(|error| {
+                let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+                let cause = root.map_or(error.to_string(), plain_text);
+                if error.is_connect() {
+                    Error::Connect { endpoint: base.to_owned(), cause }
+                } else {
+                    no_answer(cause)
+                }
+            })?;
+            let (head, body) = response.into_parts();
+            let body = body.collect().await.map_err(|error| no_answer(error.to_string()))?;
+            Ok(Reply(http::Response::from_parts(head, body.to_bytes())))
+        };
+        timeout(self.options.timeout, exchange)
+            .await
+            .unwrap_or_else(|_| Err(no_answer("timed out".to_owned())))
+    }
+}
+
+/// An error's text, without an operating system's number for it.
+fn plain_text(error: &(dyn std::error::Error + 'static)) -> String {
+    match error.downcast_ref::<std::io::Error>().filter(|error| error.raw_os_error().is_some()) {
+        Some(error) => error.kind().to_string(),
+        None => error.to_string(),
+    }
+}
+
+pub(crate) fn entropy() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
+fn parse_endpoint(text: &str) -> Result<Arc<str>, Error> {
+    let text = text.trim();
+    let url = url::Url::parse(&if text.contains("://") {
+        text.to_owned()
+    } else {
+        format!("http://{text}")
+    });
+    let is_plain = |url: &url::Url| {
+        url.query().is_none() && url.username().is_empty() && url.password().is_none()
+    };
+    match url.ok().filter(|url| ["http", "https"].contains(&url.scheme()) && is_plain(url)) {
+        Some(url) => Ok(url.as_str().trim_end_matches('/').into()),
+        None => Err(Error::Usage("an endpoint is a URL such as http://127.0.0.1:4437".to_owned())),
+    }
+}

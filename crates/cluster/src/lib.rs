@@ -1,0 +1,17 @@
+//! Who owns what. Every node tails one log of [`Command`]s into the same small [`State`], from
+//! which it can route any stream without a lookup.
+//!
+//! The log is appended by compare-and-set, so a command is always applied to exactly the state that
+//! its proposer saw. Decisions, such as [`placement`], are therefore made before a command is
+//! logged, and [`State::apply`] only has to record them.
+
+mod command;
+mod log;
+pub mod placement;
+mod route;
+mod state;
+
+pub use command::Command;
+pub use log::{Cluster, identify};
+pub use route::{Route, Shard};
+pub use state::{Assignment, Freeze, Node, NodeInfo, NodeStatus, State};

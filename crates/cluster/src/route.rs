@@ -1,0 +1,61 @@
+//! From a stream's name to its owner, by hashing alone.
+
+use pico_record::{NodeEpoch, Partition, StreamEpoch, StreamName};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::State;
+
+pub(crate) const HASH: &str = "xxh3-64";
+pub(crate) const SHARD_COUNT: u16 = 1024;
+
+/// A slice of the space of names: the unit in which streams are placed on nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Shard(pub u16);
+
+impl Shard {
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// Who serves a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    To {
+        owner: NodeEpoch,
+        stamp: StreamEpoch,
+    },
+    /// No one does, for the moment.
+    Wait,
+}
+
+impl State {
+    pub fn shard(&self, name: &StreamName, partition: Partition) -> Shard {
+        let hash = xxh3_64_with_seed(name.as_str().as_bytes(), partition.0.into());
+        Shard((hash % self.shards.len() as u64) as u16)
+    }
+
+    pub fn route(&self, name: &StreamName, partition: Partition) -> Route {
+        let assignment = self.shards[self.shard(name, partition).index()];
+        match assignment.owner {
+            Some(owner) if self.is_live(owner) && !self.frozen.contains_key(name) => {
+                Route::To { owner, stamp: assignment.stamp }
+            }
+            _ => Route::Wait,
+        }
+    }
+
+    /// The partition's stream epoch, if `epoch` is the one to serve it.
+    pub fn served_by(
+        &self,
+        epoch: NodeEpoch,
+        name: &StreamName,
+        partition: Partition,
+    ) -> Option<StreamEpoch> {
+        match self.route(name, partition) {
+            Route::To { owner, stamp } if owner == epoch => Some(stamp),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The engine's knobs. Every bound on memory is here.
+
+use std::time::Duration;
+
+use pico_cluster::NodeInfo;
+use pico_record::NodeId;
+use pico_runtime::Clock;
+
+/// Start from `Config::default()` and set what differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    pub node: NodeInfo,
+    pub clock: Clock,
+    /// All that the engine draws at random follows from this. No two nodes may share one.
+    pub seed: u64,
+    /// Records that are not yet in a data object. Past this, appends wait.
+    pub memtable_max_bytes: usize,
+    pub block_cache_bytes: u64,
+    /// A checkpoint is due when the memtable has this many bytes (capped at 2/5 of its bound)…
+    pub checkpoint_bytes: usize,
+    /// …or this many partitions have changed…
+    pub checkpoint_partitions: usize,
+    /// …or its oldest entry is this old.
+    pub checkpoint_interval: Duration,
+    /// Past this many loaded partitions, those that are clean are evicted.
+    pub loaded_max_partitions: usize,
+    /// A clean stream is evicted when it has gone unused for between one and two of these.
+    pub eviction_interval: Duration,
+    /// How long a request waits for room, for an owner or for the WAL.
+    pub request_timeout: Duration,
+    /// A producer that has been idle for this long may be forgotten…
+    pub producer_expiry: Duration,
+    /// …and so may the stalest of a partition's producers beyond this many.
+    pub producers_max: usize,
+    /// How often expired streams are looked for.
+    pub upkeep_interval: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            node: NodeInfo { id: NodeId(1), slots: 1, address: String::new() },
+            clock: Clock::default(),
+            seed: pico_runtime::entropy(),
+            memtable_max_bytes: 200 << 20,
+            block_cache_bytes: 100 << 20,
+            checkpoint_bytes: 32 << 20,
+            checkpoint_partitions: 50_000,
+            checkpoint_interval: Duration::from_secs(60),
+            loaded_max_partitions: 150_000,
+            eviction_interval: Duration::from_secs(60),
+            request_timeout: Duration::from_secs(10),
+            producer_expiry: Duration::from_secs(7 * 24 * 3600),
+            producers_max: 10_000,
+            upkeep_interval: Duration::from_secs(5),
+        }
+    }
+}

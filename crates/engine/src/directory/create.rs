@@ -1,0 +1,194 @@
+//! Creating a stream: all or nothing, first records included, and harmless to repeat.
+
+use std::sync::Arc;
+
+use pico_meta::{Head, NewStream, StreamRow, settle};
+use pico_object::{Label, inline_extent};
+use pico_record::{
+    Batch, BatchBuilder, NewBatches, Offset, Partition, Settings, StoredBatch, StreamEpoch,
+    StreamId, StreamName,
+};
+
+use super::fork::{self, Cut};
+use super::{Answer, Job, ask, await_ownership, open};
+use crate::durability::{Origin, Run, upload};
+use crate::shared::Shared;
+use crate::state::Deadline;
+use crate::write::{Entry, check_bodies};
+use crate::{Error, Fork, Stream, Tail};
+
+/// First records up to this size go into the catalog with the stream, until compaction moves them.
+const INLINE_MAX_BYTES: usize = 16 << 10;
+/// A create starts over when a delete, a trim or a move gets in its way, but not for ever.
+const ATTEMPTS: usize = 8;
+
+/// What to create. Start from `Create::default()` and set what differs.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Create {
+    pub settings: Settings,
+    pub closed: bool,
+    /// Its first records. They are dropped if the stream exists.
+    pub records: BatchBuilder,
+    pub fork: Option<Fork>,
+}
+
+impl From<Settings> for Create {
+    fn from(settings: Settings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Created {
+    pub stream: Stream,
+    /// Of its first partition.
+    pub tail: Tail,
+    /// `false` if it was there already.
+    pub is_new: bool,
+}
+
+pub(crate) async fn create(
+    shared: &Arc<Shared>,
+    name: &StreamName,
+    mut request: Create,
+) -> Result<Created, Error> {
+    request.settings.validate()?;
+    let body = std::mem::take(&mut request.records).finish(shared.now());
+    check_bodies(&body, &request.settings)?;
+    if request.settings.partitions > 1 && (body.count() > 0 || request.fork.is_some()) {
+        return Err(Error::Invalid(
+            "a fork, or a stream created with records, has one partition".to_owned(),
+        ));
+    }
+    // These cost an upload or a checkpoint, so it pays to look first.
+    let mut look_first = request.fork.is_some() || body.memory_bytes() > INLINE_MAX_BYTES;
+    for _ in 0..ATTEMPTS {
+        if look_first {
+            match existing(shared, name, &request).await {
+                Err(Error::NotFound(_)) => {}
+                found => return found,
+            }
+        }
+        await_ownership(shared, name, Partition(0)).await?;
+        let cut = match &request.fork {
+            Some(fork) => Some(fork::cut(shared, fork, &request.settings).await?),
+            None => None,
+        };
+        let (row, head, batches) = plan(shared, name, &request, cut.as_ref(), &body);
+        let tail = Tail::from(&head);
+        let new = NewStream {
+            inherits_to: cut.map_or(Offset(0), |cut| cut.end),
+            row,
+            head,
+            body: Vec::new(),
+        };
+        match insert(shared, new, batches).await {
+            Ok(Answer::Created(loaded)) => {
+                return Ok(Created {
+                    stream: Stream::new(shared.clone(), loaded),
+                    tail,
+                    is_new: true,
+                });
+            }
+            Ok(_) | Err(Error::Gone(_)) => look_first = true,
+            Err(error) => return Err(error),
+        }
+    }
+    Err(Error::Unavailable(format!("{name} is being changed by others")))
+}
+
+/// The rows and the first batches of a new stream.
+fn plan(
+    shared: &Shared,
+    name: &StreamName,
+    request: &Create,
+    cut: Option<&Cut>,
+    body: &NewBatches,
+) -> (StreamRow, Head, Vec<StoredBatch>) {
+    let now = shared.now();
+    let mut head =
+        Head { closed: Entry::closure(request.closed, false), appended: now, ..Head::default() };
+    if let Some(cut) = cut {
+        (head.start, head.next, head.appended) = (cut.start, cut.end, now.max(cut.appended));
+    }
+    let mut batches = Vec::new();
+    for new in cut.map(|cut| &cut.partial).into_iter().chain([body]) {
+        let mut bytes = new.clone().assign(head.next, head.appended, StreamEpoch(0));
+        while let Ok(batch) = Batch::split_from(&mut bytes) {
+            batches.push(StoredBatch { appended: head.appended, batch });
+        }
+        head.next = head.next + new.count();
+    }
+    let row = StreamRow {
+        id: StreamId(shared.mint()),
+        name: name.clone(),
+        settings: request.settings.clone(),
+        created: now,
+        deadline: Deadline::first(request.settings.expiry, now),
+        fork: cut.map(|cut| cut.point),
+        deleted: false,
+    };
+    (row, head, batches)
+}
+
+async fn insert(
+    shared: &Arc<Shared>,
+    mut new: NewStream,
+    batches: Vec<StoredBatch>,
+) -> Result<Answer, Error> {
+    let size_bytes: usize = batches.iter().map(|stored| stored.batch.as_bytes().len()).sum();
+    if size_bytes <= INLINE_MAX_BYTES {
+        new.body.extend((!batches.is_empty()).then(|| inline_extent(new.inherits_to, &batches)));
+        return ask(shared, Job::Create(Box::new(new))).await;
+    }
+    let task = shared.clone();
+    let upload_first = async move {
+        let shared = task;
+        let _room = shared.memtable.reserve(size_bytes, shared.config.request_timeout).await?;
+        let label =
+            Label { stream: new.row.id, partition: Partition(0), name: new.row.name.clone() };
+        let run = Run { label, offsets: new.inherits_to..new.head.next, batches };
+        let uploaded = upload(&shared, vec![run], Origin::CHECKPOINT).await?;
+        new.body = uploaded.extents.into_iter().flatten().collect();
+        let answer = shared.directory.submit(Job::Create(Box::new(new))).await?;
+        let publish = || shared.meta.publish_objects(shared.epoch, &uploaded.objects, shared.now());
+        settle("publishing an object", publish).await?;
+        Ok(answer)
+    };
+    shared.detach(upload_first).await
+}
+
+/// The stream of this name, if it is what `request` asks for.
+async fn existing(
+    shared: &Arc<Shared>,
+    name: &StreamName,
+    request: &Create,
+) -> Result<Created, Error> {
+    let found = async {
+        let stream = Stream::new(shared.clone(), open(shared, name, Partition(0)).await?);
+        Ok((stream.tail(Partition(0)).await?, stream))
+    };
+    let (tail, stream) = found.await.map_err(|error| match error {
+        Error::Gone(_) => Error::Conflict(error.to_string()),
+        error => error,
+    })?;
+    let (has, wants) = (stream.settings(), &request.settings);
+    let difference = if has.content_type != wants.content_type {
+        format!("its content type is {}", has.content_type)
+    } else if has.partitions != wants.partitions {
+        format!("its number of partitions is {}", has.partitions)
+    } else if has.expiry != wants.expiry {
+        "its TTL or expiry time differs".to_owned()
+    } else if has.retention != wants.retention {
+        "its retention differs".to_owned()
+    } else if tail.closed != request.closed {
+        format!("it is {}", if tail.closed { "closed" } else { "open" })
+    } else if !fork::is_same(stream.loaded.fork, request.fork.as_ref()) {
+        "it was not forked from there".to_owned()
+    } else {
+        return Ok(Created { stream, tail, is_new: false });
+    };
+    Err(Error::Conflict(format!("{name} exists with other settings: {difference}")))
+}

@@ -1,0 +1,305 @@
+//! The keeper: the one task that changes the directory. It takes the requests that are waiting, and
+//! serves them with one statement or transaction of each kind.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use pico_cluster::State;
+use pico_meta::{Head, LoadedPartition, LoadedStream, MetaError, NewStream, PartitionId, settle};
+use pico_record::{Partition, StreamId, StreamName};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::evict::{self, Sweep};
+use crate::Error;
+use crate::shared::Shared;
+use crate::state::{Loaded, PartitionState, Status};
+
+const ROUND_REQUESTS: usize = 1000;
+
+pub(super) struct Request {
+    pub(super) job: Job,
+    pub(super) reply: oneshot::Sender<Result<Answer, Error>>,
+}
+
+pub(super) enum Job {
+    Open {
+        name: StreamName,
+        partition: Partition,
+    },
+    Create(Box<NewStream>),
+    /// Of a stream with one partition.
+    Delete {
+        name: StreamName,
+        id: StreamId,
+    },
+    MarkClosed(PartitionId),
+    Sweep(Sweep),
+}
+
+pub(super) enum Answer {
+    Found(Arc<Loaded>),
+    Created(Arc<Loaded>),
+    Done,
+    /// Nothing was done, because something changed meanwhile. Start over.
+    Again,
+}
+
+/// What a round has learned of a name.
+enum Finding {
+    Stream(Arc<Loaded>),
+    /// It was deleted in this round.
+    Deleted(StreamId),
+    Gone,
+    Broken(Error),
+}
+
+struct Round<'a> {
+    shared: &'a Shared,
+    /// Read before any statement, so that what is loaded is no older than the ownership.
+    cluster: Arc<State>,
+    findings: BTreeMap<StreamName, Finding>,
+    /// How many partitions it has loaded.
+    added: usize,
+}
+
+pub(crate) async fn run(shared: Arc<Shared>) -> Result<(), Error> {
+    let mut inbox = shared.directory.inbox.lock().take().expect("there is one keeper");
+    let config = &shared.config;
+    let mut sweep_at = Instant::now() + config.eviction_interval;
+    // How many more partitions may be loaded before a sweep has to make room.
+    let mut room = config.loaded_max_partitions;
+    loop {
+        let mut requests = Vec::new();
+        let _ = timeout_at(sweep_at, inbox.recv_many(&mut requests, ROUND_REQUESTS)).await;
+        let mut round = Round {
+            shared: &shared,
+            cluster: shared.cluster.state(),
+            findings: BTreeMap::new(),
+            added: 0,
+        };
+        let sweeps: Vec<_> =
+            requests.extract_if(.., |request| matches!(request.job, Job::Sweep(_))).collect();
+        round.serve(requests).await?;
+        room = room.saturating_sub(round.added);
+        for Request { job, reply } in sweeps {
+            if let Job::Sweep(sweep) = job {
+                evict::sweep(&shared, sweep).await;
+            }
+            let _ = reply.send(Ok(Answer::Done));
+        }
+        if room == 0 || Instant::now() >= sweep_at {
+            room = evict::make_room(&shared).await;
+            sweep_at = Instant::now() + config.eviction_interval;
+        }
+    }
+}
+
+impl Job {
+    /// The partition whose owner it is meant for.
+    fn target(&self) -> Option<(&StreamName, Partition)> {
+        match self {
+            Self::Open { name, partition } => Some((name, *partition)),
+            Self::Create(new) => Some((&new.row.name, Partition(0))),
+            Self::Delete { name, .. } => Some((name, Partition(0))),
+            Self::MarkClosed(_) | Self::Sweep(_) => None,
+        }
+    }
+}
+
+impl Round<'_> {
+    async fn serve(&mut self, requests: Vec<Request>) -> Result<(), Error> {
+        let jobs = || requests.iter().map(|request| &request.job);
+        self.create(jobs()).await?;
+        self.load(jobs()).await?;
+        self.delete(jobs()).await?;
+        let closed =
+            jobs().filter_map(|job| if let Job::MarkClosed(id) = job { Some(*id) } else { None });
+        let closed: Vec<_> = closed.collect();
+        if !closed.is_empty() {
+            self.settle(|| self.shared.meta.mark_closed(self.shared.epoch, &closed)).await?;
+        }
+        for Request { job, reply } in requests {
+            let _ = reply.send(self.answer(&job));
+        }
+        Ok(())
+    }
+
+    fn owns(&self, name: &StreamName, partition: Partition) -> bool {
+        self.cluster.served_by(self.shared.epoch, name, partition).is_some()
+    }
+
+    /// Retries a statement until it is settled, and lets callers know while it is failing.
+    async fn settle<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, MetaError>
+    where
+        F: Future<Output = Result<T, MetaError>>,
+    {
+        let outage = &self.shared.directory.outage;
+        let settled = settle("using the catalog", || async {
+            attempt().await.inspect_err(|error| outage.note(error))
+        })
+        .await;
+        outage.clear();
+        settled
+    }
+
+    async fn create(&mut self, jobs: impl Iterator<Item = &Job>) -> Result<(), Error> {
+        let mut wanted = BTreeMap::new();
+        for job in jobs {
+            if let Job::Create(new) = job
+                && self.owns(&new.row.name, Partition(0))
+                && !self.shared.directory.streams.contains_key(&new.row.name)
+            {
+                wanted.entry(&new.row.name).or_insert_with(|| NewStream::clone(new));
+            }
+        }
+        let wanted: Vec<_> = wanted.into_values().collect();
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        // After a lost reply the retry creates nothing, and the load that follows finds these ids.
+        let created = self.settle(|| self.shared.meta.create(self.shared.epoch, &wanted)).await?;
+        for NewStream { row, head, .. } in
+            wanted.into_iter().filter(|new| created.contains(&new.row.id))
+        {
+            let empty = LoadedPartition {
+                head: Head { closed: head.closed, ..Head::default() },
+                producers: Vec::new(),
+            };
+            let mut partitions = vec![empty; row.settings.partitions as usize];
+            partitions[0].head = head;
+            self.install(LoadedStream { row, partitions });
+        }
+        Ok(())
+    }
+
+    async fn load(&mut self, jobs: impl Iterator<Item = &Job>) -> Result<(), Error> {
+        let mut names = BTreeSet::new();
+        for (name, partition) in jobs.filter_map(Job::target) {
+            if self.owns(name, partition) {
+                match self
+                    .shared
+                    .directory
+                    .get(name)
+                    .filter(|loaded| loaded.lock().partition(partition).is_some())
+                {
+                    Some(loaded) => {
+                        drop(self.findings.insert(name.clone(), Finding::Stream(loaded)))
+                    }
+                    None => drop(names.insert(name.clone())),
+                }
+            }
+        }
+        let mut groups = vec![Vec::from_iter(names)];
+        while let Some(names) = groups.pop() {
+            match self.settle(|| self.shared.meta.load_by_name(&names)).await {
+                Ok(streams) => streams.into_iter().for_each(|stream| self.install(stream)),
+                // One stream's bad row must not take the others down with it.
+                Err(_) if names.len() > 1 => {
+                    groups.extend(names.into_iter().map(|name| vec![name]))
+                }
+                Err(error) => self.findings.extend(
+                    names.into_iter().map(|name| (name, Finding::Broken(error.clone().into()))),
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds to the directory the partitions of a stream that this node owns and has not loaded.
+    fn install(&mut self, stream: LoadedStream) {
+        let (name, deadline) = (stream.row.name.clone(), stream.row.deadline);
+        if stream.row.deleted {
+            self.findings.insert(name, Finding::Gone);
+            return;
+        }
+        let known = self.shared.directory.get(&name);
+        let loaded = known.unwrap_or_else(|| Arc::new(Loaded::new(stream.row)));
+        let mut state = loaded.lock();
+        state.deadline.merge(deadline);
+        for ((slot, stored), index) in state.partitions.iter_mut().zip(stream.partitions).zip(0..) {
+            let stamp = self.cluster.served_by(self.shared.epoch, &name, Partition(index));
+            let Some(stamp) = stamp.filter(|_| slot.is_none()) else { continue };
+            match PartitionState::new(stored, stamp) {
+                Ok(partition) => *slot = Some(partition),
+                Err(reason) => {
+                    let error = Error::Corrupt(format!(
+                        "the catalog's rows for {name} are corrupt: {reason}"
+                    ));
+                    self.findings.insert(name, Finding::Broken(error));
+                    return;
+                }
+            }
+            self.added += 1;
+        }
+        let serves_any = state.partitions.iter().any(Option::is_some);
+        drop(state);
+        if serves_any {
+            self.shared.directory.streams.insert(name.clone(), loaded.clone());
+        }
+        self.findings.insert(name, Finding::Stream(loaded));
+    }
+
+    /// Deletes the streams that were asked for, and those that turn out to have expired.
+    async fn delete(&mut self, jobs: impl Iterator<Item = &Job>) -> Result<(), Error> {
+        let asked =
+            jobs.filter_map(|job| if let Job::Delete { id, .. } = job { Some(*id) } else { None });
+        let (asked, now): (BTreeSet<_>, _) = (asked.collect(), self.shared.now());
+        let mut doomed = Vec::new();
+        for finding in self.findings.values() {
+            let Finding::Stream(loaded) = finding else { continue };
+            // Deciding and retiring under one lock leaves no moment for an append to slip in.
+            let mut state = loaded.lock();
+            let is_mine = matches!(&*state.partitions, [Some(only)] if !only.leaving);
+            if is_mine && (asked.contains(&loaded.id) || state.deadline.has_passed(now)) {
+                state.retire();
+                doomed.push(loaded.clone());
+            }
+        }
+        if doomed.is_empty() {
+            return Ok(());
+        }
+        let mut ids: Vec<_> = doomed.iter().map(|loaded| loaded.id).collect();
+        ids.sort();
+        self.settle(|| self.shared.meta.delete(self.shared.epoch, &ids)).await?;
+        for loaded in doomed {
+            loaded.lock().status = Status::Deleted;
+            self.shared.directory.streams.remove(&loaded.name);
+            self.shared.extents.forget(PartitionId { stream: loaded.id, partition: Partition(0) });
+            self.findings.insert(loaded.name.clone(), Finding::Deleted(loaded.id));
+        }
+        Ok(())
+    }
+
+    fn answer(&self, job: &Job) -> Result<Answer, Error> {
+        let Some((name, partition)) = job.target() else { return Ok(Answer::Done) };
+        if !self.owns(name, partition) {
+            return Ok(Answer::Again);
+        }
+        match (job, self.findings.get(name)) {
+            (_, Some(Finding::Broken(error))) => Err(error.clone()),
+            (_, Some(Finding::Gone)) => Err(Error::Gone(name.clone())),
+            (Job::Open { .. }, Some(Finding::Stream(loaded)))
+                if partition.0 >= loaded.settings.partitions =>
+            {
+                Err(Error::NoPartition { partition, count: loaded.settings.partitions })
+            }
+            (Job::Create(new), Some(Finding::Stream(loaded))) if loaded.id == new.row.id => {
+                Ok(Answer::Created(loaded.clone()))
+            }
+            // It was born expired, or deleted by someone who guessed that it was there.
+            (Job::Create(new), Some(Finding::Deleted(id))) if *id == new.row.id => {
+                Ok(Answer::Created(Arc::new(Loaded::new(new.row.clone()))))
+            }
+            (Job::Delete { id, .. }, Some(Finding::Deleted(deleted))) if id == deleted => {
+                Ok(Answer::Done)
+            }
+            (Job::Delete { id, .. }, Some(Finding::Stream(loaded))) if loaded.id != *id => {
+                Err(Error::NotFound(name.clone()))
+            }
+            (_, Some(Finding::Stream(loaded))) => Ok(Answer::Found(loaded.clone())),
+            (Job::Create(_), _) | (_, Some(Finding::Deleted(_))) => Ok(Answer::Again),
+            (_, None) => Err(Error::NotFound(name.clone())),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The memtable's accounts: how much room is left, which partitions have changed, and when a
+//! checkpoint is due. The batches themselves lie with their partitions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pico_record::{Partition, WalPosition};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::state::{Loaded, Signal};
+use crate::write::Logged;
+use crate::{Config, Error};
+
+/// What an entry takes beyond its records: its slot, its buffer's header and a checkpoint's copies.
+const ENTRY_OVERHEAD_BYTES: usize = 192;
+
+pub(crate) struct Memtable {
+    /// A permit for each byte.
+    room: Semaphore,
+    max_bytes: usize,
+    limits: Limits,
+    current: Mutex<Generation>,
+    changed: Notify,
+}
+
+struct Limits {
+    size_bytes: usize,
+    partitions: usize,
+    wal_batches: u64,
+    age: Duration,
+}
+
+/// All that became durable between two checkpoints.
+#[derive(Default)]
+pub(super) struct Generation {
+    pub(super) dirty: Vec<(Arc<Loaded>, Partition)>,
+    /// The position after its last WAL batch, if it has one.
+    pub(super) position: Option<WalPosition>,
+    reserved_bytes: usize,
+    wal_batches: u64,
+    since: Option<Instant>,
+    demanded: bool,
+    done: Signal,
+}
+
+/// Room for one entry. Dropping it gives the room back.
+pub(crate) struct Reservation<'a>(SemaphorePermit<'a>);
+
+impl Reservation<'_> {
+    /// Keeps the room until a checkpoint releases it, and returns its size.
+    pub(crate) fn keep(self) -> usize {
+        let size_bytes = self.0.num_permits();
+        self.0.forget();
+        size_bytes
+    }
+}
+
+impl Memtable {
+    pub(crate) fn new(config: &Config, wal_batches: u64) -> Self {
+        let max_bytes = config.memtable_max_bytes.clamp(1, Semaphore::MAX_PERMITS);
+        let limits = Limits {
+            size_bytes: config.checkpoint_bytes.min(max_bytes / 5 * 2).max(1),
+            partitions: config.checkpoint_partitions,
+            wal_batches,
+            age: config.checkpoint_interval,
+        };
+        let (current, changed) = Default::default();
+        Self { room: Semaphore::new(max_bytes), max_bytes, limits, current, changed }
+    }
+
+    /// Waits for room. An entry larger than the whole memtable gets all of it.
+    pub(crate) async fn reserve(
+        &self,
+        size_bytes: usize,
+        patience: Duration,
+    ) -> Result<Reservation<'_>, Error> {
+        let size_bytes = (size_bytes + ENTRY_OVERHEAD_BYTES).min(self.max_bytes);
+        let permits = u32::try_from(size_bytes).unwrap_or(u32::MAX);
+        if let Ok(permit) = self.room.try_acquire_many(permits) {
+            return Ok(Reservation(permit));
+        }
+        // What is in the way may be too little to make a checkpoint due by itself.
+        if size_bytes > self.max_bytes - self.limits.size_bytes {
+            self.demand_checkpoint();
+        }
+        match timeout(patience, self.room.acquire_many(permits)).await {
+            Ok(permit) => permit.map(Reservation).map_err(|_| Error::stopping()),
+            Err(_) => Err(Error::Unavailable(
+                "the memtable is full, because checkpoints are failing or cannot keep up"
+                    .to_owned(),
+            )),
+        }
+    }
+
+    /// Refuses all further entries.
+    pub(crate) fn close(&self) {
+        self.room.close();
+    }
+
+    /// Makes the entries of a durable WAL batch readable.
+    pub(super) fn commit(&self, position: WalPosition, entries: Vec<Logged>) {
+        let mut current = self.current.lock();
+        for Logged { loaded, entry, reserved_bytes } in entries {
+            let index = entry.id.partition;
+            let mut state = loaded.lock();
+            let partition =
+                state.partition(index).expect("a partition with entries in flight stays");
+            partition.commit(entry).expect("this node built these batches");
+            let listed = std::mem::replace(&mut partition.listed, true);
+            drop(state);
+            if !listed {
+                current.dirty.push((loaded, index));
+            }
+            current.reserved_bytes += reserved_bytes;
+        }
+        current.position = Some(position);
+        current.wal_batches += 1;
+        if current.since.is_none() || self.is_due(&current) {
+            current.since.get_or_insert_with(Instant::now);
+            self.changed.notify_one();
+        }
+    }
+
+    fn is_due(&self, generation: &Generation) -> bool {
+        generation.demanded
+            || generation.reserved_bytes >= self.limits.size_bytes
+            || generation.dirty.len() >= self.limits.partitions
+            || generation.wal_batches >= self.limits.wal_batches
+            // Someone is waiting for room, who has been given all that there is.
+            || (generation.reserved_bytes > 0 && self.room.available_permits() == 0)
+    }
+
+    /// Makes a checkpoint due. The signal fires when it is done.
+    pub(super) fn demand_checkpoint(&self) -> Signal {
+        let mut current = self.current.lock();
+        current.demanded = true;
+        self.changed.notify_one();
+        current.done.clone()
+    }
+
+    /// Waits until a checkpoint is due, and starts a new generation.
+    pub(super) async fn take_when_due(&self) -> Generation {
+        loop {
+            let due_at = {
+                let mut current = self.current.lock();
+                let due_at = current.since.and_then(|since| since.checked_add(self.limits.age));
+                if self.is_due(&current) || due_at.is_some_and(|due_at| due_at <= Instant::now()) {
+                    return std::mem::take(&mut current);
+                }
+                due_at
+            };
+            match due_at {
+                Some(due_at) => drop(timeout_at(due_at, self.changed.notified()).await),
+                None => self.changed.notified().await,
+            }
+        }
+    }
+
+    pub(super) fn release(&self, saved: Generation) {
+        self.room.add_permits(saved.reserved_bytes);
+        let _ = saved.done.set(());
+    }
+}

@@ -1,0 +1,91 @@
+//! How records get from the WAL into the bucket and the catalog: by a checkpoint while their owner
+//! lives, and by recovery, which ends in the same checkpoint, after it has died.
+
+mod checkpoint;
+mod memtable;
+mod recovery;
+mod upload;
+
+use std::sync::Arc;
+
+use pico_meta::settle;
+use pico_record::WalPosition;
+use pico_runtime::Backoff;
+use pico_wal::WalError;
+use tokio::sync::watch;
+
+pub(crate) use self::memtable::{Memtable, Reservation};
+pub(crate) use self::recovery::{discard_wal, recover};
+pub(crate) use self::upload::{Origin, Run, upload};
+use crate::Error;
+use crate::shared::Shared;
+
+pub(crate) fn start(shared: &Arc<Shared>) {
+    let (committed, to_trim) = watch::channel(WalPosition(0));
+    shared.spawn(|shared| async move {
+        let on_durable = |position, entries| shared.memtable.commit(position, entries);
+        Err(shared.wal.run(on_durable).await.into())
+    });
+    shared.spawn(|shared| run_checkpoints(shared, committed));
+    shared.spawn(|shared| trim_wal(shared, to_trim));
+}
+
+async fn run_checkpoints(
+    shared: Arc<Shared>,
+    committed: watch::Sender<WalPosition>,
+) -> Result<(), Error> {
+    loop {
+        let mut generation = shared.memtable.take_when_due().await;
+        if let Some(position) = generation.position {
+            checkpoint::save(&shared, std::mem::take(&mut generation.dirty)).await?;
+            let commit = || shared.meta.commit_wal_position(shared.epoch, shared.epoch, position);
+            settle("committing a checkpoint", commit).await?;
+            committed.send_replace(position);
+        }
+        shared.memtable.release(generation);
+    }
+}
+
+/// Frees the WAL below each position, once that is known to be committed.
+async fn trim_wal(
+    shared: Arc<Shared>,
+    mut committed: watch::Receiver<WalPosition>,
+) -> Result<(), Error> {
+    while committed.changed().await.is_ok() {
+        let mut backoff = Backoff::new("trimming the WAL");
+        loop {
+            let floor = *committed.borrow_and_update();
+            match shared.wal_backend.trim(shared.epoch, floor).await {
+                Ok(()) => break,
+                Err(error) => backoff.wait(&error).await,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns once the catalog has all that was durable when this was called.
+pub(crate) async fn checkpoint_now(shared: &Shared) -> Result<(), Error> {
+    let done = shared.memtable.demand_checkpoint();
+    tokio::select! {
+        biased;
+        _ = done.wait() => Ok(()),
+        reason = shared.ended() => Err(reason),
+    }
+}
+
+/// Waits until every entry that has joined the WAL is durable.
+pub(crate) async fn flush(shared: &Shared) -> Result<(), Error> {
+    match shared.wal.last_ticket() {
+        Some(ticket) => Ok(ticket.durable().await?),
+        None => Ok(()),
+    }
+}
+
+/// Ends the WAL for good, and saves all that it ever acknowledged.
+pub(crate) async fn drain(shared: &Shared) -> Result<(), Error> {
+    shared.memtable.close();
+    flush(shared).await?;
+    shared.wal.end(WalError::Transient(Error::stopping().to_string()));
+    checkpoint_now(shared).await
+}

@@ -1,0 +1,147 @@
+//! Packs runs of batches into data objects and uploads them, one object in memory at a time.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use pico_meta::{NewObject, settle};
+use pico_object::{Bucket, Compression, Extent, Label, ObjectWriter};
+use pico_record::{ObjectId, Offset, StoredBatch};
+use pico_runtime::{Backoff, offload};
+
+use crate::Error;
+use crate::error::bad_batch;
+use crate::shared::Shared;
+
+/// Small enough for one PUT on any store, so there are no multipart uploads to leak.
+const OBJECT_TARGET_BYTES: usize = 64 << 20;
+/// Bounds the block index in an extent's row.
+const EXTENT_TARGET_BYTES: usize = 8 << 20;
+
+/// Consecutive batches of one partition. Only the records at `offsets` are stored.
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub(crate) label: Label,
+    pub(crate) offsets: Range<Offset>,
+    pub(crate) batches: Vec<StoredBatch>,
+}
+
+/// What makes an object, as far as that affects how it is stored.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub(crate) level: u32,
+    pub(crate) reviewed: bool,
+    pub(crate) compression: Compression,
+}
+
+impl Origin {
+    pub(crate) const CHECKPOINT: Self =
+        Self { level: 0, reviewed: false, compression: Compression::None };
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Uploaded {
+    /// For each run, in order.
+    pub(crate) extents: Vec<Vec<Extent>>,
+    /// They are pending. The caller publishes them, once it has committed their extents.
+    pub(crate) objects: Vec<ObjectId>,
+}
+
+/// One extent to be.
+struct Piece {
+    run_index: usize,
+    label: Label,
+    start: Offset,
+    batches: Vec<StoredBatch>,
+    size_bytes: usize,
+}
+
+/// Retries until it is done or fenced.
+pub(crate) async fn upload(
+    shared: &Shared,
+    runs: Vec<Run>,
+    origin: Origin,
+) -> Result<Uploaded, Error> {
+    let mut uploaded = Uploaded { extents: vec![Vec::new(); runs.len()], objects: Vec::new() };
+    let mut pieces = offload(move || cut(runs)).await?;
+    while !pieces.is_empty() {
+        let id = ObjectId(shared.mint());
+        let (writer, extents);
+        (pieces, writer, extents) = offload(move || pack(id, pieces, origin.compression)).await;
+        let Origin { level, reviewed, .. } = origin;
+        let object = NewObject {
+            id,
+            size_bytes: writer.block_bytes(),
+            level,
+            reviewed,
+            created: shared.now(),
+        };
+        settle("recording an object", || shared.meta.register_object(shared.epoch, object)).await?;
+        let (key, bytes) = (Bucket::data_key(id), writer.finish());
+        let mut backoff = Backoff::new("uploading an object");
+        while let Err(error) = shared.bucket.put(&key, bytes.clone()).await {
+            backoff.wait(&error).await;
+        }
+        uploaded.objects.push(id);
+        for (run_index, extent) in extents {
+            uploaded.extents[run_index].push(extent);
+        }
+    }
+    Ok(uploaded)
+}
+
+/// Drops the records that are not wanted, and splits long runs.
+fn cut(runs: Vec<Run>) -> Result<VecDeque<Piece>, Error> {
+    let mut pieces = VecDeque::<Piece>::with_capacity(runs.len());
+    for (run_index, Run { label, offsets, batches }) in runs.into_iter().enumerate() {
+        let mut next = offsets.start;
+        for mut stored in batches {
+            let (start, end) = (stored.batch.start(), stored.batch.end());
+            if end <= next || start >= offsets.end || offsets.is_empty() {
+                continue;
+            }
+            if start < next || end > offsets.end {
+                stored.batch = stored
+                    .batch
+                    .sliced(next..offsets.end)
+                    .map_err(|why| bad_batch(&label.name, why))?;
+            }
+            let full = |piece: &Piece| {
+                piece.run_index != run_index || piece.size_bytes >= EXTENT_TARGET_BYTES
+            };
+            if pieces.back().is_none_or(full) {
+                let (label, batches) = (label.clone(), Vec::new());
+                pieces.push_back(Piece { run_index, label, start: next, batches, size_bytes: 0 });
+            }
+            let piece = pieces.back_mut().expect("one was just ensured");
+            next = stored.batch.end();
+            piece.size_bytes += size_of::<i64>() + stored.batch.as_bytes().len();
+            piece.batches.push(stored);
+        }
+    }
+    Ok(pieces)
+}
+
+/// Fills one object from the front of `pieces`.
+fn pack(
+    id: ObjectId,
+    mut pieces: VecDeque<Piece>,
+    compression: Compression,
+) -> (VecDeque<Piece>, ObjectWriter, Vec<(usize, Extent)>) {
+    const PIECE_OVERHEAD_BYTES: usize = 64;
+    let (mut count, mut size_bytes) = (0, 0);
+    for piece in &pieces {
+        if size_bytes >= OBJECT_TARGET_BYTES {
+            break;
+        }
+        count += 1;
+        size_bytes += piece.size_bytes
+            + piece.size_bytes / 1024
+            + piece.label.name.as_str().len()
+            + PIECE_OVERHEAD_BYTES;
+    }
+    let mut writer = ObjectWriter::new(id, compression, size_bytes + PIECE_OVERHEAD_BYTES);
+    let add =
+        |piece: Piece| (piece.run_index, writer.add(&piece.label, piece.start, &piece.batches));
+    let extents = pieces.drain(..count).map(add).collect();
+    (pieces, writer, extents)
+}

@@ -1,0 +1,127 @@
+//! The engine's front door: starting, stopping, and finding streams.
+
+use std::fmt;
+use std::sync::Arc;
+
+use pico_record::{NodeEpoch, Partition, StreamName, Timestamp};
+
+use crate::shared::Shared;
+use crate::{
+    Config, Create, Created, Error, Listing, Stores, Stream, directory, durability, membership,
+    upkeep,
+};
+
+/// A running node. Cloning is cheap. Dropping the last clone stops it as a crash would, which loses
+/// nothing, but [`stop`](Self::stop) leaves the next start less to do.
+#[derive(Clone)]
+pub struct Engine(Arc<Running>);
+
+struct Running(Arc<Shared>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.end(Error::stopping());
+    }
+}
+
+impl Engine {
+    /// Joins the cluster under a new epoch, and recovers what this node's last run left in its WAL.
+    pub async fn start(stores: Stores, config: Config) -> Result<Self, Error> {
+        let shared = Arc::new(membership::join(stores, config).await?);
+        let engine = Self(Arc::new(Running(shared.clone())));
+        if let Err(error) = membership::take_over(&shared).await {
+            // This epoch has written nothing, so it need not be left for the next start to recover.
+            let _ = shared.in_time("the metadata database", membership::leave(&shared)).await;
+            return Err(error);
+        }
+        shared.spawn(directory::run);
+        durability::start(&shared);
+        membership::start(&shared);
+        upkeep::start(&shared);
+        Ok(engine)
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        &self.0.0
+    }
+
+    /// Finds a stream, at the owner of its first partition.
+    pub async fn stream(&self, name: &StreamName) -> Result<Stream, Error> {
+        self.stream_at(name, Partition(0)).await
+    }
+
+    /// Finds a stream, at the owner of `partition`.
+    pub async fn stream_at(
+        &self,
+        name: &StreamName,
+        partition: Partition,
+    ) -> Result<Stream, Error> {
+        let loaded = directory::open(self.shared(), name, partition).await?;
+        Ok(Stream::new(self.shared().clone(), loaded))
+    }
+
+    /// Creates a stream, all or nothing. One that exists and matches the request is no error.
+    pub async fn create(&self, name: &StreamName, request: Create) -> Result<Created, Error> {
+        directory::create(self.shared(), name, request).await
+    }
+
+    /// A page of the streams whose names begin with `prefix` and sort after `after`.
+    pub async fn list(&self, prefix: &str, after: &str, limit: usize) -> Result<Listing, Error> {
+        directory::list(self.shared(), prefix, after, limit).await
+    }
+
+    /// Moves all that has been acknowledged from the WAL into the bucket and the catalog.
+    pub async fn checkpoint(&self) -> Result<(), Error> {
+        durability::checkpoint_now(self.shared()).await
+    }
+
+    /// Drops from memory every stream that the catalog has in full and no reader is waiting on.
+    pub async fn evict(&self) -> Result<(), Error> {
+        directory::evict_now(self.shared()).await
+    }
+
+    /// How many streams are in memory.
+    pub fn loaded_streams(&self) -> usize {
+        self.shared().directory.len()
+    }
+
+    pub fn epoch(&self) -> NodeEpoch {
+        self.shared().epoch
+    }
+
+    /// This node's view of the cluster.
+    pub fn cluster(&self) -> Arc<pico_cluster::State> {
+        self.shared().cluster.state()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.shared().now()
+    }
+
+    /// Resolves, with the reason, when this engine has stopped serving.
+    pub async fn ended(&self) -> Error {
+        self.shared().ended().await
+    }
+
+    /// Checkpoints and leaves the cluster. If this fails or is cancelled, nothing is lost: the next
+    /// start recovers from the WAL.
+    pub async fn stop(&self) -> Result<(), Error> {
+        let shared = self.shared();
+        let drained = durability::drain(shared).await;
+        self.abort().await;
+        drained?;
+        membership::leave(shared).await
+    }
+
+    /// Stops at once, as a crash would.
+    pub async fn abort(&self) {
+        self.shared().end(Error::stopping());
+        self.shared().join_tasks().await;
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Engine(epoch {})", self.epoch())
+    }
+}

@@ -1,0 +1,132 @@
+//! What can go wrong. Only after [`Error::Unsettled`] and [`Error::WalFailed`] may a write have
+//! happened; after any other error it has not.
+
+use pico_cluster::NodeInfo;
+use pico_meta::MetaError;
+use pico_object::BucketError;
+use pico_record::{InvalidSettings, Malformed, Offset, Partition, StreamName};
+use pico_wal::WalError;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("the stream {0} does not exist")]
+    NotFound(StreamName),
+    #[error("the stream {0} was deleted; its name stays taken for as long as it has forks")]
+    Gone(StreamName),
+    #[error("there is no partition {partition}: the stream has {count}, counted from 0")]
+    NoPartition { partition: Partition, count: u32 },
+    #[error("{0}")]
+    Invalid(String),
+    #[error("record {index} is not JSON, which this stream requires: {reason}")]
+    NotJson { index: u64, reason: Malformed },
+    #[error("{0}")]
+    Conflict(String),
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    #[error("that position was trimmed; the oldest record kept is {start}")]
+    Trimmed { start: Offset },
+    #[error("that position is past the end, which is {next}")]
+    PastEnd { next: Offset },
+    /// Ask that node instead.
+    #[error("node {} owns this stream", .0.id)]
+    NotOwner(Box<NodeInfo>),
+    /// Nothing happened. Retry.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The write may yet happen. Retry it only if it is idempotent.
+    #[error("the write may or may not have happened: {0}")]
+    Unsettled(String),
+    /// The WAL broke while it held the write, and this engine has stopped.
+    #[error("the write may or may not have happened: {0}")]
+    WalFailed(String),
+    /// Stored bytes are wrong or missing. They are left as they are.
+    #[error("{0}")]
+    Corrupt(String),
+    /// The stores cannot be used as they are set up.
+    #[error("{0}")]
+    Unusable(String),
+    #[error("this node was fenced: another process has taken over its streams")]
+    Fenced,
+}
+
+/// Why an append does not fit the state of its partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Rejection {
+    #[error("the stream is closed")]
+    Closed { next: Offset },
+    #[error("the stream's end is {next}, not where the append expected it")]
+    Mismatch { next: Offset },
+    #[error("this producer has been replaced by one with epoch {current}")]
+    StaleEpoch { current: u64 },
+    #[error("a producer's new epoch begins at sequence number 0")]
+    EpochNotAtZero,
+    #[error("expected the producer's sequence number {expected}, not {received}")]
+    Gap { expected: u64, received: u64 },
+    #[error("the writer's sequence token is not above the last one")]
+    StaleWriterSeq,
+}
+
+impl Error {
+    pub(crate) fn stopping() -> Self {
+        Self::Unavailable("this node is stopping".to_owned())
+    }
+
+    /// This error as it concerns a request that came too late to have any effect.
+    pub(crate) fn refusal(&self) -> Self {
+        Self::Unavailable(self.to_string())
+    }
+
+    /// For a write whose ticket failed.
+    pub(crate) fn of_ticket(error: WalError) -> Self {
+        match error {
+            WalError::Sealed | WalError::Transient(_) => Self::Unsettled(error.to_string()),
+            error => Self::WalFailed(error.to_string()),
+        }
+    }
+}
+
+impl From<InvalidSettings> for Error {
+    fn from(error: InvalidSettings) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<MetaError> for Error {
+    fn from(error: MetaError) -> Self {
+        match error {
+            MetaError::Fenced => Self::Fenced,
+            MetaError::Corrupt(_) => Self::Corrupt(error.to_string()),
+            MetaError::Unusable(cause) => Self::Unusable(cause),
+            MetaError::Unavailable(_) | MetaError::Conflict(_) => {
+                Self::Unavailable(error.to_string())
+            }
+        }
+    }
+}
+
+impl From<BucketError> for Error {
+    fn from(error: BucketError) -> Self {
+        match error {
+            BucketError::Failed { .. } => Self::Unavailable(error.to_string()),
+            _ => Self::Corrupt(error.to_string()),
+        }
+    }
+}
+
+impl From<WalError> for Error {
+    fn from(error: WalError) -> Self {
+        match error {
+            WalError::Transient(cause) => Self::Unavailable(cause),
+            WalError::Fatal(cause) => Self::Unusable(cause),
+            WalError::Corrupt { .. } => Self::Corrupt(error.to_string()),
+            WalError::Sealed => Self::Fenced,
+        }
+    }
+}
+
+/// A stored batch passed its checksum, yet does not parse.
+pub(crate) fn bad_batch(name: &StreamName, reason: Malformed) -> Error {
+    Error::Corrupt(format!("a record batch of {name} is corrupt: {reason}"))
+}

@@ -1,0 +1,50 @@
+//! Durable streams as a library. It knows no wire protocol.
+//!
+//! ```
+//! use pico_engine::{Append, Config, Create, Engine, Position, Stores};
+//! use pico_record::{Partition, Record};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let engine = Engine::start(Stores::in_folder(folder.path()).await?, Config::default()).await?;
+//! let orders = engine.create(&"/orders".parse()?, Create::default()).await?.stream;
+//! orders.append(Append::of([Record::of_body(b"one pizza")])).await?; // durable from here on
+//!
+//! let page = orders.read(Partition(0), Position::Start, 65536).await?;
+//! assert_eq!(page.records().next().unwrap()?.record.body, Some(&b"one pizza"[..]));
+//! engine.stop().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | module | its job |
+//! | --- | --- |
+//! | `state` | what is in memory for a loaded stream |
+//! | `directory` | loads, creates, deletes and evicts streams |
+//! | `write` | decides appends, and logs them |
+//! | `read` | reads from the memtable and the bucket, and waits at the tail |
+//! | `durability` | checkpoints, and recovers a WAL |
+//! | `membership` | joins and leaves the cluster, and does what its state asks |
+//! | `upkeep` | background work on streams that no one has asked for |
+
+mod config;
+mod directory;
+mod durability;
+mod engine;
+mod error;
+mod membership;
+mod read;
+mod shared;
+mod state;
+mod stores;
+mod stream;
+mod upkeep;
+mod write;
+
+pub use config::Config;
+pub use directory::{Create, Created, Fork, Listed, Listing};
+pub use engine::Engine;
+pub use error::{Error, Rejection};
+pub use read::{Page, Position};
+pub use stores::{StoreUris, Stores};
+pub use stream::{Stream, Tail};
+pub use write::{Append, Appended, ProducerTag};

@@ -1,0 +1,86 @@
+//! This node's life in the cluster: joining it, doing what its state asks, and leaving it.
+
+mod duties;
+
+use std::sync::Arc;
+
+use pico_cluster::{Cluster, Command, State, placement};
+use pico_meta::settle;
+use pico_record::NodeEpoch;
+use pico_runtime::Backoff;
+use pico_wal::WalError;
+
+pub(crate) use self::duties::start;
+use crate::durability::{discard_wal, recover};
+use crate::shared::Shared;
+use crate::{Config, Error, Stores};
+
+/// Takes a new epoch, and fences any earlier run of this node.
+pub(crate) async fn join(stores: Stores, config: Config) -> Result<Shared, Error> {
+    let cluster = Cluster::new(stores.meta.clone());
+    let (nonce, node) = (config.seed, &config.node);
+    let first =
+        NodeEpoch(settle("reading the command log", || cluster.refresh()).await?.last_epoch.0 + 1);
+    let mine = |state: &State| {
+        state.nodes.range(first..).find(|(_, node)| node.nonce == nonce).map(|(epoch, _)| *epoch)
+    };
+    // The lock on an exclusive store proves that all who came before are gone, whatever their id.
+    let is_replaced =
+        |other: &pico_cluster::Node| other.info.id == node.id || stores.meta.is_exclusive();
+    let join = |state: &State| {
+        let replaced = state
+            .nodes
+            .iter()
+            .filter(|(epoch, other)| state.is_live(**epoch) && is_replaced(other));
+        let (epoch, replaces) =
+            (NodeEpoch(state.last_epoch.0 + 1), replaced.map(|(epoch, _)| *epoch).collect());
+        mine(state).is_none().then(|| Command::Join { epoch, nonce, node: node.clone(), replaces })
+    };
+    let epoch = mine(&*cluster.propose(join).await?).expect("proposing ends once it has joined");
+    Ok(Shared::new(stores, config, cluster, epoch))
+}
+
+/// Opens this epoch's WAL, recovers its predecessors', and takes its share of the streams.
+pub(crate) async fn take_over(shared: &Arc<Shared>) -> Result<(), Error> {
+    open_wal(shared).await?;
+    for predecessor in shared.cluster.state().fenced() {
+        let mut backoff = Backoff::new("recovering a WAL");
+        loop {
+            match recover(shared, predecessor).await {
+                Err(error @ Error::Unavailable(_)) => backoff.wait(&error).await,
+                recovered => break recovered?,
+            }
+        }
+    }
+    shared.cluster.propose(placement::plan).await?;
+    Ok(())
+}
+
+async fn open_wal(shared: &Shared) -> Result<(), Error> {
+    let (wal, epoch) = (&shared.wal_backend, shared.epoch);
+    if pico_wal::retry("opening the WAL", || wal.floor(epoch)).await?.is_some() {
+        return Err(WalError::Fatal(format!(
+            "{wal} already holds a WAL for epoch {epoch}, which the metadata database has only just begun: \
+             it has lost commits (an old backup, or a standby that lagged?)"
+        ))
+        .into());
+    }
+    pico_wal::retry("opening the WAL", || wal.create(epoch)).await?;
+    let location = wal.to_string();
+    Ok(settle("opening the WAL", || shared.meta.open_wal(epoch, &location)).await?)
+}
+
+/// Leaves the cluster. The catalog must hold all that this epoch has acknowledged.
+pub(crate) async fn leave(shared: &Shared) -> Result<(), Error> {
+    let (epoch, at) = (shared.epoch, shared.now());
+    shared
+        .cluster
+        .propose(|state| state.is_live(epoch).then_some(Command::Leave { epoch, at }))
+        .await?;
+    let row = shared.meta.epochs().await?.into_iter().find(|row| row.epoch == epoch);
+    // If it was fenced first, its successor may be reading the WAL.
+    if let Some((_, end)) = row.filter(|row| row.ended.is_some()).and_then(|row| row.wal) {
+        discard_wal(shared, epoch, end).await;
+    }
+    Ok(())
+}

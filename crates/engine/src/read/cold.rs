@@ -1,0 +1,189 @@
+//! Reads from the bucket: finds extents, fetches the blocks that a page needs, and reads ahead for
+//! a reader who is going through a stream in order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+use futures_util::future::try_join_all;
+use pico_meta::PartitionId;
+use pico_object::{BucketError, Extent};
+use pico_record::{Offset, Partition};
+use quick_cache::Weighter;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+
+use crate::error::bad_batch;
+use crate::{Error, Page, Stream};
+
+const EXTENTS_PER_LOAD: usize = 32;
+const CACHE_BYTES: u64 = 16 << 20;
+/// Readahead goes by windows of this many blocks, one GET for each…
+const WINDOW_BLOCKS: usize = 8;
+/// …and keeps this many on their way, if the cache has room for that many times this much.
+const WINDOWS_AHEAD: u64 = 6;
+const CACHE_BYTES_PER_WINDOW: u64 = 8 << 20;
+
+/// For each partition, the run of extents that was last loaded. It may be out of date, which only
+/// matters once an object is gone; then it is loaded again.
+pub(crate) struct ExtentCache(Cache<PartitionId, Arc<[Extent]>, BySize, FixedState>);
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<PartitionId, Arc<[Extent]>> for BySize {
+    fn weight(&self, _: &PartitionId, extents: &Arc<[Extent]>) -> u64 {
+        let inline =
+            |extent: &Extent| if extent.object().is_none() { extent.stored_bytes() } else { 0 };
+        let size = |extent: &Extent| {
+            (size_of::<Extent>() + size_of_val(&*extent.blocks)) as u64 + inline(extent)
+        };
+        128 + extents.iter().map(size).sum::<u64>()
+    }
+}
+
+impl ExtentCache {
+    pub(crate) fn new() -> Self {
+        let (hasher, lifecycle) = (FixedState::default(), DefaultLifecycle::default());
+        Self(Cache::with(256, CACHE_BYTES, BySize, hasher, lifecycle))
+    }
+
+    pub(crate) fn forget(&self, id: PartitionId) {
+        self.0.remove(&id);
+    }
+}
+
+/// The extents from the one that holds `offset` on, if one does.
+fn from_offset(extents: &[Extent], offset: Offset) -> Option<&[Extent]> {
+    let rest = &extents[extents.partition_point(|extent| extent.end <= offset)..];
+    rest.first().is_some_and(|first| first.start <= offset).then_some(rest)
+}
+
+impl Stream {
+    /// Adds at least one batch to a page that continues in the bucket.
+    pub(super) async fn read_cold(
+        &self,
+        partition: Partition,
+        page: &mut Page,
+        max_bytes: usize,
+    ) -> Result<(), Error> {
+        let id = PartitionId { stream: self.id(), partition };
+        let shared = &self.shared;
+        let mut known =
+            shared.extents.0.get(&id).filter(|known| from_offset(known, page.next).is_some());
+        let mut missing = None;
+        loop {
+            let extents = match known.take() {
+                Some(extents) => extents,
+                None => {
+                    let load = shared.meta.extents(id, page.next, EXTENTS_PER_LOAD);
+                    let extents: Arc<[_]> =
+                        shared.in_time("the metadata database", load).await??.into();
+                    shared.extents.0.insert(id, extents.clone());
+                    extents
+                }
+            };
+            let Some(rest) = from_offset(&extents, page.next) else {
+                return Err(Error::Corrupt(format!(
+                    "no extent of {} holds offset {}",
+                    self.name(),
+                    page.next
+                )));
+            };
+            match self.read_extents(rest, page, max_bytes).await? {
+                // Compaction may have moved the records. If it has not, they are lost.
+                Err(BucketError::Missing { .. }) if missing.as_ref() != Some(&extents) => {
+                    missing = Some(extents)
+                }
+                read => return Ok(read?),
+            }
+        }
+    }
+
+    async fn read_extents(
+        &self,
+        extents: &[Extent],
+        page: &mut Page,
+        max_bytes: usize,
+    ) -> Result<Result<(), BucketError>, Error> {
+        let cache = &self.shared.blocks;
+        let plan = plan(extents, page.next, max_bytes.saturating_sub(page.size_bytes));
+        let first_block = plan[0].start;
+        let in_order = cache.holds(&extents[0], first_block)
+            || first_block
+                .checked_sub(1)
+                .is_some_and(|previous| cache.holds(&extents[0], previous));
+        let reads = try_join_all(
+            extents.iter().zip(&plan).map(|(extent, blocks)| cache.read(extent, blocks.clone())),
+        );
+        let ahead = async {
+            if in_order {
+                self.read_ahead(&extents[plan.len() - 1..], plan[plan.len() - 1].clone());
+            }
+        };
+        let blocks = match self
+            .shared
+            .in_time("the bucket", async { tokio::join!(biased; reads, ahead).0 })
+            .await?
+        {
+            Ok(blocks) => blocks,
+            Err(error) => return Ok(Err(error)),
+        };
+        for (extent, blocks) in extents.iter().zip(blocks) {
+            for stored in blocks.iter().flat_map(|block| block.batches()) {
+                let mut batch = stored.batch;
+                if !page.wants_more(max_bytes) {
+                    return Ok(Ok(()));
+                }
+                if batch.end() <= page.next || batch.start() >= extent.end {
+                    continue;
+                }
+                // A fork that left its source in the middle of a batch sees only its part.
+                if batch.end() > extent.end {
+                    batch = batch
+                        .sliced(extent.start..extent.end)
+                        .map_err(|why| bad_batch(self.name(), why))?;
+                }
+                page.push(batch);
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// When a reader of `read`, in the first of `extents`, enters a window, asks for the next ones.
+    fn read_ahead(&self, extents: &[Extent], read: Range<usize>) {
+        if !read.clone().any(|block| block % WINDOW_BLOCKS == 0) {
+            return;
+        }
+        let windows = extents.iter().enumerate().flat_map(|(index, extent)| {
+            let live = extent.blocks_from(extent.start);
+            let from = if index == 0 { read.end } else { live.start };
+            let window =
+                move |first: usize| (extent, first.max(from)..live.end.min(first + WINDOW_BLOCKS));
+            (from - from % WINDOW_BLOCKS..live.end).step_by(WINDOW_BLOCKS).map(window)
+        });
+        let depth =
+            WINDOWS_AHEAD.min(self.shared.config.block_cache_bytes / CACHE_BYTES_PER_WINDOW);
+        for (extent, blocks) in windows.take(depth as usize) {
+            self.shared.blocks.read_ahead(extent, blocks);
+        }
+    }
+}
+
+/// For each of the first extents, the blocks that hold about `max_bytes` from `from` on.
+fn plan(extents: &[Extent], from: Offset, max_bytes: usize) -> Vec<Range<usize>> {
+    let mut plan = Vec::new();
+    let mut size_bytes = 0;
+    for extent in extents {
+        let mut blocks = extent.blocks_from(from);
+        let enough = extent.blocks[blocks.clone()].iter().position(|block| {
+            size_bytes += block.raw_bytes as usize;
+            size_bytes >= max_bytes
+        });
+        blocks.end = enough.map_or(blocks.end, |last| blocks.start + last + 1);
+        plan.push(blocks);
+        if enough.is_some() {
+            break;
+        }
+    }
+    plan
+}

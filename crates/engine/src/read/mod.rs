@@ -1,0 +1,176 @@
+//! The read path. Readers see only what is durable: recent batches in the memtable, and older ones
+//! in the bucket. A checkpoint drops a batch from the first only once the catalog points to it.
+
+mod cold;
+mod seek;
+
+use std::time::Duration;
+
+use pico_record::{Batch, Offset, Partition, StoredRecord, StreamName, Timestamp};
+
+pub(crate) use self::cold::ExtentCache;
+use crate::error::bad_batch;
+use crate::state::{PartitionState, Serving};
+use crate::{Error, Stream, Tail};
+
+/// Where a read begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Position {
+    /// At the oldest record kept.
+    Start,
+    At(Offset),
+    /// After the newest record.
+    End,
+    /// At the first record with this timestamp or a later one.
+    Time(Timestamp),
+}
+
+/// Some of a partition's records, and how the partition stood when they were read.
+#[derive(Clone, Debug)]
+pub struct Page {
+    name: StreamName,
+    from: Offset,
+    next: Offset,
+    tail: Tail,
+    batches: Vec<Batch>,
+    size_bytes: usize,
+}
+
+impl Page {
+    /// Where it begins.
+    pub fn from(&self) -> Offset {
+        self.from
+    }
+
+    /// Where the next page begins.
+    pub fn next(&self) -> Offset {
+        self.next
+    }
+
+    pub fn tail(&self) -> Tail {
+        self.tail
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.from == self.next
+    }
+
+    /// About what its records take.
+    pub fn size_bytes(&self) -> usize {
+        self.batches.iter().map(|batch| batch.as_bytes().len()).sum()
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Result<StoredRecord<'_>, Error>> {
+        let records = self.batches.iter().flat_map(|batch| batch.records(self.from));
+        records.map(|record| record.map_err(|reason| bad_batch(&self.name, reason)))
+    }
+
+    fn wants_more(&self, max_bytes: usize) -> bool {
+        self.next < self.tail.next && (self.size_bytes < max_bytes || self.is_empty())
+    }
+
+    fn push(&mut self, batch: Batch) {
+        // A batch that the reader enters part way must not use up the page.
+        if batch.start() >= self.from {
+            self.size_bytes += batch.as_bytes().len();
+        }
+        self.next = batch.end();
+        self.batches.push(batch);
+    }
+
+    /// Adds batches from the memtable, and returns whether more are wanted from the bucket.
+    fn fill(&mut self, partition: &PartitionState, max_bytes: usize) -> bool {
+        if self.next >= partition.saved.next {
+            for stored in partition.batches.range(partition.index_of(self.next)..) {
+                if !self.wants_more(max_bytes) {
+                    break;
+                }
+                self.push(stored.batch.clone());
+            }
+            return false;
+        }
+        self.wants_more(max_bytes)
+    }
+}
+
+impl Stream {
+    /// Reads whole batches until it has about `max_bytes`, and at least one if there is any.
+    pub async fn read(
+        &self,
+        partition: Partition,
+        position: Position,
+        max_bytes: usize,
+    ) -> Result<Page, Error> {
+        loop {
+            let exact = match position {
+                Position::Time(time) => Position::At(Box::pin(self.seek(partition, time)).await?),
+                position => position,
+            };
+            match self.read_exact(partition, exact, max_bytes).await {
+                // A trim overtook a reader who asked for whatever is left.
+                Err(Error::Trimmed { .. }) if !matches!(position, Position::At(_)) => {}
+                read => return read,
+            }
+        }
+    }
+
+    async fn read_exact(
+        &self,
+        partition: Partition,
+        position: Position,
+        max_bytes: usize,
+    ) -> Result<Page, Error> {
+        let begin = |mut serving: Serving<'_>| {
+            let tail = Tail::from(&serving.partition.durable);
+            let from = match position {
+                Position::At(from) if from < tail.start => {
+                    return Err(Error::Trimmed { start: tail.start });
+                }
+                Position::At(from) if from > tail.next => {
+                    return Err(Error::PastEnd { next: tail.next });
+                }
+                Position::At(from) => from,
+                Position::End => tail.next,
+                _ => tail.start,
+            };
+            let name = self.name().clone();
+            let mut page =
+                Page { name, from, next: from, tail, batches: Vec::new(), size_bytes: 0 };
+            let cold = page.fill(serving.partition, max_bytes);
+            Ok((page, cold, serving.renew(&self.shared, partition)))
+        };
+        let (mut page, mut cold, renewal) = self.with_partition(partition, begin).await??;
+        while cold {
+            let read = Box::pin(self.read_cold(partition, &mut page, max_bytes)).await;
+            let resume = |serving: Serving<'_>| match serving.partition.durable.start {
+                // The bytes may be gone for a good reason.
+                start if start > page.next => Err(Error::Trimmed { start }),
+                _ => read.map(|()| page.fill(serving.partition, max_bytes)),
+            };
+            cold = self.with_partition(partition, resume).await??;
+        }
+        self.settled(renewal).await.map(|()| page)
+    }
+
+    /// Waits until the partition has a record at or after `from`, or is closed. A stream with an
+    /// idle TTL does not expire while someone waits on it.
+    pub async fn wait(&self, partition: Partition, from: Offset) -> Result<(), Error> {
+        let renew_every =
+            self.settings().expiry.ttl_sec().map(|ttl_sec| Duration::from_secs(ttl_sec) / 2);
+        loop {
+            let watch = |mut serving: Serving<'_>| {
+                let head = &serving.partition.durable;
+                (head.next <= from && !head.closed.is_closed()).then(|| {
+                    serving.renew(&self.shared, partition);
+                    serving.partition.on_durable.get_or_insert_default().clone()
+                })
+            };
+            let Some(signal) = self.with_partition(partition, watch).await? else { return Ok(()) };
+            match renew_every {
+                Some(interval) => drop(tokio::time::timeout(interval, signal.wait()).await),
+                None => *signal.wait().await,
+            }
+        }
+    }
+}

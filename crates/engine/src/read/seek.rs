@@ -1,0 +1,72 @@
+//! Finds the offset for a time. The indexes only say where to start looking, since timestamps that
+//! a producer chose need not rise.
+
+use pico_meta::PartitionId;
+use pico_record::{Offset, Partition, Timestamp};
+
+use crate::state::Serving;
+use crate::{Error, Position, Stream};
+
+impl Stream {
+    /// The offset of the first record stamped `time` or later, or else the end.
+    pub(super) async fn seek(
+        &self,
+        partition: Partition,
+        time: Timestamp,
+    ) -> Result<Offset, Error> {
+        let mut from = Offset(0);
+        loop {
+            let candidate = self.skip_older(partition, from, time).await?;
+            let page = match self.read_exact(partition, Position::At(candidate), 1).await {
+                Err(Error::Trimmed { .. }) => continue,
+                page => page?,
+            };
+            for record in page.records() {
+                let record = record?;
+                if record.timestamp >= time {
+                    return Ok(record.offset);
+                }
+            }
+            if page.next() == page.tail().next {
+                return Ok(page.next());
+            }
+            from = page.next();
+        }
+    }
+
+    /// An offset such that every record from `from` up to it is older than `time`.
+    async fn skip_older(
+        &self,
+        partition: Partition,
+        from: Offset,
+        time: Timestamp,
+    ) -> Result<Offset, Error> {
+        let look = |serving: Serving<'_>| {
+            let partition = serving.partition;
+            let from = from.max(partition.durable.start);
+            let mut recent = partition.batches.range(partition.index_of(from)..);
+            let found = recent.find(|stored| stored.batch.max_timestamp() >= time);
+            let found = found.map_or(partition.durable.next, |stored| stored.batch.start());
+            (from, from < partition.saved.next, found.max(from))
+        };
+        let (from, reaches_bucket, in_memtable) = self.with_partition(partition, look).await?;
+        if !reaches_bucket {
+            return Ok(in_memtable);
+        }
+        let find = self.shared.meta.extent_by_time(
+            PartitionId { stream: self.id(), partition },
+            from,
+            time,
+        );
+        let Some(extent) = self.shared.in_time("the metadata database", find).await?? else {
+            return Ok(in_memtable);
+        };
+        let older = extent
+            .blocks
+            .iter()
+            .take_while(|block| block.end <= from || block.max_timestamp < time);
+        let candidate =
+            older.last().map_or(extent.start, |block| block.end.clamp(extent.start, extent.end));
+        Ok(candidate.max(from).min(in_memtable))
+    }
+}

@@ -1,0 +1,142 @@
+//! What the engine's tasks and handles share, and the life of those tasks.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use pico_cluster::Cluster;
+use pico_meta::Meta;
+use pico_object::{BlockCache, Bucket};
+use pico_record::{NodeEpoch, Timestamp};
+use pico_wal::{Backend, WalError, Writer};
+use tokio::sync::SetOnce;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::directory::Directory;
+use crate::durability::Memtable;
+use crate::read::ExtentCache;
+use crate::write::Logged;
+use crate::{Config, Error, Stores};
+
+/// One node epoch.
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    pub(crate) epoch: NodeEpoch,
+    pub(crate) meta: Meta,
+    pub(crate) bucket: Bucket,
+    pub(crate) cluster: Cluster,
+    pub(crate) wal_backend: Arc<dyn Backend>,
+    pub(crate) wal: Writer<Logged>,
+    pub(crate) directory: Directory,
+    pub(crate) memtable: Memtable,
+    pub(crate) blocks: Arc<BlockCache>,
+    pub(crate) extents: ExtentCache,
+    serial: AtomicU64,
+    random: Mutex<fastrand::Rng>,
+    /// Why this epoch no longer serves.
+    ended: SetOnce<Error>,
+    cancel: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Shared {
+    pub(crate) fn new(stores: Stores, config: Config, cluster: Cluster, epoch: NodeEpoch) -> Self {
+        Self {
+            epoch,
+            cluster,
+            wal: Writer::new(stores.wal.clone(), epoch, stores.tuning),
+            directory: Directory::new(config.seed),
+            memtable: Memtable::new(&config, stores.tuning.replay_max_batches),
+            blocks: BlockCache::new(stores.bucket.clone(), config.block_cache_bytes),
+            extents: ExtentCache::new(),
+            serial: AtomicU64::new(0),
+            random: Mutex::new(fastrand::Rng::with_seed(config.seed ^ epoch.mint(0))),
+            ended: SetOnce::new(),
+            cancel: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            meta: stores.meta,
+            bucket: stores.bucket,
+            wal_backend: stores.wal,
+            config,
+        }
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.config.clock.now()
+    }
+
+    /// An id that no node has used or will use.
+    pub(crate) fn mint(&self) -> u64 {
+        self.epoch.mint(self.serial.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.random.lock().u64(..)
+    }
+
+    /// Runs a task until it is done or the epoch ends. If it fails, the epoch ends.
+    pub(crate) fn spawn<F>(self: &Arc<Self>, task: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = Result<(), Error>> + Send + 'static,
+    {
+        let (shared, task) = (self.clone(), task(self.clone()));
+        self.tasks.spawn(async move {
+            if let Some(Err(error)) = shared.cancel.run_until_cancelled(task).await {
+                shared.end(error);
+            }
+        });
+    }
+
+    /// Runs a write to its end even if its caller goes away, and waits for it for a while.
+    pub(crate) async fn detach<T: Send + 'static>(
+        &self,
+        write: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let task = self.tasks.spawn(self.cancel.clone().run_until_cancelled_owned(write));
+        match tokio::time::timeout(self.config.request_timeout, task).await {
+            Ok(Ok(Some(Err(Error::Fenced)))) => Err(Error::Unsettled(Error::Fenced.to_string())),
+            Ok(Ok(Some(result))) => result,
+            Ok(_) => Err(Error::Unsettled(Error::stopping().to_string())),
+            Err(_) => Err(Error::Unsettled("it is taking too long".to_owned())),
+        }
+    }
+
+    /// Stops at once, as a crash would, but tells everyone who is waiting.
+    pub(crate) fn end(&self, reason: Error) {
+        self.wal.end(WalError::Transient(reason.to_string()));
+        let _ = self.ended.set(reason);
+        self.cancel.cancel();
+        self.memtable.close();
+        self.directory.retire_all();
+    }
+
+    pub(crate) async fn ended(&self) -> Error {
+        self.ended.wait().await.clone()
+    }
+
+    pub(crate) fn check_serving(&self) -> Result<(), Error> {
+        self.ended.get().map_or(Ok(()), |reason| Err(reason.refusal()))
+    }
+
+    /// After [`end`](Self::end), waits until no task is left.
+    pub(crate) async fn join_tasks(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    /// Gives something that has no effect a while to finish.
+    pub(crate) async fn in_time<T>(
+        &self,
+        waiting_for: &str,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            biased;
+            done = tokio::time::timeout(self.config.request_timeout, work) => {
+                done.map_err(|_| Error::Unavailable(format!("timed out waiting for {waiting_for}")))
+            }
+            reason = self.ended() => Err(reason.refusal()),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! One partition, at three stages: what was admitted, what is durable, and what the catalog has.
+//!
+//! Appends are decided against the first. Readers and answers see only the second.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use pico_meta::{Head, LoadedPartition};
+use pico_record::{Batch, Malformed, Offset, StoredBatch, StreamEpoch, Timestamp, Version};
+use pico_wal::Ticket;
+use tokio::sync::SetOnce;
+
+use super::Producers;
+use crate::write::Entry;
+
+/// Fires once. A partition only has one while someone waits.
+pub(crate) type Signal = Arc<SetOnce<()>>;
+
+#[derive(Debug)]
+pub(crate) struct PartitionState {
+    pub(crate) epoch: StreamEpoch,
+    /// With every entry that has joined the WAL.
+    pub(crate) pending: Head,
+    pub(crate) producers: Producers,
+    /// Of the last entry, until that is durable.
+    pub(crate) ticket: Option<Ticket>,
+    pub(crate) durable: Head,
+    /// The durable batches from `saved.next` on: this partition's share of the memtable.
+    pub(crate) batches: VecDeque<StoredBatch>,
+    pub(crate) unsaved_deadline: Option<Timestamp>,
+    pub(crate) saved: Saved,
+    /// Whether the next checkpoint knows that it has changed.
+    pub(crate) listed: bool,
+    /// It takes no more requests, and goes once it is saved.
+    pub(crate) leaving: bool,
+    /// Readers at the tail.
+    pub(crate) on_durable: Option<Signal>,
+    /// Appends that arrived ahead of their producer's earlier ones.
+    pub(crate) on_admitted: Option<Signal>,
+}
+
+/// What the catalog has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Saved {
+    pub(crate) version: Version,
+    pub(crate) start: Offset,
+    pub(crate) next: Offset,
+    pub(crate) closed: bool,
+}
+
+impl From<&Head> for Saved {
+    fn from(head: &Head) -> Self {
+        Self {
+            version: head.version,
+            start: head.start,
+            next: head.next,
+            closed: head.closed.is_closed(),
+        }
+    }
+}
+
+impl PartitionState {
+    pub(crate) fn new(stored: LoadedPartition, epoch: StreamEpoch) -> Result<Self, Malformed> {
+        Ok(Self {
+            epoch,
+            producers: Producers::decode(stored.producers)?,
+            saved: Saved::from(&stored.head),
+            pending: stored.head.clone(),
+            durable: stored.head,
+            ticket: None,
+            batches: VecDeque::new(),
+            unsaved_deadline: None,
+            listed: false,
+            leaving: false,
+            on_durable: None,
+            on_admitted: None,
+        })
+    }
+
+    /// An entry has joined the WAL.
+    pub(crate) fn admit(&mut self, entry: &Entry) {
+        entry.advance(&mut self.pending);
+        if let Some(tag) = &entry.producer {
+            self.producers.record(tag, entry, self.durable.version);
+            fire(&mut self.on_admitted);
+        }
+    }
+
+    /// An entry that was admitted is durable.
+    pub(crate) fn commit(&mut self, entry: Entry) -> Result<(), Malformed> {
+        entry.advance(&mut self.durable);
+        if self.durable.version == self.pending.version {
+            self.ticket = None;
+        }
+        self.unsaved_deadline = self.unsaved_deadline.max(entry.deadline);
+        let mut bytes = entry.batches;
+        while !bytes.is_empty() {
+            let batch = Batch::split_from(&mut bytes)?;
+            self.batches.push_back(StoredBatch { appended: entry.time, batch });
+        }
+        fire(&mut self.on_durable);
+        Ok(())
+    }
+
+    /// The catalog has caught up with `head`.
+    pub(crate) fn mark_saved(&mut self, head: &Head) {
+        self.saved = Saved { closed: self.saved.closed || head.closed.is_closed(), ..head.into() };
+        self.batches.drain(..self.index_of(head.next));
+        self.batches.shrink_to_fit();
+    }
+
+    /// The index in `batches` of the first that ends after `offset`.
+    pub(crate) fn index_of(&self, offset: Offset) -> usize {
+        self.batches.partition_point(|stored| stored.batch.end() <= offset)
+    }
+
+    /// Whether the catalog has all of it, so that nothing is lost by forgetting it.
+    pub(crate) fn is_clean(&self) -> bool {
+        self.saved.version == self.pending.version
+    }
+
+    pub(crate) fn has_readers(&self) -> bool {
+        self.on_durable.as_ref().is_some_and(|signal| Arc::strong_count(signal) > 1)
+    }
+
+    pub(crate) fn wake_all(&mut self) {
+        fire(&mut self.on_durable);
+        fire(&mut self.on_admitted);
+    }
+}
+
+fn fire(signal: &mut Option<Signal>) {
+    if let Some(signal) = signal.take() {
+        let _ = signal.set(());
+    }
+}

@@ -1,0 +1,101 @@
+//! Which web pages may use this node, and the headers that tell their browsers so.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{StatusCode, Uri};
+
+use crate::Response;
+use crate::response::empty;
+
+pub(crate) const RESOURCE_POLICY: HeaderName =
+    HeaderName::from_static("cross-origin-resource-policy");
+
+const REQUEST_HEADERS: &str = "content-type, authorization, If-None-Match, If-Match, Last-Event-ID, \
+    Pico-Partitions, Pico-TTL, Pico-Expires-At, Pico-Retention-Ms, Pico-Retention-Bytes, Pico-Closed, \
+    Pico-Create, Pico-Key, Pico-Match-Seq, Pico-Trim-Seq, Pico-Producer-Id, Pico-Producer-Epoch, \
+    Pico-Producer-Seq";
+
+const RESPONSE_HEADERS: &str = "etag, content-type, location, retry-after, \
+    Pico-Start-Seq, Pico-Next-Seq, Pico-Timestamp, Pico-Cursor, Pico-Up-To-Date, Pico-Closed, \
+    Pico-Producer-Epoch, Pico-Producer-Seq, Pico-Expected-Seq, Pico-Received-Seq, Pico-Partitions, \
+    Pico-Partition, Pico-TTL, Pico-Expires-At, Pico-Retention-Ms, Pico-Retention-Bytes, Pico-Kafka-Topic";
+
+/// The origins whose pages may read responses. By default, those on loopback.
+#[derive(Clone, Debug, Default)]
+pub struct Origins(Vec<String>);
+
+impl FromStr for Origins {
+    type Err = String;
+
+    /// Reads origins such as `https://app.example`, or `*`, separated by commas.
+    fn from_str(list: &str) -> Result<Self, String> {
+        let parse = |text: &str| {
+            let origin = text.trim_end_matches('/').to_ascii_lowercase();
+            let origin = match origin.split_once("://") {
+                Some(("http", _)) => origin.trim_end_matches(":80"),
+                Some(("https", _)) => origin.trim_end_matches(":443"),
+                _ => &origin,
+            };
+            let is_origin =
+                |uri: Uri| uri.scheme().is_some() && uri.path() == "/" && uri.query().is_none();
+            match origin == "*" || origin.parse().is_ok_and(is_origin) {
+                true => Ok(origin.to_owned()),
+                false => {
+                    Err(format!("{text:?} is not an origin; write it as https://app.example, or *"))
+                }
+            }
+        };
+        list.split(',')
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
+            .map(parse)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}
+
+impl Origins {
+    fn includes(&self, origin: &str) -> bool {
+        if self.0.is_empty() {
+            return origin.parse::<Uri>().is_ok_and(|uri| uri.host().is_some_and(is_loopback));
+        }
+        self.0.iter().any(|allowed| allowed == "*" || allowed == origin)
+    }
+
+    /// Lets the request's origin read the response, if it is one of these.
+    pub(crate) fn allow(&self, request: &HeaderMap, response: &mut HeaderMap) {
+        let origin = request.get(header::ORIGIN);
+        if let Some(origin) =
+            origin.filter(|origin| origin.to_str().is_ok_and(|origin| self.includes(origin)))
+        {
+            response.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+            response.insert(
+                header::ACCESS_CONTROL_EXPOSE_HEADERS,
+                const { HeaderValue::from_static(RESPONSE_HEADERS) },
+            );
+        }
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost"
+        || host.ends_with(".localhost")
+        || address.is_ok_and(|address| address.is_loopback())
+}
+
+pub(crate) fn preflight() -> Response {
+    let mut response = empty(StatusCode::NO_CONTENT);
+    response.headers_mut().extend(
+        [
+            (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, PUT, POST, PATCH, DELETE, HEAD, OPTIONS"),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, REQUEST_HEADERS),
+            (header::ACCESS_CONTROL_EXPOSE_HEADERS, RESPONSE_HEADERS),
+            (header::ACCESS_CONTROL_MAX_AGE, "7200"),
+        ]
+        .map(|(name, value)| (name, HeaderValue::from_static(value))),
+    );
+    response
+}

@@ -1,0 +1,111 @@
+//! Where every error gets its status. The protocols only choose how to write it down.
+
+use std::fmt::Display;
+
+use http::header::{self, HeaderValue};
+use http::{StatusCode, Uri};
+use pico_engine::{Error, Rejection};
+use pico_record::StreamName;
+use serde_json::json;
+
+use crate::response::{WithHeaders, empty};
+use crate::{Response, json_response};
+
+#[derive(Debug)]
+pub(crate) struct ApiError {
+    pub(crate) status: StatusCode,
+    /// The Pico protocol's name for it.
+    pub(crate) code: &'static str,
+    pub(crate) message: String,
+    pub(crate) cause: Option<Box<Error>>,
+}
+
+impl ApiError {
+    pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
+        Self { status, code, message: message.to_string(), cause: None }
+    }
+
+    pub(crate) fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", message)
+    }
+
+    pub(crate) fn too_large(max_bytes: usize) -> Self {
+        let message =
+            format!("the body is over the node's limit of {max_bytes} bytes (--max-request-size)");
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "internal", message)
+    }
+
+    pub(crate) fn method_not_allowed(allowed: &str) -> Self {
+        Self::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "method_not_allowed",
+            format!("this path takes {allowed}"),
+        )
+    }
+
+    pub(crate) fn rejection(&self) -> Option<Rejection> {
+        if let Error::Rejected(rejection) = self.cause.as_deref()? {
+            Some(*rejection)
+        } else {
+            None
+        }
+    }
+
+    pub(crate) fn log(&self) {
+        if self.status == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::error!("{}", self.message);
+        }
+    }
+
+    /// Sends the client to the owner, if that is what is wrong.
+    pub(crate) fn redirect(&self, uri: &Uri) -> Option<Response> {
+        let Error::NotOwner(owner) = self.cause.as_deref()? else { return None };
+        let location =
+            HeaderValue::try_from(format!("{}{}", owner.address, uri.path_and_query()?)).ok()?;
+        Some(empty(StatusCode::TEMPORARY_REDIRECT).with(header::LOCATION, location))
+    }
+
+    /// Adds what any protocol says with this status.
+    pub(crate) fn finish(&self, response: Response) -> Response {
+        let retry =
+            [StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT].contains(&self.status);
+        response.with_some(header::RETRY_AFTER, retry.then_some(1))
+    }
+
+    /// As `{"error": "<message>"}`.
+    pub(crate) fn message_only(&self) -> Response {
+        self.finish(json_response(self.status, &json!({ "error": self.message })))
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let (status, code) = match &error {
+            Error::Invalid(_) | Error::NotJson { .. } | Error::PastEnd { .. } => {
+                (400, "bad_request")
+            }
+            Error::Rejected(Rejection::EpochNotAtZero) => (400, "bad_request"),
+            Error::Rejected(Rejection::StaleEpoch { .. }) => (403, "fenced"),
+            Error::NotFound(_) | Error::NoPartition { .. } => (404, "not_found"),
+            Error::Rejected(Rejection::Closed { .. }) => (409, "closed"),
+            Error::Rejected(Rejection::Gap { .. }) => (409, "sequence_gap"),
+            Error::Rejected(Rejection::Mismatch { .. }) => (412, "match_failed"),
+            Error::Rejected(_) | Error::Conflict(_) => (409, "conflict"),
+            Error::Trimmed { .. } => (410, "offset_gone"),
+            Error::Gone(_) => (410, "gone"),
+            Error::WalFailed(_) => (500, "durability"),
+            Error::Unavailable(_) | Error::NotOwner(_) | Error::Fenced => (503, "unavailable"),
+            Error::Unsettled(_) => (504, "timeout"),
+            _ => (500, "internal"),
+        };
+        let mut message = error.to_string();
+        if let Error::NotFound(name) = &error
+            && let topic = &name.as_str()[1..]
+            && let Some(stream) = StreamName::of_kafka_topic(topic).filter(|stream| stream != name)
+        {
+            message = format!("{message}; the Kafka topic {topic} is at {stream}");
+        }
+        let status = StatusCode::from_u16(status).expect("these are statuses");
+        Self { status, code, message, cause: Some(Box::new(error)) }
+    }
+}

@@ -1,0 +1,19 @@
+//! HTTP over the engine. This crate translates; the rules of streams are all the engine's.
+//!
+//! [`Api`] answers requests on the stream listener, and [`serve`] runs any such handler over
+//! HTTP/1.1 and HTTP/2.
+
+mod api;
+mod cors;
+mod error;
+mod live;
+mod pico;
+mod reading;
+mod request;
+mod response;
+mod server;
+
+pub use api::{Api, Options};
+pub use cors::Origins;
+pub use response::{Body, Response, json_response};
+pub use server::{Handler, serve};

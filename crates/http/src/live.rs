@@ -1,0 +1,140 @@
+//! Server-sent events, for any protocol.
+//!
+//! A connection reads its next page only when the last has gone out, so a reader who stops reading
+//! holds one page and slows no one. Readers at the tail share one encoding of each event.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::StatusCode;
+use http::header::{self, HeaderName, HeaderValue};
+use pico_engine::{Error, Page, Position, Stream};
+use pico_record::{Offset, Partition, StreamId};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use tokio::time::{Instant, timeout_at};
+
+use crate::error::ApiError;
+use crate::reading::{LAST_EVENT_ID, Progress, Read};
+use crate::request::Call;
+use crate::response::{WithHeaders, empty};
+use crate::{Api, Body, Response};
+
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
+const CACHE_BYTES: u64 = 8 << 20;
+
+/// How a protocol writes events.
+pub(crate) trait Events: Send + Sync + 'static {
+    /// Tells this protocol's events from another's in the cache.
+    const NAME: &'static str;
+
+    /// The event for a page that has records. It depends on nothing but the stream and the page.
+    fn data(
+        stream: &Stream,
+        partition: Partition,
+        page: &Page,
+    ) -> impl Future<Output = Result<Vec<u8>, Error>> + Send;
+
+    /// The event that follows every page.
+    fn control(&self, progress: Progress) -> String;
+}
+
+type Key = (&'static str, StreamId, Partition, Offset, Offset, bool);
+
+/// Recent data events.
+pub(crate) struct EventCache(Cache<Key, Bytes, BySize>);
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<Key, Bytes> for BySize {
+    fn weight(&self, _: &Key, event: &Bytes) -> u64 {
+        event.len() as u64 + 192
+    }
+}
+
+impl EventCache {
+    pub(crate) fn new() -> Self {
+        Self(Cache::with_weighter(1024, CACHE_BYTES, BySize))
+    }
+}
+
+struct Connection<E> {
+    api: Arc<Api>,
+    read: Read,
+    events: E,
+    /// Read before the response began, so that an error could still be a status.
+    first: Option<Page>,
+    /// `None` once there is no more to send.
+    next: Option<Offset>,
+    until: Instant,
+}
+
+pub(crate) async fn respond(
+    call: &Call<'_>,
+    read: Read,
+    events: impl Events,
+) -> Result<Response, ApiError> {
+    let first = read.stream.read(read.partition, read.position, read.max_bytes).await?;
+    // Anything else would have `EventSource` reconnect for ever.
+    if first.is_empty() && first.tail().closed && call.text(&LAST_EVENT_ID)?.is_some() {
+        return Ok(empty(StatusCode::NO_CONTENT));
+    }
+    let until = Instant::now() + call.api.options.sse_max_duration;
+    let connection =
+        Connection { api: call.api.clone(), read, events, next: None, first: Some(first), until };
+    let chunks = stream::unfold(connection, async |mut connection| {
+        // An error ends the response, and the reconnect finds out what it was.
+        let chunks = connection.next_chunks().await.ok()??;
+        Some((stream::iter(chunks.into_iter().filter(|chunk| !chunk.is_empty())), connection))
+    });
+    let mut response = empty(StatusCode::OK)
+        .with(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"))
+        .with(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"))
+        .with(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));
+    *response.body_mut() = Body::Streamed(chunks.flatten().boxed());
+    Ok(response)
+}
+
+impl<E: Events> Connection<E> {
+    async fn next_chunks(&mut self) -> Result<Option<[Bytes; 2]>, Error> {
+        let Read { stream, partition, max_bytes, .. } = &self.read;
+        let page = match (self.first.take(), self.next) {
+            (Some(first), _) => first,
+            (None, Some(next)) if Instant::now() < self.until => {
+                let wake_at = self.until.min(Instant::now() + KEEP_ALIVE_INTERVAL);
+                match self
+                    .api
+                    .stopping
+                    .run_until_cancelled(timeout_at(wake_at, stream.wait(*partition, next)))
+                    .await
+                {
+                    Some(Ok(waited)) => waited?,
+                    Some(Err(_)) if wake_at < self.until => {
+                        return Ok(Some([":\n\n".into(), Bytes::new()]));
+                    }
+                    _ => return Ok(None),
+                }
+                stream.read(*partition, Position::At(next), *max_bytes).await?
+            }
+            (None, _) => return Ok(None),
+        };
+        let progress = Progress::of(&page, page.next());
+        self.next = (!progress.finished).then_some(progress.next);
+        let encode = async {
+            Ok::<_, Error>(E::data(stream, *partition, &page).await?.into_boxed_slice().into())
+        };
+        let data = if page.is_empty() {
+            Bytes::new()
+        } else if progress.up_to_date {
+            let key =
+                (E::NAME, stream.id(), *partition, progress.from, progress.next, progress.finished);
+            self.api.events.0.get_or_insert_async(&key, encode).await?
+        } else {
+            encode.await?
+        };
+        Ok(Some([data, self.events.control(progress).into()]))
+    }
+}

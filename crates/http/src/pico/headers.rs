@@ -1,0 +1,33 @@
+//! The Pico protocol's headers.
+
+use http::HeaderName;
+
+use crate::request::SettingHeaders;
+
+pub(super) const CLOSED: HeaderName = HeaderName::from_static("pico-closed");
+pub(super) const CREATE: HeaderName = HeaderName::from_static("pico-create");
+pub(super) const CURSOR: HeaderName = HeaderName::from_static("pico-cursor");
+pub(super) const EXPECTED_SEQ: HeaderName = HeaderName::from_static("pico-expected-seq");
+pub(super) const KAFKA_TOPIC: HeaderName = HeaderName::from_static("pico-kafka-topic");
+pub(super) const KEY: HeaderName = HeaderName::from_static("pico-key");
+pub(super) const MATCH_SEQ: HeaderName = HeaderName::from_static("pico-match-seq");
+pub(super) const NEXT_SEQ: HeaderName = HeaderName::from_static("pico-next-seq");
+pub(super) const PARTITION: HeaderName = HeaderName::from_static("pico-partition");
+pub(super) const PRODUCER_EPOCH: HeaderName = HeaderName::from_static("pico-producer-epoch");
+pub(super) const PRODUCER_ID: HeaderName = HeaderName::from_static("pico-producer-id");
+pub(super) const PRODUCER_SEQ: HeaderName = HeaderName::from_static("pico-producer-seq");
+pub(super) const RECEIVED_SEQ: HeaderName = HeaderName::from_static("pico-received-seq");
+pub(super) const START_SEQ: HeaderName = HeaderName::from_static("pico-start-seq");
+pub(super) const TIMESTAMP: HeaderName = HeaderName::from_static("pico-timestamp");
+pub(super) const TRIM_SEQ: HeaderName = HeaderName::from_static("pico-trim-seq");
+pub(super) const UP_TO_DATE: HeaderName = HeaderName::from_static("pico-up-to-date");
+
+pub(super) static PRODUCER: [HeaderName; 3] = [PRODUCER_ID, PRODUCER_EPOCH, PRODUCER_SEQ];
+
+pub(super) const SETTINGS: SettingHeaders = SettingHeaders {
+    partitions: HeaderName::from_static("pico-partitions"),
+    ttl: HeaderName::from_static("pico-ttl"),
+    expires_at: HeaderName::from_static("pico-expires-at"),
+    retention_ms: HeaderName::from_static("pico-retention-ms"),
+    retention_bytes: HeaderName::from_static("pico-retention-bytes"),
+};

@@ -1,0 +1,160 @@
+//! What the protocols share of a read that is answered once: cutting a page to size, waiting for
+//! one, and saying how it may be cached.
+
+use http::StatusCode;
+use http::header::{self, HeaderName, HeaderValue};
+use pico_engine::{Error, Page, Position, Stream};
+use pico_record::{Offset, Partition, StoredRecord};
+
+use crate::error::ApiError;
+use crate::request::Call;
+use crate::response::{WithHeaders, printable};
+use crate::{Body, Response};
+
+pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+/// A request may raise the page size up to this, or to the node's chunk size if that is larger.
+const PAGE_MAX_BYTES: usize = 4 << 20;
+const CURSOR_INTERVAL_MS: i64 = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    CatchUp,
+    LongPoll,
+    Sse,
+}
+
+/// A read, in no protocol's words.
+pub(crate) struct Read {
+    pub(crate) stream: Stream,
+    pub(crate) partition: Partition,
+    pub(crate) position: Position,
+    pub(crate) max_records: usize,
+    pub(crate) max_bytes: usize,
+}
+
+/// Where a reader stands after some records.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Progress {
+    pub(crate) from: Offset,
+    pub(crate) next: Offset,
+    pub(crate) up_to_date: bool,
+    /// Closed, and up to date.
+    pub(crate) finished: bool,
+}
+
+impl Progress {
+    pub(crate) fn of(page: &Page, next: Offset) -> Self {
+        let up_to_date = next == page.tail().next;
+        Self { from: page.from(), next, up_to_date, finished: up_to_date && page.tail().closed }
+    }
+}
+
+impl Call<'_> {
+    pub(crate) fn mode(&self) -> Result<Mode, ApiError> {
+        match self.query("live").as_deref() {
+            None | Some("") => Ok(Mode::CatchUp),
+            Some("long-poll") => Ok(Mode::LongPoll),
+            Some("sse") => Ok(Mode::Sse),
+            Some(_) => Err(ApiError::bad_request("live is long-poll or sse")),
+        }
+    }
+
+    /// The page size for a request that asks for `wanted`.
+    pub(crate) fn page_bytes(&self, wanted: Option<usize>) -> usize {
+        let (chunk, max) =
+            (self.api.options.chunk_bytes, self.api.options.chunk_bytes.max(PAGE_MAX_BYTES));
+        wanted.map_or(chunk, |wanted| if wanted == 0 { max } else { wanted.min(max) })
+    }
+
+    /// A token that makes the URL of a reader's next poll one that no cache has seen, yet the same
+    /// as that of other readers who are as far.
+    pub(crate) fn cursor(&self) -> u64 {
+        let interval = (self.engine.now().0 / CURSOR_INTERVAL_MS) as u64;
+        match self.query("cursor").and_then(|cursor| cursor.parse::<u64>().ok()) {
+            Some(cursor) if cursor >= interval => {
+                cursor.saturating_add(1 + pico_runtime::entropy() % 60)
+            }
+            _ => interval,
+        }
+    }
+}
+
+impl Read {
+    /// Reads a page. A long poll that finds none waits, until its time is up.
+    pub(crate) async fn page(&self, call: &Call<'_>, mode: Mode) -> Result<Page, ApiError> {
+        // The engine counts batch headers too, so a tiny limit would leave the page half empty.
+        let max_bytes = self.max_bytes.max(16 << 10);
+        let page = self.stream.read(self.partition, self.position, max_bytes).await?;
+        if mode != Mode::LongPoll || !page.is_empty() || page.tail().closed {
+            return Ok(page);
+        }
+        let wait = tokio::time::timeout(
+            call.api.options.long_poll_timeout,
+            self.stream.wait(self.partition, page.next()),
+        );
+        let waited = call.api.stopping.run_until_cancelled(wait).await;
+        waited
+            .ok_or_else(|| Error::Unavailable("this node is stopping".to_owned()))?
+            .unwrap_or(Ok(()))?;
+        let position = if self.position == Position::Start {
+            Position::Start
+        } else {
+            Position::At(page.next())
+        };
+        Ok(self.stream.read(self.partition, position, max_bytes).await?)
+    }
+
+    /// Hands `put` the page's records, as far as the limits allow. The first always fits.
+    pub(crate) fn take(
+        &self,
+        page: &Page,
+        mut put: impl FnMut(StoredRecord<'_>),
+    ) -> Result<Progress, ApiError> {
+        let mut size_bytes = 0;
+        for (count, stored) in page.records().enumerate() {
+            let stored = stored?;
+            size_bytes += stored.record.payload_bytes();
+            if count > 0 && (count >= self.max_records || size_bytes > self.max_bytes) {
+                return Ok(Progress::of(page, stored.offset));
+            }
+            put(stored);
+        }
+        Ok(Progress::of(page, page.next()))
+    }
+
+    /// Adds an ETag and a cache policy, and answers 304 to a client that has this page.
+    pub(crate) fn cacheable(
+        &self,
+        call: &Call<'_>,
+        response: Response,
+        progress: Progress,
+        format: &str,
+    ) -> Response {
+        // Only a page at a fixed offset that nothing can add to is the same tomorrow.
+        let policy = match self.position {
+            Position::End => return response,
+            Position::At(_) if progress.finished || !progress.up_to_date => {
+                const { HeaderValue::from_static("public, max-age=60, stale-while-revalidate=300") }
+            }
+            _ => const { HeaderValue::from_static("no-cache") },
+        };
+        let (id, Progress { from, next, .. }) = (self.stream.id(), progress);
+        let state = if progress.finished {
+            ":c"
+        } else if progress.up_to_date {
+            ":u"
+        } else {
+            ""
+        };
+        let tag = format!("\"{id}:{}:{format}:{from}:{next}{state}\"", self.partition);
+        let known = call.text(&header::IF_NONE_MATCH).ok().flatten().unwrap_or_default();
+        let unchanged = known.split(',').any(|known| known.trim().trim_start_matches("W/") == tag);
+        let mut response =
+            response.with(header::ETAG, printable(tag)).with(header::CACHE_CONTROL, policy);
+        if unchanged {
+            (*response.status_mut(), *response.body_mut()) =
+                (StatusCode::NOT_MODIFIED, Body::default());
+        }
+        response
+    }
+}

@@ -1,0 +1,232 @@
+//! Heads, and the commit that a checkpoint makes for each partition that changed.
+//!
+//! A head's version is compared and set, and everything else in the commit depends on that. So a
+//! repeated commit changes nothing, and one for a deleted stream brings nothing back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use pico_object::Extent;
+use pico_record::{NodeEpoch, Offset, StreamEpoch, Timestamp, Version};
+
+use super::{ExtentRow, PartitionId, extents};
+use crate::sql::{AnySession, FromValue, Row, ToValue, Value, decode, row};
+use crate::{Meta, MetaError};
+
+/// The state of one partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    /// The oldest offset kept.
+    pub start: Offset,
+    /// The offset that the next record gets.
+    pub next: Offset,
+    pub closed: Closure,
+    pub version: Version,
+    pub epoch: StreamEpoch,
+    /// When records were last appended.
+    pub appended: Timestamp,
+    /// The last of the rising tokens that writers may send to keep their own order.
+    pub writer_seq: Option<Bytes>,
+}
+
+/// Whether a partition takes appends. It only ever moves down this list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Closure {
+    #[default]
+    Open,
+    Closed,
+    ClosedByProducer,
+}
+
+/// What is remembered of an idempotent producer. The state is the engine's to read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProducerRow {
+    pub id: String,
+    pub state: Bytes,
+    pub used: Timestamp,
+}
+
+/// What a checkpoint has to say of one partition.
+#[derive(Clone, Debug)]
+pub struct HeadUpdate {
+    pub id: PartitionId,
+    /// The version that the catalog holds before it.
+    pub previous: Version,
+    pub head: Head,
+    /// Whether the start has moved.
+    pub trimmed: bool,
+    pub extents: Vec<Extent>,
+    pub producers: Vec<ProducerRow>,
+    pub forgotten_producers: Vec<String>,
+    /// The stream's deadline, if it has moved.
+    pub deadline: Option<Timestamp>,
+    /// Retention should look at the partition no later than this.
+    pub retention_due: Option<Timestamp>,
+}
+
+macro_rules! head_columns {
+    () => {
+        "h.start_offset, h.next_offset, h.closed, h.version, h.epoch, h.appended_ms, h.writer_seq"
+    };
+}
+pub(super) use head_columns;
+
+impl Closure {
+    pub fn is_closed(self) -> bool {
+        self != Self::Open
+    }
+}
+
+impl ToValue for Closure {
+    const NULL: Value = Value::Integer(None);
+    fn to_value(&self) -> Value {
+        (*self as i64).to_value()
+    }
+}
+
+impl FromValue for Closure {
+    fn from_value(value: Value) -> Option<Self> {
+        let all = [Self::Open, Self::Closed, Self::ClosedByProducer];
+        all.get(u32::from_value(value)? as usize).copied()
+    }
+}
+
+impl Head {
+    pub(super) fn read(row: &mut Row) -> Result<Self, MetaError> {
+        Ok(Self {
+            start: row.take()?,
+            next: row.take()?,
+            closed: row.take()?,
+            version: row.take()?,
+            epoch: row.take()?,
+            appended: row.take()?,
+            writer_seq: row.take()?,
+        })
+    }
+
+    fn values(&self, id: PartitionId) -> Vec<Value> {
+        let Self { start, next, closed, version, epoch, appended, writer_seq } = self;
+        row![id.stream, id.partition, start, next, closed, version, epoch, appended, writer_seq]
+    }
+}
+
+impl Meta {
+    /// Commits one chunk of a checkpoint. Each partition appears at most once.
+    pub async fn commit_heads(
+        &self,
+        writer: NodeEpoch,
+        updates: &[HeadUpdate],
+    ) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        let applied = advance(&mut *session, updates).await?;
+        let (mut new_extents, mut trims, mut due) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut producers, mut forgotten) = (Vec::new(), Vec::new());
+        let mut deadlines = BTreeMap::new();
+        for update in updates.iter().filter(|update| applied.contains(&update.id)) {
+            let id @ PartitionId { stream, partition } = update.id;
+            new_extents
+                .extend(update.extents.iter().cloned().map(|extent| ExtentRow { id, extent }));
+            trims.extend(update.trimmed.then_some((id, update.head.start)));
+            due.extend(update.retention_due.map(|due| (id, due)));
+            let values = |producer: &ProducerRow| {
+                row![stream, partition, producer.id, producer.state, producer.used]
+            };
+            producers.extend(update.producers.iter().map(values));
+            forgotten
+                .extend(update.forgotten_producers.iter().map(|id| row![stream, partition, id]));
+            if let Some(deadline) = update.deadline {
+                let latest = deadlines.entry(stream).or_insert(deadline);
+                *latest = deadline.max(*latest);
+            }
+        }
+        let sql = "DELETE FROM pico.producer WHERE (stream_id, part, id) IN (SELECT * FROM input(a, b, c))";
+        session.bulk(sql, forgotten).await?;
+        let sql = "INSERT INTO pico.producer SELECT * FROM input(a, b, c, d, e) WHERE true
+                   ON CONFLICT (stream_id, part, id)
+                   DO UPDATE SET state = excluded.state, used_ms = excluded.used_ms";
+        session.bulk(sql, producers).await?;
+        schedule_retention(&mut *session, due).await?;
+        let sql =
+            "UPDATE pico.stream AS s SET deadline_ms = input.deadline FROM input(id, deadline)
+                   WHERE s.id = input.id AND s.deadline_ms < input.deadline";
+        session
+            .bulk(sql, deadlines.iter().map(|(id, deadline)| row![id, deadline]).collect())
+            .await?;
+        extents::trim(&mut *session, &trims).await?;
+        extents::insert(&mut *session, &new_extents).await?;
+        session.commit().await
+    }
+
+    /// Marks heads closed ahead of their checkpoint, for listings. The WAL already has the closes.
+    pub async fn mark_closed(
+        &self,
+        writer: NodeEpoch,
+        ids: &[PartitionId],
+    ) -> Result<(), MetaError> {
+        let sql = "UPDATE pico.head SET closed = 1
+                   WHERE (stream_id, part) IN (SELECT * FROM input(a, b)) AND closed = 0";
+        self.write(writer, sql, ids.iter().map(|id| row![id.stream, id.partition]).collect())
+            .await
+            .map(drop)
+    }
+}
+
+/// Moves heads forward, and returns those that moved.
+async fn advance(
+    session: &mut AnySession,
+    updates: &[HeadUpdate],
+) -> Result<BTreeSet<PartitionId>, MetaError> {
+    let sql = "UPDATE pico.head
+               SET start_offset = input.start, next_offset = input.next, version = input.new_version,
+                   closed = GREATEST(closed, input.now_closed), epoch = input.new_epoch,
+                   appended_ms = input.appended, writer_seq = input.seq
+               FROM input(stream, number, start, next, now_closed, new_version, new_epoch, appended, seq, previous)
+               WHERE stream_id = input.stream AND part = input.number AND version = input.previous
+               RETURNING stream_id, part";
+    let values = updates.iter().map(|update| {
+        let mut values = update.head.values(update.id);
+        values.push(update.previous.to_value());
+        values
+    });
+    let applied: BTreeSet<_> =
+        decode(session.bulk(sql, values.collect()).await?, PartitionId::read)?;
+
+    // The others must be deleted, or have all that their update holds.
+    let sql = "SELECT h.stream_id FROM input(stream, number, wanted)
+               JOIN pico.head h ON h.stream_id = input.stream AND h.part = input.number
+               WHERE h.version < input.wanted";
+    let others = updates.iter().filter(|update| !applied.contains(&update.id));
+    let others =
+        others.map(|update| row![update.id.stream, update.id.partition, update.head.version]);
+    match session.bulk(sql, others.collect()).await?.first_mut() {
+        Some(row) => {
+            Err(MetaError::Conflict(format!("a head of stream {} moved", row.take::<u64>()?)))
+        }
+        None => Ok(applied),
+    }
+}
+
+/// Adds heads, leaving alone those that exist.
+pub(super) async fn insert(
+    session: &mut AnySession,
+    heads: Vec<(PartitionId, &Head)>,
+) -> Result<(), MetaError> {
+    let sql = "INSERT INTO pico.head SELECT * FROM input(a, b, c, d, e, f, g, h, i) WHERE true
+               ON CONFLICT DO NOTHING";
+    session.bulk(sql, heads.into_iter().map(|(id, head)| head.values(id)).collect()).await.map(drop)
+}
+
+/// Brings partitions' next retention check forward. The stamp tells a check in progress that there
+/// is news which it has not seen.
+pub(super) async fn schedule_retention(
+    session: &mut AnySession,
+    due: Vec<(PartitionId, Timestamp)>,
+) -> Result<(), MetaError> {
+    let sql = "INSERT INTO pico.retention_due AS r SELECT a, b, c, 0 FROM input(a, b, c) WHERE true
+               ON CONFLICT (stream_id, part)
+               DO UPDATE SET due_ms = LEAST(r.due_ms, excluded.due_ms), stamp = r.stamp + 1";
+    session
+        .bulk(sql, due.iter().map(|(id, due)| row![id.stream, id.partition, due]).collect())
+        .await
+        .map(drop)
+}

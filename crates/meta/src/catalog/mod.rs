@@ -1,0 +1,31 @@
+//! The catalog: what is known of each stream while no node has it loaded.
+//!
+//! Statements work on many streams at once, so that their number follows bytes and time, never the
+//! number of streams.
+
+mod create;
+mod delete;
+mod extents;
+mod heads;
+pub(crate) mod objects;
+mod streams;
+
+pub use create::NewStream;
+pub use extents::ExtentRow;
+pub use heads::{Closure, Head, HeadUpdate, ProducerRow};
+pub use objects::NewObject;
+use pico_record::{Partition, StreamId};
+pub use streams::{ForkPoint, ListedStream, LoadedPartition, LoadedStream, Overdue, StreamRow};
+
+/// One partition of one stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionId {
+    pub stream: StreamId,
+    pub partition: Partition,
+}
+
+impl PartitionId {
+    fn read(row: &mut crate::sql::Row) -> Result<Self, crate::MetaError> {
+        Ok(Self { stream: row.take()?, partition: row.take()? })
+    }
+}

@@ -1,0 +1,123 @@
+//! Object rows, which go from pending to live to dead.
+//!
+//! A key is recorded before its upload, so no upload is ever unaccounted for. An extent can only be
+//! added to an object that is not dead, and an object only dies when no extent refers to it; both
+//! hold the object's row lock.
+
+use std::collections::BTreeMap;
+
+use pico_record::{NodeEpoch, ObjectId, Timestamp};
+
+use super::ExtentRow;
+use super::extents::INLINE;
+use crate::sql::{AnySession, Row, row};
+use crate::{Meta, MetaError};
+
+/// An object that is about to be uploaded.
+#[derive(Clone, Copy, Debug)]
+pub struct NewObject {
+    pub id: ObjectId,
+    /// Of its blocks.
+    pub size_bytes: u64,
+    /// How many rounds of compaction made it.
+    pub level: u32,
+    /// Whether its streams are known to need no merging.
+    pub reviewed: bool,
+    pub created: Timestamp,
+}
+
+impl Meta {
+    /// Records an object as pending, which nothing collects while its writer lives.
+    pub async fn register_object(
+        &self,
+        writer: NodeEpoch,
+        object: NewObject,
+    ) -> Result<(), MetaError> {
+        let sql =
+            "INSERT INTO pico.object (id, epoch, state, size_bytes, level, reviewed, created_ms)
+                   VALUES ($1, $2, 'pending', $3, $4, $5, $6) ON CONFLICT DO NOTHING";
+        let NewObject { id, size_bytes, level, reviewed, created } = object;
+        self.write(writer, sql, vec![row![id, writer, size_bytes, level, reviewed, created]])
+            .await
+            .map(drop)
+    }
+
+    /// Says that pending objects will get no more extents. Those that have none are dead.
+    pub async fn publish_objects(
+        &self,
+        writer: NodeEpoch,
+        objects: &[ObjectId],
+        now: Timestamp,
+    ) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        publish(&mut *session, objects, now).await?;
+        session.commit().await
+    }
+
+    /// Whether any stream has records in the bucket.
+    pub async fn has_live_objects(&self) -> Result<bool, MetaError> {
+        Ok(!self
+            .read("SELECT id FROM pico.object WHERE state = 'live' LIMIT 1", row![])
+            .await?
+            .is_empty())
+    }
+}
+
+pub(crate) async fn publish(
+    session: &mut AnySession,
+    objects: &[ObjectId],
+    now: Timestamp,
+) -> Result<(), MetaError> {
+    // Bytes that never got an extent, because their stream was deleted meanwhile, are garbage too.
+    let sql = "UPDATE pico.object AS o
+               SET state = 'live', garbage_ms = COALESCE(garbage_ms, CASE WHEN live_bytes < size_bytes THEN input.now END)
+               FROM input(id, now) WHERE o.id = input.id AND state = 'pending'";
+    session.bulk(sql, objects.iter().map(|id| row![id, now]).collect()).await?;
+    bury_unreferenced(session, objects, now).await
+}
+
+/// The caller has locked these rows in an earlier statement, so this one sees every extent.
+pub(super) async fn bury_unreferenced(
+    session: &mut AnySession,
+    objects: &[ObjectId],
+    now: Timestamp,
+) -> Result<(), MetaError> {
+    let sql = "UPDATE pico.object AS o SET state = 'dead', dead_ms = input.now FROM input(id, now)
+               WHERE o.id = input.id AND state = 'live'
+                   AND NOT EXISTS (SELECT 1 FROM pico.extent WHERE object_id = input.id)";
+    session.bulk(sql, objects.iter().map(|id| row![id, now]).collect()).await.map(drop)
+}
+
+/// Counts new extents towards their objects, none of which may be dead.
+pub(super) async fn retain(session: &mut AnySession, rows: &[ExtentRow]) -> Result<(), MetaError> {
+    let mut added = BTreeMap::<ObjectId, u64>::new();
+    for ExtentRow { extent, .. } in rows {
+        if let Some(object) = extent.object() {
+            *added.entry(object).or_default() += extent.stored_bytes();
+        }
+    }
+    let sql =
+        "UPDATE pico.object SET live_bytes = live_bytes + input.added FROM input(object_id, added)
+               WHERE id = input.object_id AND state <> 'dead' RETURNING id";
+    let values = added.iter().map(|(object, added)| row![object, added]).collect();
+    match session.bulk(sql, values).await?.len() == added.len() {
+        true => Ok(()),
+        // A fork read extents that compaction then replaced. The next attempt reads the new ones.
+        false => Err(MetaError::Unavailable("an extent's object has died".to_owned())),
+    }
+}
+
+/// Notes that extents were dropped or cut, given rows of an object and a size. The notes queue up
+/// for the collector, so that deletes do not contend for the rows of objects that many streams share.
+pub(super) async fn release(session: &mut AnySession, freed: Vec<Row>) -> Result<(), MetaError> {
+    let mut sizes = BTreeMap::<ObjectId, u64>::new();
+    for mut row in freed {
+        *sizes.entry(row.take()?).or_default() += row.take::<u64>()?;
+    }
+    sizes.remove(&INLINE);
+    let sql = "INSERT INTO pico.released SELECT * FROM input(a, b)";
+    session
+        .bulk(sql, sizes.iter().map(|(object, size)| row![object, size]).collect())
+        .await
+        .map(drop)
+}

@@ -1,0 +1,221 @@
+//! Stream rows: loading them with their heads, listing them, and changing their settings.
+
+use std::collections::BTreeMap;
+
+use pico_record::{
+    Expiry, NodeEpoch, Offset, Partition, Settings, StreamId, StreamName, Timestamp,
+};
+
+use super::heads::{self, head_columns};
+use super::{Head, PartitionId, ProducerRow};
+use crate::sql::{Access, Row, Value, decode, row};
+use crate::{Meta, MetaError};
+
+/// What a stream is, apart from its records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StreamRow {
+    pub id: StreamId,
+    pub name: StreamName,
+    pub settings: Settings,
+    pub created: Timestamp,
+    /// It has not expired before this time. Its owner's WAL may know of a later one.
+    pub deadline: Option<Timestamp>,
+    pub fork: Option<ForkPoint>,
+    /// Deleted, but keeping its name for as long as it has forks.
+    pub deleted: bool,
+}
+
+/// Where a fork left its source, as it was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ForkPoint {
+    pub source: StreamId,
+    pub offset: Offset,
+    pub sub_offset: u64,
+}
+
+/// All that an owner needs to serve a stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoadedStream {
+    pub row: StreamRow,
+    /// By index. A deleted stream has none.
+    pub partitions: Vec<LoadedPartition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LoadedPartition {
+    pub head: Head,
+    pub producers: Vec<ProducerRow>,
+}
+
+/// A stream, and the head of its first partition as of the last checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedStream {
+    pub row: StreamRow,
+    pub head: Head,
+}
+
+/// A stream that may have expired. Only its owner knows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Overdue {
+    deadline: Timestamp,
+    id: StreamId,
+    pub name: StreamName,
+}
+
+macro_rules! select_streams {
+    ($rest:literal) => {
+        concat!(
+            "SELECT s.id, s.name, s.content_type, s.partitions, s.ttl_sec, s.expires_at_ms,
+                s.retention_ms, s.retention_bytes, s.created_ms, s.deadline_ms,
+                s.fork_source, s.fork_offset, s.fork_sub_offset, s.deleted, h.part, ",
+            head_columns!(),
+            $rest
+        )
+    };
+}
+
+impl StreamRow {
+    fn read(row: &mut Row) -> Result<Self, MetaError> {
+        let (id, name) = (row.take()?, row.take()?);
+        let mut settings = Settings::of_type(row.take()?);
+        settings.partitions = row.take()?;
+        settings.expiry = Expiry::new(row.take()?, row.take()?)
+            .map_err(|error| MetaError::Corrupt(format!("stream {name}: {error}")))?;
+        (settings.retention.age_ms, settings.retention.size_bytes) = (row.take()?, row.take()?);
+        let (created, deadline) = (row.take()?, row.take()?);
+        let fork = match (row.take()?, row.take()?, row.take()?) {
+            (Some(source), Some(offset), Some(sub_offset)) => {
+                Some(ForkPoint { source, offset, sub_offset })
+            }
+            _ => None,
+        };
+        Ok(Self { id, name, settings, created, deadline, fork, deleted: row.take()? })
+    }
+}
+
+impl Meta {
+    /// The streams of these distinct names that exist, in order of id.
+    pub async fn load_by_name(&self, names: &[StreamName]) -> Result<Vec<LoadedStream>, MetaError> {
+        let sql = select_streams!(
+            " FROM input(name) JOIN pico.stream s ON s.name = input.name
+              LEFT JOIN pico.head h ON h.stream_id = s.id"
+        );
+        self.load(sql, names.iter().map(|name| row![name]).collect()).await
+    }
+
+    /// The streams of these distinct ids that exist, in order of id.
+    pub async fn load_by_id(&self, ids: &[StreamId]) -> Result<Vec<LoadedStream>, MetaError> {
+        let sql = select_streams!(
+            " FROM input(id) JOIN pico.stream s ON s.id = input.id
+              LEFT JOIN pico.head h ON h.stream_id = s.id"
+        );
+        self.load(sql, ids.iter().map(|id| row![id]).collect()).await
+    }
+
+    async fn load(
+        &self,
+        sql: &'static str,
+        keys: Vec<Vec<Value>>,
+    ) -> Result<Vec<LoadedStream>, MetaError> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut session = self.database.begin(Access::Read).await?;
+        let mut streams = BTreeMap::new();
+        let mut partitions = BTreeMap::new();
+        for mut row in session.bulk(sql, keys).await? {
+            let stream = StreamRow::read(&mut row)?;
+            if let Some(partition) = row.take()? {
+                let loaded = LoadedPartition { head: Head::read(&mut row)?, producers: Vec::new() };
+                partitions.insert(PartitionId { stream: stream.id, partition }, loaded);
+            }
+            streams.insert(stream.id, stream);
+        }
+        let written = partitions.iter().filter(|(_, loaded)| loaded.head.version.0 > 0);
+        let written = written.map(|(id, _)| row![id.stream, id.partition]).collect();
+        let sql = "SELECT p.stream_id, p.part, p.id, p.state, p.used_ms FROM input(stream_id, part)
+                   JOIN pico.producer p ON p.stream_id = input.stream_id AND p.part = input.part";
+        for mut row in session.bulk(sql, written).await? {
+            if let Some(loaded) = partitions.get_mut(&PartitionId::read(&mut row)?) {
+                loaded.producers.push(ProducerRow {
+                    id: row.take()?,
+                    state: row.take()?,
+                    used: row.take()?,
+                });
+            }
+        }
+        let assemble = |row: StreamRow| {
+            let ids = (0..if row.deleted { 0 } else { row.settings.partitions })
+                .map(|index| PartitionId { stream: row.id, partition: Partition(index) });
+            match ids.map(|id| partitions.remove(&id)).collect() {
+                Some(partitions) => Ok(LoadedStream { row, partitions }),
+                None => Err(MetaError::Corrupt(format!("stream {} lacks a head", row.name))),
+            }
+        };
+        streams.into_values().map(assemble).collect()
+    }
+
+    /// Up to `limit` streams whose names begin with `prefix` and sort after `after`, by their bytes.
+    pub async fn list(
+        &self,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<ListedStream>, MetaError> {
+        // One lower bound, so that the index scan starts at the right one. No name holds a byte as
+        // low as 1, so the first name after `after` is at least that.
+        let from = prefix.to_owned().max(format!("{after}\u{1}"));
+        let sql = select_streams!(
+            " FROM pico.stream s JOIN pico.head h ON h.stream_id = s.id AND h.part = 0
+              WHERE s.name >= $1 ORDER BY s.name LIMIT $2"
+        );
+        let mut listed: Vec<_> = decode(self.read(sql, row![from, limit]).await?, |row| {
+            let stream = StreamRow::read(row)?;
+            row.take::<Partition>()?;
+            Ok(ListedStream { row: stream, head: Head::read(row)? })
+        })?;
+        listed.retain(|stream| stream.row.name.as_str().starts_with(prefix));
+        Ok(listed)
+    }
+
+    /// Streams whose deadline has passed, as far as the catalog knows, in order from `after`.
+    pub async fn overdue(
+        &self,
+        now: Timestamp,
+        after: Option<&Overdue>,
+        limit: usize,
+    ) -> Result<Vec<Overdue>, MetaError> {
+        let sql = "SELECT deadline_ms, id, name FROM pico.stream
+                   WHERE deadline_ms <= $1 AND (deadline_ms, id) > ($2, $3) ORDER BY deadline_ms, id LIMIT $4";
+        let (deadline, id) =
+            after.map_or((Timestamp(-1), StreamId(0)), |last| (last.deadline, last.id));
+        decode(self.read(sql, row![now, deadline, id, limit]).await?, |row| {
+            Ok(Overdue { deadline: row.take()?, id: row.take()?, name: row.take()? })
+        })
+    }
+
+    /// Sets a stream's partition count and retention, adding empty heads as needed.
+    pub async fn alter(
+        &self,
+        writer: NodeEpoch,
+        stream: StreamId,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        let sql = "UPDATE pico.stream
+                   SET partitions = GREATEST(partitions, $2), retention_ms = $3, retention_bytes = $4
+                   WHERE id = $1 AND deleted = 0 RETURNING id";
+        let retention = settings.retention;
+        let values = row![stream, settings.partitions, retention.age_ms, retention.size_bytes];
+        if !session.query(sql, values).await?.is_empty() {
+            let ids = (0..settings.partitions)
+                .map(|index| PartitionId { stream, partition: Partition(index) });
+            let empty = Head::default();
+            heads::insert(&mut *session, ids.clone().map(|id| (id, &empty)).collect()).await?;
+            let limited = ids.filter(|_| retention.is_limited());
+            heads::schedule_retention(&mut *session, limited.map(|id| (id, now)).collect()).await?;
+        }
+        session.commit().await
+    }
+}

@@ -1,0 +1,140 @@
+//! Node epochs: the fence on the catalog, and how far each WAL is checkpointed.
+
+use pico_record::{NodeEpoch, Timestamp, WalPosition};
+
+use crate::catalog::objects;
+use crate::sql::{Access, AnySession, Row, Value, decode, row};
+use crate::{Meta, MetaError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpochState {
+    Live,
+    /// It can write no more to the catalog, and its WAL awaits replay.
+    Fenced,
+    /// The catalog has all that its WAL held.
+    Recovered,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EpochRow {
+    pub epoch: NodeEpoch,
+    pub state: EpochState,
+    /// Where its WAL is, and the position below which the catalog has everything.
+    /// `None` if it never got as far as having one.
+    pub wal: Option<(String, WalPosition)>,
+    pub ended: Option<Timestamp>,
+}
+
+/// What a command does to an epoch's row, in the command's own transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpochChange {
+    Begin(NodeEpoch),
+    Fence(NodeEpoch),
+    Recovered(NodeEpoch, Timestamp),
+}
+
+pub(crate) async fn apply(session: &mut AnySession, change: EpochChange) -> Result<(), MetaError> {
+    match change {
+        EpochChange::Begin(epoch) => {
+            session
+                .query(
+                    "INSERT INTO pico.node_epoch (epoch, state) VALUES ($1, 'live')",
+                    row![epoch],
+                )
+                .await?;
+        }
+        // This waits for the epoch's transactions in flight, which hold a share lock on the row.
+        EpochChange::Fence(epoch) => {
+            session
+                .query("UPDATE pico.node_epoch SET state = 'fenced' WHERE epoch = $1", row![epoch])
+                .await?;
+        }
+        EpochChange::Recovered(epoch, now) => {
+            let sql =
+                "UPDATE pico.node_epoch SET state = 'recovered', ended_ms = $2 WHERE epoch = $1";
+            session.query(sql, row![epoch, now]).await?;
+            let sql = "SELECT id FROM pico.object WHERE state = 'pending' AND epoch = $1";
+            let abandoned: Vec<_> = decode(session.query(sql, row![epoch]).await?, Row::take)?;
+            objects::publish(session, &abandoned, now).await?;
+        }
+    }
+    Ok(())
+}
+
+impl Meta {
+    pub(crate) async fn read(
+        &self,
+        sql: &'static str,
+        values: Vec<Value>,
+    ) -> Result<Vec<Row>, MetaError> {
+        self.database.begin(Access::Read).await?.query(sql, values).await
+    }
+
+    /// Begins a transaction that the fence of `epoch` cannot overtake.
+    pub(crate) async fn write_as(&self, epoch: NodeEpoch) -> Result<Box<AnySession>, MetaError> {
+        let mut session = self.database.begin(Access::Write).await?;
+        let sql = "SELECT epoch FROM pico.node_epoch WHERE epoch = $1 AND state = 'live' FOR SHARE";
+        match session.query(sql, row![epoch]).await?.is_empty() {
+            true => Err(MetaError::Fenced),
+            false => Ok(session),
+        }
+    }
+
+    /// Runs one statement as `epoch`.
+    pub(crate) async fn write(
+        &self,
+        epoch: NodeEpoch,
+        sql: &'static str,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<Vec<Row>, MetaError> {
+        let mut session = self.write_as(epoch).await?;
+        let rows = session.bulk(sql, rows).await?;
+        session.commit().await.map(|()| rows)
+    }
+
+    /// Records that an epoch's WAL exists. Nothing is written to the WAL before this.
+    pub async fn open_wal(&self, epoch: NodeEpoch, location: &str) -> Result<(), MetaError> {
+        let sql = "UPDATE pico.node_epoch SET wal = $2, wal_position = 0 WHERE epoch = $1 AND wal IS NULL";
+        self.write(epoch, sql, vec![row![epoch, location]]).await.map(drop)
+    }
+
+    /// Records that the catalog has all of `subject`'s WAL below `position`. The subject is the
+    /// writer itself, or a fenced epoch that it is recovering.
+    pub async fn commit_wal_position(
+        &self,
+        writer: NodeEpoch,
+        subject: NodeEpoch,
+        position: WalPosition,
+    ) -> Result<(), MetaError> {
+        let sql = "UPDATE pico.node_epoch SET wal_position = GREATEST(wal_position, $2)
+                   WHERE epoch = $1 AND state = $3 RETURNING epoch";
+        let state = if writer == subject { "live" } else { "fenced" };
+        match self.write(writer, sql, vec![row![subject, position, state]]).await?.is_empty() {
+            true => Err(MetaError::Conflict(format!("epoch {subject} is no longer {state}"))),
+            false => Ok(()),
+        }
+    }
+
+    /// Every epoch that is not yet forgotten, oldest first.
+    pub async fn epochs(&self) -> Result<Vec<EpochRow>, MetaError> {
+        let sql =
+            "SELECT epoch, state, wal, wal_position, ended_ms FROM pico.node_epoch ORDER BY epoch";
+        decode(self.read(sql, row![]).await?, |row| {
+            let epoch = row.take()?;
+            let state = match row.take::<String>()?.as_str() {
+                "live" => EpochState::Live,
+                "fenced" => EpochState::Fenced,
+                "recovered" => EpochState::Recovered,
+                other => return Err(MetaError::Corrupt(format!("epoch {epoch} is {other:?}"))),
+            };
+            let wal = row.take::<Option<_>>()?.zip(row.take::<Option<_>>()?);
+            Ok(EpochRow { epoch, state, wal, ended: row.take()? })
+        })
+    }
+
+    /// Drops the row of a recovered epoch whose WAL is freed.
+    pub async fn forget_epoch(&self, writer: NodeEpoch, epoch: NodeEpoch) -> Result<(), MetaError> {
+        let sql = "DELETE FROM pico.node_epoch WHERE epoch = $1 AND state = 'recovered'";
+        self.write(writer, sql, vec![row![epoch]]).await.map(drop)
+    }
+}

@@ -1,0 +1,242 @@
+//! SQLite: one connection that writes, a few that read, and a lock that keeps other processes out.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use pico_runtime::{create_folder, offload};
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, ErrorCode, ToSql, params_from_iter};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::{Access, Database, Dialect, Session, Value, split_input};
+use crate::MetaError;
+
+const READERS: usize = 2;
+const REWRITES: [(&str, &str); 6] = [
+    ("pico.", ""),
+    ("$", "?"),
+    ("GREATEST(", "MAX("),
+    ("LEAST(", "MIN("),
+    // A write transaction has the whole database to itself.
+    ("FOR SHARE", ""),
+    ("FOR UPDATE", ""),
+];
+
+/// A SQLite database.
+pub struct Sqlite {
+    writer: Arc<Mutex<Handle>>,
+    readers: Vec<Arc<Mutex<Handle>>>,
+    turn: AtomicUsize,
+    label: String,
+}
+
+struct Handle {
+    connection: Connection,
+    translated: BTreeMap<(usize, usize), String>,
+    /// Held for as long as any connection is.
+    _lock: Option<Arc<File>>,
+}
+
+impl Sqlite {
+    /// Opens or creates a database file, and refuses if another process has it.
+    pub fn open(path: &Path) -> Result<Self, MetaError> {
+        let unusable = |error: &dyn fmt::Display| {
+            MetaError::Unusable(format!("cannot open {}: {error}", path.display()))
+        };
+        let lock = Arc::new(lock(path).map_err(|error| match error {
+            TryLockError::WouldBlock => MetaError::Unusable(format!(
+                "another process is using {}; stop it, or give this one its own --meta-url and --storage",
+                path.display()
+            )),
+            TryLockError::Error(error) => unusable(&error),
+        })?);
+        let handle = |pragmas: &str| {
+            let connection = Connection::open(path).map_err(|error| unusable(&error))?;
+            connection.execute_batch(pragmas).map_err(|error| unusable(&error))?;
+            Ok(Handle::new(connection, Some(lock.clone())))
+        };
+        let writer = handle(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+             PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY;
+             PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 33554432",
+        )?;
+        let readers =
+            (0..READERS).map(|_| handle("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY"));
+        let readers = readers.collect::<Result<_, MetaError>>()?;
+        Ok(Self { writer, readers, turn: 0.into(), label: format!("sqlite:{}", path.display()) })
+    }
+
+    /// A database that lasts as long as this value.
+    pub fn in_memory() -> Result<Self, MetaError> {
+        let writer = Handle::new(Connection::open_in_memory()?, None);
+        let readers = vec![writer.clone()];
+        Ok(Self { writer, readers, turn: 0.into(), label: "sqlite::memory:".to_owned() })
+    }
+}
+
+/// Locks a file beside the database, where its real path leads. SQLite's own locks would be lost
+/// if this process opened and closed the database file itself.
+fn lock(path: &Path) -> Result<File, TryLockError> {
+    let open = || {
+        let path = std::path::absolute(path)?;
+        path.parent().map(create_folder).transpose()?;
+        File::create(path.canonicalize().unwrap_or(path).with_added_extension("lock"))
+    };
+    let file = open().map_err(TryLockError::Error)?;
+    file.try_lock().map(|()| file)
+}
+
+impl Handle {
+    fn new(connection: Connection, lock: Option<Arc<File>>) -> Arc<Mutex<Self>> {
+        connection.set_prepared_statement_cache_capacity(128);
+        Arc::new(Mutex::new(Self { connection, translated: BTreeMap::new(), _lock: lock }))
+    }
+
+    fn execute(&self, sql: &str) -> rusqlite::Result<()> {
+        self.connection.prepare_cached(sql)?.execute([]).map(drop)
+    }
+
+    fn begin(&self, access: Access) -> rusqlite::Result<()> {
+        if !self.connection.is_autocommit() {
+            self.execute("ROLLBACK")?; // the last session was dropped
+        }
+        if access == Access::Write { self.execute("BEGIN IMMEDIATE") } else { Ok(()) }
+    }
+
+    fn run(
+        &mut self,
+        sql: &'static str,
+        input: Vec<Vec<Value>>,
+    ) -> rusqlite::Result<Vec<Vec<Value>>> {
+        let key = (sql.as_ptr().addr(), sql.len());
+        let sql = self.translated.entry(key).or_insert_with(|| translate(sql));
+        // The rows of one statement see one snapshot, and share the cost of taking it.
+        let many = input.len() > 1 && self.connection.is_autocommit();
+        let _snapshot = many.then(|| self.connection.unchecked_transaction()).transpose()?;
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let columns = statement.column_count();
+        let mut output = Vec::new();
+        for values in input {
+            let mut rows = statement.query(params_from_iter(values))?;
+            while let Some(row) = rows.next()? {
+                let values = (0..columns).map(|column| value(row.get_ref(column)?));
+                output.push(values.collect::<Result<_, _>>()?);
+            }
+        }
+        Ok(output)
+    }
+}
+
+fn translate(sql: &str) -> String {
+    let sql = REWRITES.iter().fold(sql.to_owned(), |sql, (from, to)| sql.replace(from, to));
+    let Some((before, columns, after)) = split_input(&sql) else { return sql };
+    let columns = columns.split(',').zip(1..).map(|(name, number)| format!("?{number} AS {name}"));
+    format!("{before}(SELECT {}) AS input{after}", columns.collect::<Vec<_>>().join(", "))
+}
+
+fn value(cell: ValueRef<'_>) -> rusqlite::Result<Value> {
+    Ok(match cell {
+        ValueRef::Text(_) => Value::Text(Some(cell.as_str()?.to_owned())),
+        ValueRef::Blob(bytes) => Value::Bytes(Some(Bytes::copy_from_slice(bytes))),
+        _ => Value::Integer(cell.as_i64_or_null()?),
+    })
+}
+
+impl ToSql for Value {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Integer(number) => number.to_sql(parameter),
+            Self::Text(text) => text.to_sql(parameter),
+            Self::Bytes(bytes) => bytes.as_deref().to_sql(parameter),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for MetaError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                Self::Corrupt(error.to_string())
+            }
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+#[async_trait]
+impl Database for Sqlite {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn is_exclusive(&self) -> bool {
+        true
+    }
+
+    async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {
+        let handle = match access {
+            Access::Write => &self.writer,
+            Access::Read => {
+                &self.readers[self.turn.fetch_add(1, Ordering::Relaxed) % self.readers.len()]
+            }
+        };
+        Ok(Box::new(Lease { handle: Some(handle.clone().lock_owned().await), begin: Some(access) }))
+    }
+}
+
+struct Lease {
+    /// Away while a blocking thread works with it.
+    handle: Option<OwnedMutexGuard<Handle>>,
+    /// Beginning waits for the first statement, which saves a trip to that thread.
+    begin: Option<Access>,
+}
+
+impl Lease {
+    async fn with_handle<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Handle) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, MetaError> {
+        let mut handle =
+            self.handle.take().expect("a session is not used after a cancelled statement");
+        let begin = self.begin.take();
+        let (handle, result) = offload(move || {
+            let begun = begin.map_or(Ok(()), |access| handle.begin(access));
+            let result = begun.and_then(|()| work(&mut handle));
+            (handle, result)
+        })
+        .await;
+        self.handle = Some(handle);
+        Ok(result?)
+    }
+}
+
+#[async_trait]
+impl Session for Lease {
+    async fn run(
+        &mut self,
+        sql: &'static str,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<Vec<Vec<Value>>, MetaError> {
+        self.with_handle(move |handle| handle.run(sql, rows)).await
+    }
+
+    async fn script(&mut self, sql: &'static str) -> Result<(), MetaError> {
+        self.with_handle(move |handle| handle.connection.execute_batch(sql)).await
+    }
+
+    async fn commit(mut self: Box<Self>) -> Result<(), MetaError> {
+        self.with_handle(|handle| handle.execute("COMMIT")).await
+    }
+}
+
+impl fmt::Display for Sqlite {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.label)
+    }
+}

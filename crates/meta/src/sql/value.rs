@@ -1,0 +1,124 @@
+//! Values on their way to and from a database. Every number is a 64-bit integer there.
+
+use bytes::Bytes;
+use pico_record::{
+    ContentType, NodeEpoch, NodeId, ObjectId, Offset, Partition, StreamEpoch, StreamId, StreamName,
+    Timestamp, Version, WalPosition,
+};
+
+use crate::{LogIndex, MetaError};
+
+/// One cell. Even a null has a type, which Postgres needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Integer(Option<i64>),
+    Text(Option<String>),
+    Bytes(Option<Bytes>),
+}
+
+/// Makes a row of [`Value`]s.
+macro_rules! row {
+    ($($value:expr),* $(,)?) => { vec![$($crate::sql::ToValue::to_value(&$value)),*] };
+}
+pub(crate) use row;
+
+/// A result row, read from left to right.
+pub(crate) struct Row(std::vec::IntoIter<Value>);
+
+impl Row {
+    pub(crate) fn new(values: Vec<Value>) -> Self {
+        Self(values.into_iter())
+    }
+
+    pub(crate) fn take<T: FromValue>(&mut self) -> Result<T, MetaError> {
+        self.0.next().and_then(T::from_value).ok_or_else(|| {
+            MetaError::Corrupt(format!("a column does not hold a {}", std::any::type_name::<T>()))
+        })
+    }
+}
+
+pub(crate) trait ToValue {
+    const NULL: Value;
+    fn to_value(&self) -> Value;
+}
+
+pub(crate) trait FromValue: Sized {
+    fn from_value(value: Value) -> Option<Self>;
+}
+
+impl<T: ToValue + ?Sized> ToValue for &T {
+    const NULL: Value = T::NULL;
+    fn to_value(&self) -> Value {
+        T::to_value(self)
+    }
+}
+
+impl<T: ToValue> ToValue for Option<T> {
+    const NULL: Value = T::NULL;
+    fn to_value(&self) -> Value {
+        self.as_ref().map_or(T::NULL, T::to_value)
+    }
+}
+
+impl<T: FromValue> FromValue for Option<T> {
+    fn from_value(value: Value) -> Option<Self> {
+        match value {
+            Value::Integer(None) | Value::Text(None) | Value::Bytes(None) => Some(None),
+            value => T::from_value(value).map(Some),
+        }
+    }
+}
+
+/// For each type: the variant that holds it, the way there, and the way back.
+macro_rules! conversions {
+    ($($type:ty: $variant:ident, $there:expr $(, $back:expr)?;)*) => {$(
+        impl ToValue for $type {
+            const NULL: Value = Value::$variant(None);
+            fn to_value(&self) -> Value {
+                let there: fn(&Self) -> _ = $there;
+                Value::$variant(Some(there(self)))
+            }
+        }
+
+        $(impl FromValue for $type {
+            fn from_value(value: Value) -> Option<Self> {
+                if let Value::$variant(value) = value { value.and_then($back) } else { None }
+            }
+        })?
+    )*};
+}
+
+conversions! {
+    i64: Integer, |&number| number, Some;
+    // Only a bound in a query can be this large, and there the largest integer means the same.
+    u64: Integer, |&number| number.try_into().unwrap_or(i64::MAX), |number| number.try_into().ok();
+    usize: Integer, |&number| number.try_into().unwrap_or(i64::MAX);
+    u32: Integer, |&number| number.into(), |number| number.try_into().ok();
+    i32: Integer, |&number| number.into(), |number| number.try_into().ok();
+    bool: Integer, |&flag| flag.into(), |number| Some(number != 0);
+    str: Text, |text| text.to_owned();
+    String: Text, |text| text.clone(), Some;
+    StreamName: Text, |name| name.to_string(), |text| text.parse().ok();
+    ContentType: Text, |kind| kind.to_string(), |text| Self::new(&text).ok();
+    Bytes: Bytes, |bytes| bytes.clone(), Some;
+}
+
+macro_rules! newtypes {
+    ($($type:ident),*) => {$(
+        impl ToValue for $type {
+            const NULL: Value = Value::Integer(None);
+            fn to_value(&self) -> Value {
+                self.0.to_value()
+            }
+        }
+
+        impl FromValue for $type {
+            fn from_value(value: Value) -> Option<Self> {
+                FromValue::from_value(value).map(Self)
+            }
+        }
+    )*};
+}
+
+newtypes!(LogIndex, NodeEpoch, NodeId, ObjectId, Offset, Partition);
+newtypes!(StreamEpoch, StreamId, Timestamp, Version, WalPosition);

@@ -1,0 +1,172 @@
+//! Reads the stored form of records: Kafka's RecordBatch v2.
+//!
+//! Readers tolerate gaps in offsets and see no records in a control batch.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::codec::{Malformed, Reader, checksum};
+use crate::{Offset, Record, StoredRecord, Timestamp};
+
+/// Where the fields of a batch's header begin.
+pub(crate) mod field {
+    pub(crate) const BASE_OFFSET: usize = 0;
+    pub(crate) const LENGTH: usize = 8;
+    pub(crate) const LEADER_EPOCH: usize = 12;
+    pub(crate) const MAGIC: usize = 16;
+    pub(crate) const CHECKSUM: usize = 17;
+    pub(crate) const ATTRIBUTES: usize = 21;
+    pub(crate) const LAST_OFFSET_DELTA: usize = 23;
+    pub(crate) const BASE_TIMESTAMP: usize = 27;
+    pub(crate) const MAX_TIMESTAMP: usize = 35;
+    pub(crate) const PRODUCER: usize = 43;
+    pub(crate) const COUNT: usize = 57;
+    pub(crate) const RECORDS: usize = 61;
+}
+
+pub(crate) const MAGIC: u8 = 2;
+pub(crate) const LOG_APPEND_TIME: u16 = 1 << 3;
+const CODEC_MASK: u16 = 0b111;
+const CONTROL: u16 = 1 << 5;
+
+/// One batch. Cloning shares its bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch(Bytes);
+
+/// A batch, and when its owner appended it. That time, not the records' own, drives retention.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredBatch {
+    pub appended: Timestamp,
+    pub batch: Batch,
+}
+
+impl Batch {
+    /// Takes the first batch off `bytes`. It checks the framing; whatever holds the batch (a WAL
+    /// frame, a block) has its own checksum.
+    pub fn split_from(bytes: &mut Bytes) -> Result<Self, Malformed> {
+        let mut header = Reader::new(bytes);
+        let base_offset = header.i64()?;
+        let length = header.u32()?;
+        let size_bytes = field::LEADER_EPOCH + header.take(length.into())?.len();
+        if size_bytes < field::RECORDS || bytes[field::MAGIC] != MAGIC || base_offset < 0 {
+            return Err(Malformed::new("it is not a record batch of version 2"));
+        }
+        Ok(Self(bytes.split_to(size_bytes)))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The offset of its first record.
+    pub fn start(&self) -> Offset {
+        Offset(u64::from_be_bytes(get(&self.0, field::BASE_OFFSET)))
+    }
+
+    /// The offset after its last record.
+    pub fn end(&self) -> Offset {
+        self.start() + u64::from(u32::from_be_bytes(get(&self.0, field::LAST_OFFSET_DELTA))) + 1
+    }
+
+    pub fn max_timestamp(&self) -> Timestamp {
+        Timestamp(i64::from_be_bytes(get(&self.0, field::MAX_TIMESTAMP)))
+    }
+
+    fn attributes(&self) -> u16 {
+        u16::from_be_bytes(get(&self.0, field::ATTRIBUTES))
+    }
+
+    /// Its records at or after `from`, without allocating. Stop at the first error.
+    pub fn records(
+        &self,
+        from: Offset,
+    ) -> impl Iterator<Item = Result<StoredRecord<'_>, Malformed>> {
+        records(&self.0, from)
+    }
+
+    /// A copy without the records outside `keep`, so that their bytes are gone for good.
+    pub fn sliced(&self, keep: Range<Offset>) -> Result<Self, Malformed> {
+        let mut out = self.0[..field::RECORDS].to_vec();
+        let mut count = 0u32;
+        let mut last_delta = 0;
+        let mut reader = Reader::new(&self.0[field::RECORDS..]);
+        while !reader.is_empty() {
+            let before = reader.rest();
+            let (_, offset_delta, _) = next_record(&mut reader, self.attributes())?;
+            if keep.contains(&(self.start() + offset_delta)) {
+                out.extend_from_slice(&before[..before.len() - reader.rest().len()]);
+                (count, last_delta) = (count + 1, offset_delta as u32);
+            }
+        }
+        set(&mut out, field::COUNT, count.to_be_bytes());
+        set(&mut out, field::LAST_OFFSET_DELTA, last_delta.to_be_bytes());
+        set_length_and_checksum(&mut out);
+        Ok(Self(out.into()))
+    }
+}
+
+/// The records of a whole batch, from an offset on.
+pub(crate) fn records(
+    batch: &[u8],
+    from: Offset,
+) -> impl Iterator<Item = Result<StoredRecord<'_>, Malformed>> {
+    let attributes = u16::from_be_bytes(get(batch, field::ATTRIBUTES));
+    let base_offset = Offset(u64::from_be_bytes(get(batch, field::BASE_OFFSET)));
+    let base_timestamp = i64::from_be_bytes(get(batch, field::BASE_TIMESTAMP));
+    let max_timestamp = i64::from_be_bytes(get(batch, field::MAX_TIMESTAMP));
+    let hidden = attributes & CONTROL != 0;
+    let mut reader = Reader::new(if hidden { &[] } else { &batch[field::RECORDS..] });
+    let mut next = move || {
+        while !reader.is_empty() {
+            let (timestamp_delta, offset_delta, fields) = next_record(&mut reader, attributes)?;
+            let offset = base_offset + offset_delta;
+            if offset >= from {
+                let timestamp = Timestamp(match attributes & LOG_APPEND_TIME {
+                    0 => base_timestamp.saturating_add(timestamp_delta),
+                    _ => max_timestamp,
+                });
+                return Ok(Some(StoredRecord {
+                    offset,
+                    timestamp,
+                    record: Record::decode(fields)?,
+                }));
+            }
+        }
+        Ok(None)
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
+/// Steps over one record, and returns its timestamp delta, its offset delta and its other fields.
+#[inline]
+fn next_record<'a>(
+    reader: &mut Reader<'a>,
+    attributes: u16,
+) -> Result<(i64, u64, Reader<'a>), Malformed> {
+    if attributes & CODEC_MASK != 0 {
+        return Err(Malformed::new("a record batch uses a codec that this version cannot read"));
+    }
+    let length = reader.zigzag()?;
+    let mut fields = Reader::new(reader.take(length as u64)?);
+    fields.u8()?;
+    let timestamp_delta = fields.zigzag()?;
+    let offset_delta = u32::try_from(fields.zigzag()?)
+        .map_err(|_| Malformed::new("a record's offset lies outside its batch"))?;
+    Ok((timestamp_delta, offset_delta.into(), fields))
+}
+
+#[inline]
+pub(crate) fn get<const N: usize>(batch: &[u8], at: usize) -> [u8; N] {
+    batch[at..at + N].try_into().expect("the slice has N bytes")
+}
+
+#[inline]
+pub(crate) fn set<const N: usize>(batch: &mut [u8], at: usize, value: [u8; N]) {
+    batch[at..at + N].copy_from_slice(&value);
+}
+
+pub(crate) fn set_length_and_checksum(batch: &mut [u8]) {
+    set(batch, field::LENGTH, ((batch.len() - field::LEADER_EPOCH) as u32).to_be_bytes());
+    set(batch, field::CHECKSUM, checksum(&batch[field::ATTRIBUTES..]).to_be_bytes());
+}

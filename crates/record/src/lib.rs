@@ -1,0 +1,26 @@
+//! The vocabulary that every other crate shares: names, ids, settings, records and their formats.
+//! Nothing here does I/O.
+//!
+//! Records are stored as Kafka record batches whichever protocol brought them: [`BatchBuilder`]
+//! writes that form and [`Batch`] reads it. [`wire`] has the forms that travel over HTTP.
+
+mod batch;
+mod builder;
+pub mod codec;
+mod ids;
+mod name;
+mod partitioner;
+mod record;
+mod settings;
+pub mod wire;
+
+pub use batch::{Batch, StoredBatch};
+pub use builder::{BatchBuilder, NewBatches};
+pub use codec::Malformed;
+pub use ids::{
+    ClusterId, NodeEpoch, NodeId, ObjectId, Offset, Partition, StreamEpoch, StreamId, Timestamp,
+    Version, WalPosition,
+};
+pub use name::{InvalidName, StreamName};
+pub use record::{HeaderBuffer, Headers, Record, StoredRecord};
+pub use settings::{ContentType, Expiry, InvalidSettings, Retention, Settings, SettingsChange};

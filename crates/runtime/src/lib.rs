@@ -1,0 +1,57 @@
+//! How the core meets the async runtime: time, retries and blocking work.
+//!
+//! On a single-threaded runtime with paused time, everything here is deterministic. That is what
+//! lets a test run whole nodes from a seed.
+
+mod clock;
+mod retry;
+
+pub use clock::Clock;
+pub use retry::{Backoff, Outage};
+
+use std::error::Error;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::Path;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+/// Runs blocking or heavy work off the I/O threads. A single-threaded runtime runs it in place.
+pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread {
+        tokio::task::yield_now().await;
+        return work();
+    }
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Creates a folder and its parents so that they survive a power loss.
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
+    std::fs::create_dir_all(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+/// An error's text, followed by those of its causes that it does not already quote.
+pub fn with_causes(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// A random number from the system, to seed everything else.
+pub fn entropy() -> u64 {
+    RandomState::new().hash_one(())
+}

@@ -1,0 +1,90 @@
+//! What a WAL needs from the place that stores it.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use pico_object::BucketError;
+use pico_record::{Malformed, NodeEpoch, WalPosition};
+use pico_runtime::Backoff;
+
+use crate::Frame;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WalError {
+    /// A write may have happened. Retry it with the same bytes.
+    #[error("{0}")]
+    Transient(String),
+    /// Nothing more can be trusted to this WAL, as after a failed sync.
+    #[error("{0}")]
+    Fatal(String),
+    #[error("{place} is corrupt: {reason}")]
+    Corrupt { place: String, reason: Malformed },
+    /// A successor has taken over.
+    #[error("another process has taken over and sealed this node's WAL")]
+    Sealed,
+}
+
+impl From<BucketError> for WalError {
+    fn from(error: BucketError) -> Self {
+        match error {
+            BucketError::Corrupt { object, reason } => Self::Corrupt { place: object, reason },
+            error => Self::Transient(error.to_string()),
+        }
+    }
+}
+
+/// How a writer paces itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    /// The least average time between writes. An idle WAL writes at once all the same.
+    pub batch_interval: Duration,
+    /// A batch this large is written without waiting for the interval.
+    pub batch_max_bytes: usize,
+    /// At most [`Tuning::IN_FLIGHT_LIMIT`].
+    pub in_flight_max: usize,
+    /// A checkpoint is due after this many batches, which bounds the time that replay takes.
+    pub replay_max_batches: u64,
+}
+
+impl Tuning {
+    /// Bounds how far past its seal an old writer's late batches can land.
+    pub const IN_FLIGHT_LIMIT: usize = 128;
+}
+
+/// Stores the frames of every epoch's WAL. It shows as its location, without secrets.
+#[async_trait]
+pub trait Backend: Display + Send + Sync + 'static {
+    /// Starts an epoch's WAL, with a floor of 0. Repeating it is harmless.
+    async fn create(&self, epoch: NodeEpoch) -> Result<(), WalError>;
+
+    /// Stores a frame durably, unless its number is taken or lies past a seal. After `false`, a
+    /// [`get`](Self::get) tells what is there; it may be nothing, if two writes raced.
+    async fn put_if_absent(&self, frame: &Frame) -> Result<bool, WalError>;
+
+    /// The verified frame at a number. Past a seal it may be anything, the seal included.
+    async fn get(&self, epoch: NodeEpoch, number: WalPosition) -> Result<Option<Frame>, WalError>;
+
+    /// The highest position that the WAL was trimmed to, or `None` if it was never created here.
+    async fn floor(&self, epoch: NodeEpoch) -> Result<Option<WalPosition>, WalError>;
+
+    /// Raises the floor, and then frees the batches below it.
+    async fn trim(&self, epoch: NodeEpoch, floor: WalPosition) -> Result<(), WalError>;
+
+    /// Frees all batches of an epoch that ended at `end`. Its seal, if it has one, stays for ever.
+    async fn discard(&self, epoch: NodeEpoch, end: WalPosition) -> Result<(), WalError>;
+}
+
+/// Repeats `attempt` until it gives a definite answer.
+pub async fn retry<T, F>(doing: &'static str, attempt: impl Fn() -> F) -> Result<T, WalError>
+where
+    F: Future<Output = Result<T, WalError>>,
+{
+    let mut backoff = Backoff::new(doing);
+    loop {
+        match attempt().await {
+            Err(error @ WalError::Transient(_)) => backoff.wait(&error).await,
+            settled => return settled,
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! One epoch's folder: its segments, its floor marker and its seal. Everything here blocks.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use pico_record::{Malformed, NodeEpoch, WalPosition};
+use pico_runtime::create_folder;
+
+use super::scan::{self, ALIGN_BYTES, Slot};
+use crate::floor::Floor;
+use crate::{Frame, WalError};
+
+const SEGMENT_TARGET_BYTES: u64 = 32 << 20;
+/// Overwriting a file is twice as quick to sync as growing it, since no metadata changes. So small
+/// batches have zeros written ahead of them. Large ones would only be written twice.
+const ZERO_AHEAD_BYTES: usize = 1 << 20;
+const ZERO_AHEAD_BELOW_BYTES: usize = 64 << 10;
+
+#[derive(Debug)]
+pub(super) struct Log {
+    folder: PathBuf,
+    epoch: NodeEpoch,
+    /// Read from the folder on first use.
+    state: Mutex<Option<State>>,
+}
+
+#[derive(Debug)]
+struct State {
+    /// Where each batch from `first` on lies.
+    slots: VecDeque<Slot>,
+    first: WalPosition,
+    seal: Option<Frame>,
+    open: Option<OpenSegment>,
+    /// After a failed sync the kernel may have dropped the pages, and a later sync would still
+    /// succeed. So nothing more is acknowledged.
+    broken: Option<WalError>,
+}
+
+#[derive(Debug)]
+struct OpenSegment {
+    first: WalPosition,
+    file: File,
+    end: u64,
+    zeroed_to: u64,
+}
+
+impl State {
+    fn next(&self) -> WalPosition {
+        self.first + self.slots.len() as u64
+    }
+}
+
+impl Log {
+    pub(super) fn new(folder: PathBuf, epoch: NodeEpoch) -> Self {
+        Self { folder, epoch, state: Mutex::default() }
+    }
+
+    pub(super) fn create(&self) -> Result<(), WalError> {
+        create_folder(&self.folder).map_err(failed(&self.folder))?;
+        match self.floor()? {
+            Some(_) => Ok(()),
+            None => self.write_small("floor", &Floor::default().encode()),
+        }
+    }
+
+    pub(super) fn floor(&self) -> Result<Option<WalPosition>, WalError> {
+        self.read_small("floor", |bytes| Floor::decode(&bytes).map(|marker| marker.floor))
+    }
+
+    fn state(&self) -> Result<MappedMutexGuard<'_, State>, WalError> {
+        let mut state = self.state.lock();
+        if state.is_none() {
+            let first = self.floor()?.unwrap_or_default();
+            let seal = self.read_small("seal", |bytes| Frame::verify(bytes)?)?;
+            let slots = scan::batches(&self.folder, self.epoch, first)?;
+            let found = State { slots, first, seal, open: None, broken: None };
+            if let Some(seal) = found.seal.as_ref().filter(|seal| seal.number() > found.next()) {
+                let missing = format!("batches {} to {} are missing", found.next(), seal.number());
+                return Err(corrupt(&self.folder)(Malformed::new(missing)));
+            }
+            *state = Some(found);
+        }
+        Ok(MutexGuard::map(state, |state| state.as_mut().expect("it was just read")))
+    }
+
+    pub(super) fn put_if_absent(&self, frame: &Frame) -> Result<bool, WalError> {
+        let mut state = self.state()?;
+        if state.seal.is_some() || frame.number() < state.next() {
+            return Ok(false);
+        }
+        if frame.number() > state.next() {
+            return Err(WalError::Fatal("a local WAL takes one batch at a time".to_owned()));
+        }
+        if frame.is_seal() {
+            self.write_small("seal", frame.bytes())?;
+            state.seal = Some(frame.clone());
+        } else {
+            self.append(&mut state, frame)?;
+        }
+        Ok(true)
+    }
+
+    fn append(&self, state: &mut State, frame: &Frame) -> Result<(), WalError> {
+        if let Some(error) = &state.broken {
+            return Err(error.clone());
+        }
+        state.open.take_if(|open| open.end >= SEGMENT_TARGET_BYTES);
+        let open = match &mut state.open {
+            Some(open) => open,
+            none => none.insert(self.create_segment(frame.number())?),
+        };
+        let size_bytes = frame.bytes().len();
+        let end = (open.end + size_bytes as u64).next_multiple_of(ALIGN_BYTES);
+        if end > open.zeroed_to && size_bytes < ZERO_AHEAD_BELOW_BYTES {
+            // Only for speed: on a disk too full for the zeros, the batch itself may still fit.
+            let _ = open.file.write_all_at(&vec![0; ZERO_AHEAD_BYTES], open.end);
+            open.zeroed_to = open.end + ZERO_AHEAD_BYTES as u64;
+        }
+        let path = || scan::segment_path(&self.folder, open.first);
+        open.file.write_all_at(frame.bytes(), open.end).map_err(|error| failed(&path())(error))?;
+        if let Err(error) = open.file.sync_data() {
+            let cause = format!("syncing {} failed: {error}", path().display());
+            return Err(state.broken.insert(WalError::Fatal(cause)).clone());
+        }
+        state.slots.push_back(Slot { segment: open.first, position: open.end, size_bytes });
+        open.end = end;
+        Ok(())
+    }
+
+    fn create_segment(&self, first: WalPosition) -> Result<OpenSegment, WalError> {
+        let path = scan::segment_path(&self.folder, first);
+        let file = File::create(&path).map_err(failed(&path))?;
+        self.sync_folder()?;
+        Ok(OpenSegment { first, file, end: 0, zeroed_to: 0 })
+    }
+
+    pub(super) fn get(&self, number: WalPosition) -> Result<Option<Frame>, WalError> {
+        let state = self.state()?;
+        if state.seal.as_ref().is_some_and(|seal| seal.number() <= number) {
+            return Ok(state.seal.clone());
+        }
+        let index = number.0.checked_sub(state.first.0);
+        let Some(&slot) = index.and_then(|index| state.slots.get(index as usize)) else {
+            return Ok(None);
+        };
+        drop(state);
+        let path = scan::segment_path(&self.folder, slot.segment);
+        let mut bytes = vec![0; slot.size_bytes];
+        let read = File::open(&path).and_then(|file| file.read_exact_at(&mut bytes, slot.position));
+        read.map_err(failed(&path))?;
+        Frame::decode(bytes.into(), self.epoch, number).map(Some).map_err(corrupt(&path))
+    }
+
+    pub(super) fn trim(&self, floor: WalPosition) -> Result<(), WalError> {
+        self.raise_floor(floor)?;
+        let mut state = self.state()?;
+        while state.first < floor && state.slots.pop_front().is_some() {
+            state.first = state.first + 1;
+        }
+        // A segment that holds trimmed batches is not written further, so the next trim frees it.
+        let keep_from = state.slots.front().map_or(state.first, |slot| slot.segment);
+        state.open.take_if(|open| open.first < floor);
+        drop(state);
+        self.delete_segments(|first| first < keep_from)
+    }
+
+    pub(super) fn discard(&self, end: WalPosition) -> Result<(), WalError> {
+        self.raise_floor(end)?;
+        self.delete_segments(|_| true)
+    }
+
+    fn raise_floor(&self, floor: WalPosition) -> Result<(), WalError> {
+        match self.floor()?.is_some_and(|old| old < floor) {
+            true => self.write_small("floor", &Floor { floor, ..Floor::default() }.encode()),
+            false => Ok(()),
+        }
+    }
+
+    fn delete_segments(&self, doomed: impl Fn(WalPosition) -> bool) -> Result<(), WalError> {
+        for first in scan::segments(&self.folder)?.into_iter().filter(|&first| doomed(first)) {
+            let path = scan::segment_path(&self.folder, first);
+            fs::remove_file(&path).map_err(failed(&path))?;
+        }
+        Ok(())
+    }
+
+    /// Replaces a small file, atomically and durably.
+    fn write_small(&self, name: &str, bytes: &[u8]) -> Result<(), WalError> {
+        let (path, staged) = (self.folder.join(name), self.folder.join(format!("{name}.new")));
+        let written = File::create(&staged).and_then(|mut file| {
+            file.write_all(bytes)?;
+            file.sync_all()?;
+            fs::rename(&staged, &path)
+        });
+        written.map_err(failed(&path))?;
+        self.sync_folder()
+    }
+
+    fn read_small<T>(
+        &self,
+        name: &str,
+        decode: impl FnOnce(Bytes) -> Result<T, Malformed>,
+    ) -> Result<Option<T>, WalError> {
+        let path = self.folder.join(name);
+        match fs::read(&path) {
+            Ok(bytes) => decode(bytes.into()).map(Some).map_err(corrupt(&path)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(failed(&path)(error)),
+        }
+    }
+
+    fn sync_folder(&self) -> Result<(), WalError> {
+        File::open(&self.folder).and_then(|folder| folder.sync_all()).map_err(failed(&self.folder))
+    }
+}
+
+pub(super) fn failed(path: &Path) -> impl Fn(io::Error) -> WalError {
+    move |error| WalError::Transient(format!("{}: {error}", path.display()))
+}
+
+pub(super) fn corrupt(path: &Path) -> impl Fn(Malformed) -> WalError {
+    move |reason| WalError::Corrupt { place: path.display().to_string(), reason }
+}

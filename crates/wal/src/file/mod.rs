@@ -1,0 +1,98 @@
+//! The WAL in a local folder: segment files, one batch in flight, one `fdatasync` for each.
+//!
+//! A lock on the folder proves that no other process writes here.
+
+mod log;
+mod scan;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use pico_record::{NodeEpoch, WalPosition};
+use pico_runtime::{create_folder, offload};
+
+use self::log::{Log, failed};
+use crate::{Backend, Frame, Tuning, WalError};
+
+/// Keeps every epoch's WAL in a subfolder of its own.
+#[derive(Debug)]
+pub struct FileWal {
+    folder: PathBuf,
+    logs: Mutex<BTreeMap<NodeEpoch, Arc<Log>>>,
+    lock: Arc<File>,
+}
+
+impl FileWal {
+    pub const TUNING: Tuning = Tuning {
+        batch_interval: Duration::ZERO,
+        batch_max_bytes: 8 << 20,
+        in_flight_max: 1,
+        replay_max_batches: 50_000,
+    };
+
+    pub fn open(folder: &Path) -> Result<Self, WalError> {
+        create_folder(folder).map_err(failed(folder))?;
+        let lock = File::open(folder).map_err(failed(folder))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                WalError::Fatal(format!("another process is using the WAL in {}", folder.display()))
+            }
+            TryLockError::Error(error) => failed(folder)(error),
+        })?;
+        Ok(Self { folder: folder.to_owned(), logs: Mutex::default(), lock: Arc::new(lock) })
+    }
+
+    async fn with_log<T: Send + 'static>(
+        &self,
+        epoch: NodeEpoch,
+        work: impl FnOnce(&Log) -> T + Send + 'static,
+    ) -> T {
+        let open = || Arc::new(Log::new(self.folder.join(epoch.to_string()), epoch));
+        let log = self.logs.lock().entry(epoch).or_insert_with(open).clone();
+        // The work outlives a cancelled caller, and so must the lock.
+        let held = (log, self.lock.clone());
+        offload(move || work(&{ held }.0)).await
+    }
+}
+
+#[async_trait]
+impl Backend for FileWal {
+    async fn create(&self, epoch: NodeEpoch) -> Result<(), WalError> {
+        self.with_log(epoch, Log::create).await
+    }
+
+    async fn put_if_absent(&self, frame: &Frame) -> Result<bool, WalError> {
+        let frame = frame.clone();
+        self.with_log(frame.epoch(), move |log| log.put_if_absent(&frame)).await
+    }
+
+    async fn get(&self, epoch: NodeEpoch, number: WalPosition) -> Result<Option<Frame>, WalError> {
+        self.with_log(epoch, move |log| log.get(number)).await
+    }
+
+    async fn floor(&self, epoch: NodeEpoch) -> Result<Option<WalPosition>, WalError> {
+        self.with_log(epoch, Log::floor).await
+    }
+
+    async fn trim(&self, epoch: NodeEpoch, floor: WalPosition) -> Result<(), WalError> {
+        self.with_log(epoch, move |log| log.trim(floor)).await
+    }
+
+    async fn discard(&self, epoch: NodeEpoch, end: WalPosition) -> Result<(), WalError> {
+        self.with_log(epoch, move |log| log.discard(end)).await?;
+        self.logs.lock().remove(&epoch);
+        Ok(())
+    }
+}
+
+impl fmt::Display for FileWal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "file://{}", self.folder.display())
+    }
+}

@@ -1,0 +1,199 @@
+//! Group commit. Entries join the open batch; an idle WAL writes it at once, and a busy one lets it
+//! grow. Batches are acknowledged in order, and a number is never skipped or rewritten.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use parking_lot::Mutex;
+use pico_record::{NodeEpoch, WalPosition};
+use pico_runtime::{Outage, offload};
+use tokio::sync::{Notify, SetOnce};
+use tokio::time::{Instant, sleep_until};
+
+use crate::{Backend, Frame, Tuning, WalError, retry};
+
+/// A batch this large is encoded off the I/O threads.
+const OFFLOAD_MIN_BYTES: usize = 1 << 20;
+/// After a pause, this many batches may go out faster than the interval allows.
+const BURST_BATCHES: u32 = 4;
+
+/// Something to log.
+pub trait Entry: Send + 'static {
+    /// At least what [`encode`](Self::encode) writes.
+    fn size_bytes(&self) -> usize;
+    fn encode(&self, out: &mut Vec<u8>);
+}
+
+/// Resolves when a batch is durable, along with all before it.
+#[derive(Clone, Debug, Default)]
+pub struct Ticket(Arc<SetOnce<Result<(), WalError>>>);
+
+impl Ticket {
+    /// After an error the batch may or may not have been stored.
+    pub async fn durable(&self) -> Result<(), WalError> {
+        self.0.wait().await.clone()
+    }
+}
+
+struct Batch<E> {
+    entries: Vec<E>,
+    size_bytes: usize,
+    ticket: Ticket,
+}
+
+struct Queue<E> {
+    /// Not yet written. The last one is open. Callers bound what they put here.
+    waiting: VecDeque<Batch<E>>,
+    /// Of the batches being written, oldest first.
+    in_flight: VecDeque<Ticket>,
+    ended: Option<WalError>,
+}
+
+/// The writing end of one epoch's WAL. [`run`](Self::run) drives it.
+pub struct Writer<E> {
+    backend: Arc<dyn Backend>,
+    epoch: NodeEpoch,
+    tuning: Tuning,
+    queue: Mutex<Queue<E>>,
+    work: Notify,
+    outage: Outage,
+}
+
+impl<E: Entry> Writer<E> {
+    pub fn new(backend: Arc<dyn Backend>, epoch: NodeEpoch, tuning: Tuning) -> Self {
+        let queue = Queue { waiting: VecDeque::new(), in_flight: VecDeque::new(), ended: None };
+        let (work, outage) = Default::default();
+        Self { backend, epoch, tuning, queue: Mutex::new(queue), work, outage }
+    }
+
+    /// Adds an entry after all earlier ones. Dropping the ticket does not take it back.
+    pub fn submit(&self, entry: E) -> Ticket {
+        let mut queue = self.queue.lock();
+        if let Some(error) = &queue.ended {
+            return Ticket(Arc::new(SetOnce::new_with(Some(Err(error.clone())))));
+        }
+        if queue.waiting.back().is_none_or(|open| open.size_bytes >= self.tuning.batch_max_bytes) {
+            let batch = Batch { entries: Vec::new(), size_bytes: 0, ticket: Ticket::default() };
+            queue.waiting.push_back(batch);
+            self.work.notify_one();
+        }
+        let open = queue.waiting.back_mut().expect("one was just ensured");
+        open.size_bytes += entry.size_bytes();
+        open.entries.push(entry);
+        open.ticket.clone()
+    }
+
+    /// The ticket of the last entry, unless all are settled.
+    pub fn last_ticket(&self) -> Option<Ticket> {
+        let queue = self.queue.lock();
+        queue.waiting.back().map(|batch| &batch.ticket).or(queue.in_flight.back()).cloned()
+    }
+
+    /// Why writes have been failing for a while, if they have.
+    pub fn outage(&self) -> Option<String> {
+        self.outage.cause()
+    }
+
+    /// Fails every ticket that is outstanding, and all later ones.
+    pub fn end(&self, error: WalError) {
+        let mut guard = self.queue.lock();
+        let queue = &mut *guard;
+        let waiting = queue.waiting.drain(..).map(|batch| batch.ticket);
+        for ticket in queue.in_flight.drain(..).chain(waiting) {
+            let _ = ticket.0.set(Err(error.clone()));
+        }
+        queue.ended.get_or_insert(error);
+    }
+
+    /// Writes until the WAL is sealed or broken. `on_durable` gets each batch's entries in order,
+    /// with the position after it, before its ticket resolves.
+    pub async fn run(&self, mut on_durable: impl FnMut(WalPosition, Vec<E>)) -> WalError {
+        let interval = self.tuning.batch_interval;
+        let mut writes = FuturesOrdered::new();
+        let mut next = WalPosition(0);
+        // When the next batch would be due at exactly the capped rate.
+        let mut due = Instant::now();
+        loop {
+            let mut pause_until = None;
+            while writes.len() < self.tuning.in_flight_max {
+                let now = Instant::now();
+                let earliest = due.checked_sub(interval * BURST_BATCHES).unwrap_or(now);
+                let mut queue = self.queue.lock();
+                if queue.waiting.len() == 1 && now < earliest {
+                    pause_until = Some(earliest);
+                    break;
+                }
+                let Some(batch) = queue.waiting.pop_front() else { break };
+                queue.in_flight.push_back(batch.ticket.clone());
+                writes.push_back(self.write(next, batch));
+                next = next + 1;
+                // A full batch goes early, and leaves no debt that would hold up later ones.
+                due = (due.max(now) + interval).min(now + interval * (BURST_BATCHES + 1));
+            }
+            let paused = async {
+                match pause_until {
+                    Some(instant) => sleep_until(instant).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                Some(written) = writes.next() => match written {
+                    Ok((number, entries)) => {
+                        on_durable(number + 1, entries);
+                        if let Some(ticket) = self.queue.lock().in_flight.pop_front() {
+                            let _ = ticket.0.set(Ok(()));
+                        }
+                    }
+                    Err(error) => {
+                        self.end(error.clone());
+                        return error;
+                    }
+                },
+                () = self.work.notified(), if writes.len() < self.tuning.in_flight_max => {}
+                () = paused => {}
+            }
+        }
+    }
+
+    async fn write(
+        &self,
+        number: WalPosition,
+        batch: Batch<E>,
+    ) -> Result<(WalPosition, Vec<E>), WalError> {
+        let (epoch, Batch { entries, size_bytes, .. }) = (self.epoch, batch);
+        let encode = move || {
+            let fill = |out: &mut Vec<u8>| entries.iter().for_each(|entry| entry.encode(out));
+            (Frame::batch(epoch, number, size_bytes, fill), entries)
+        };
+        let (frame, entries) = match size_bytes < OFFLOAD_MIN_BYTES {
+            true => encode(),
+            false => offload(encode).await,
+        };
+        let attempt =
+            || async { self.settle(&frame).await.inspect_err(|error| self.outage.note(error)) };
+        retry("writing the WAL", attempt).await?;
+        self.outage.clear();
+        Ok((number, entries))
+    }
+
+    /// Writes a frame, and if its number is taken, finds out by what.
+    async fn settle(&self, frame: &Frame) -> Result<(), WalError> {
+        if self.backend.put_if_absent(frame).await? {
+            return Ok(());
+        }
+        let number = frame.number();
+        match self.backend.get(self.epoch, number).await? {
+            // An earlier attempt landed, and its reply was lost.
+            Some(found) if found == *frame => Ok(()),
+            Some(found) if found.is_seal() => Err(WalError::Sealed),
+            Some(_) => Err(WalError::Fatal(format!(
+                "another writer wrote batch {number} of epoch {} in {}",
+                self.epoch, self.backend
+            ))),
+            None => Err(WalError::Transient(format!("batch {number} met a conflicting write"))),
+        }
+    }
+}
