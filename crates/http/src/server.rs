@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Response;
 
 /// Of a request's line and headers. More gets a 431.
-const HEAD_MAX_BYTES: usize = 64 << 10;
+const HEAD_MAX_BYTES: usize = 256 << 10;
 const STREAMS_PER_CONNECTION: u32 = 4096;
 
 /// Answers requests.
@@ -34,7 +34,7 @@ pub async fn serve(
     grace: Duration,
 ) {
     let mut http = Builder::new(TokioExecutor::new());
-    http.http1().max_buf_size(4 * HEAD_MAX_BYTES);
+    http.http1().max_buf_size(HEAD_MAX_BYTES);
     http.http2()
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .max_header_list_size(HEAD_MAX_BYTES as u32)

@@ -12,7 +12,7 @@ use crate::{BlockEntry, Extent, Place};
 
 /// The magic, the version, and the bits of features that a reader must know.
 const HEADER: [u8; 8] = *b"PICD\x00\x01\x00\x00";
-/// The index's length and checksum.
+/// The index's length, and a checksum of the index and that length.
 const FOOTER_BYTES: usize = 8;
 const BLOCK_TARGET_BYTES: usize = 128 << 10;
 const COMPRESS_MIN_BYTES: usize = 256;
@@ -81,10 +81,10 @@ impl ObjectWriter {
     }
 
     pub fn finish(mut self) -> Bytes {
-        self.bytes.reserve_exact(self.index.len() + FOOTER_BYTES);
+        self.index.extend((self.index.len() as u32).to_be_bytes());
+        self.index.extend(checksum(&self.index).to_be_bytes());
+        self.bytes.reserve_exact(self.index.len());
         self.bytes.extend_from_slice(&self.index);
-        self.bytes.extend_from_slice(&(self.index.len() as u32).to_be_bytes());
-        self.bytes.extend_from_slice(&checksum(&self.index).to_be_bytes());
         self.bytes.into()
     }
 }
@@ -160,9 +160,10 @@ pub fn read_index(object: ObjectId, bytes: &[u8]) -> Result<Vec<IndexEntry>, Mal
     }
     let (body, footer) = bytes.split_at(bytes.len() - FOOTER_BYTES);
     let mut footer = Reader::new(footer);
-    let index = body.len().checked_sub(footer.u32()? as usize).map(|at| &body[at..]);
+    let index_at = body.len().checked_sub(footer.u32()? as usize);
     let sum = footer.u32()?;
-    let index = index.filter(|index| checksum(index) == sum);
+    let index =
+        index_at.filter(|&at| checksum(&bytes[at..body.len() + 4]) == sum).map(|at| &body[at..]);
     let mut index =
         Reader::new(index.ok_or_else(|| Malformed::new("its index fails its checksum"))?);
     let mut entries = Vec::new();

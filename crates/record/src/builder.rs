@@ -8,6 +8,7 @@ use crate::{Malformed, Offset, Record, StreamEpoch, Timestamp};
 
 /// A large append becomes several batches, so that a reader of a part fetches little more.
 const BATCH_TARGET_BYTES: usize = 64 << 10;
+const RECORD_PREFIX_MAX_BYTES: usize = 8;
 
 /// Collects the records of one append.
 #[derive(Debug, Default)]
@@ -30,7 +31,7 @@ pub struct NewBatches {
 impl BatchBuilder {
     /// Makes room for about `size_bytes` of records.
     pub fn with_capacity(size_bytes: usize) -> Self {
-        let headers = (size_bytes / BATCH_TARGET_BYTES + 1) * (field::RECORDS + 16);
+        let headers = (size_bytes / BATCH_TARGET_BYTES + 1) * (field::RECORDS + 24);
         Self { bytes: Vec::with_capacity(size_bytes + headers), ..Self::default() }
     }
 
@@ -45,6 +46,8 @@ impl BatchBuilder {
             self.end_batch();
         }
         if self.open_count == 0 {
+            // A lone record, the usual case, then holds no more memory than it needs.
+            self.bytes.reserve(field::RECORDS + RECORD_PREFIX_MAX_BYTES + record.size_bytes());
             self.bytes.resize(self.open_at + field::RECORDS, 0);
         }
         record.encode(&mut self.bytes, self.open_count.into());

@@ -1,0 +1,15 @@
+//! The real `pico` binary, used as its users use it. One test binary, so that it links once.
+//!
+//! Tests that need an outside program are ignored, and `scripts/test` runs them.
+
+mod append_command;
+mod bad_input;
+mod client;
+mod commands;
+mod disk;
+mod harness;
+mod kill;
+mod live_reads;
+mod protocol;
+mod serve;
+mod web;

@@ -1,0 +1,87 @@
+//! Pins every stored format: a fixed history must leave exactly these bytes and rows.
+
+use pico_meta::sql::{Access, Value};
+use pico_object::{Compression, Label, ObjectWriter};
+use pico_record::{Expiry, HeaderBuffer, ObjectId, Offset, Partition, Record};
+use pico_testkit::{World, assert_golden};
+
+use crate::support::*;
+
+fn golden(file: &str, bytes: &[u8]) {
+    assert_golden(format!("{}/tests/golden/{file}.hex", env!("CARGO_MANIFEST_DIR")), bytes);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stored_formats_are_unchanged() {
+    let world = World::default();
+    let node = world.start().await;
+    let stream =
+        create_with(&node, "/golden", |settings| settings.expiry = Expiry::Idle { ttl_sec: 100 })
+            .await;
+    pass(1.0).await;
+    let mut headers = HeaderBuffer::default();
+    headers.push("h", Some(b"v"));
+    let mut request = closing(tagged(&["trimmed"], "producer", 2, 0));
+    request.records.push(Record {
+        key: Some(b"key"),
+        headers: headers.headers(),
+        body: Some(b"body"),
+    });
+    request.records.push(Record::default());
+    request.writer_seq = Some("token".into());
+    stream.append(request).await.unwrap();
+    stream.trim(FIRST, Offset(1)).await.unwrap();
+
+    let bucket = world.bucket();
+    let get = async |key: &str| bucket.get(key).await.unwrap().unwrap();
+    golden("wal-append", &get("wal/1/00000000000000000000").await);
+    golden("wal-trim", &get("wal/1/00000000000000000001").await);
+    let node = world.crash(node).await;
+    golden("wal-seal", &get("wal/1/00000000000000000002").await);
+    golden("wal-floor", &get("wal/1/floor").await);
+    golden("data-object", &get(&bucket.list("data").await.unwrap()[0].0).await);
+
+    let mut session = world.database.begin(Access::Read).await.unwrap();
+    for (file, sql) in [
+        ("producer-state", "SELECT state FROM pico.producer"),
+        ("block-index", "SELECT blocks FROM pico.extent"),
+    ] {
+        let Value::Bytes(Some(bytes)) = &session.run(sql, vec![vec![]]).await.unwrap()[0][0] else {
+            panic!("{sql}")
+        };
+        golden(file, bytes);
+    }
+    let found = session
+        .run("SELECT body FROM pico.command WHERE log_index = 1", vec![vec![]])
+        .await
+        .unwrap();
+    let expected = r#"{"found":{"id":193,"hash":"xxh3-64","shard_count":1024,"format":1}}"#;
+    assert_eq!(found, [[Value::Text(Some(expected.to_owned()))]]);
+    let shards =
+        [0, 1].map(|partition| node.cluster().shard(stream.name(), Partition(partition)).0);
+    golden("shards", &shards.map(u16::to_be_bytes).concat());
+}
+
+/// zstd may compress differently one day, so this pins what must stay readable.
+#[test]
+fn a_compressed_object_stays_readable() {
+    let batches = stored_batches(5, 1, &["again and ".repeat(40)]);
+    let path = format!("{}/tests/golden/data-object-zstd.hex", env!("CARGO_MANIFEST_DIR"));
+    if !std::path::Path::new(&path).exists() {
+        let mut writer = ObjectWriter::new(ObjectId(1), Compression::WherePays, 0);
+        writer.add(
+            &Label { stream: Default::default(), partition: FIRST, name: name("/z") },
+            Offset(5),
+            &batches,
+        );
+        assert_golden(&path, &writer.finish());
+    }
+    let hex = std::fs::read_to_string(path).unwrap();
+    let object: Vec<_> =
+        hex.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+    let extent = pico_object::read_index(ObjectId(1), &object).unwrap().remove(0).extent;
+    assert!(extent.stored_bytes() < extent.raw_bytes());
+    let block =
+        pico_object::Block::decode_run(&object[8..], &extent.blocks).next().unwrap().unwrap();
+    assert_eq!(block.batches().collect::<Vec<_>>(), batches);
+}

@@ -1,0 +1,14 @@
+//! The engine and the crates under it, in one binary so that it links once.
+
+mod appends;
+mod catalog_contract;
+mod expiry;
+mod fencing;
+mod file_wal;
+mod golden;
+mod model;
+mod objects;
+mod reads;
+mod records;
+mod support;
+mod wal_contract;

@@ -1,0 +1,166 @@
+//! Names and the formats of records.
+
+use bytes::Bytes;
+use pico_record::wire::{binary, json};
+use pico_record::{
+    Batch, BatchBuilder, HeaderBuffer, InvalidName, Offset, Partition, Record, StoredRecord,
+    StreamEpoch, StreamName, Timestamp,
+};
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+
+use crate::support::{name, split};
+
+type Owned = (Option<Vec<u8>>, Vec<(String, Option<Vec<u8>>)>, Option<Vec<u8>>);
+
+fn owned(record: Record<'_>) -> Owned {
+    let headers =
+        record.headers.iter().map(|(name, value)| (name.to_owned(), value.map(<[u8]>::to_vec)));
+    (record.key.map(<[u8]>::to_vec), headers.collect(), record.body.map(<[u8]>::to_vec))
+}
+
+fn each(records: &[Owned], mut visit: impl FnMut(Record<'_>)) {
+    for (key, headers, body) in records {
+        let mut buffer = HeaderBuffer::default();
+        headers.iter().for_each(|(name, value)| buffer.push(name, value.as_deref()));
+        visit(Record { key: key.as_deref(), headers: buffer.headers(), body: body.as_deref() });
+    }
+}
+
+fn records() -> impl Strategy<Value = Vec<Owned>> {
+    let bytes = || {
+        let large = (any::<u8>(), 20_000..70_000usize).prop_map(|(byte, size)| vec![byte; size]);
+        option::of(
+            prop_oneof![10 => vec(any::<u8>(), 0..200), 10 => ".{0,20}".prop_map(String::into_bytes), 1 => large],
+        )
+    };
+    vec((bytes(), vec((".{0,8}", bytes()), 0..3), bytes()), 1..12)
+}
+
+fn batches(records: &[Owned], start: Offset) -> Vec<Batch> {
+    let mut builder = BatchBuilder::default();
+    each(records, |record| builder.push(record));
+    split(builder.finish(Timestamp(1)).assign(start, Timestamp(7), StreamEpoch(3)))
+}
+
+proptest! {
+    #![proptest_config(pico_testkit::seeded(100))]
+
+    #[test]
+    fn batches_round_trip_from_any_offset(records in records(), start in 0..1u64 << 62, skip in 0..12usize) {
+        let batches = batches(&records, Offset(start));
+        let read: Vec<_> = batches.iter().flat_map(|batch| batch.records(Offset(start + skip as u64))).map(Result::unwrap).collect();
+        prop_assert_eq!(read.iter().map(|stored| owned(stored.record)).collect::<Vec<_>>(), records.get(skip..).unwrap_or_default());
+        for (stored, offset) in read.iter().zip(start + skip as u64..) {
+            prop_assert_eq!((stored.offset, stored.timestamp), (Offset(offset), Timestamp(7)));
+        }
+        for batch in &batches {
+            let bytes = batch.as_bytes();
+            prop_assert_eq!(&bytes[17..21], pico_record::codec::checksum(&bytes[21..]).to_be_bytes());
+        }
+    }
+
+    #[test]
+    fn a_slice_has_exactly_the_records_kept(records in records(), from in 0..12u64, count in 1..12u64) {
+        let batch = batches(&records, Offset(0)).remove(0);
+        let keep = from % batch.end().0..batch.end().0.min(from % batch.end().0 + count);
+        let sliced = batch.sliced(Offset(keep.start)..Offset(keep.end)).unwrap();
+        let read: Vec<_> = sliced.records(Offset(0)).map(|stored| owned(stored.unwrap().record)).collect();
+        prop_assert_eq!(read, &records[keep.start as usize..keep.end as usize]);
+        prop_assert_eq!(sliced.end(), Offset(keep.end));
+    }
+
+    #[test]
+    fn wire_formats_round_trip(records in records()) {
+        let (mut append, mut read, mut objects) = (binary::Writer::with_capacity(0), binary::Writer::with_capacity(0), vec![]);
+        each(&records, |record| {
+            let stored = StoredRecord { offset: Offset(9), timestamp: Timestamp(-4), record };
+            append.push(record);
+            read.push_stored(stored);
+            objects.push(Vec::new());
+            json::encode(objects.last_mut().unwrap(), stored);
+        });
+        let mut decoded = Vec::new();
+        binary::decode_append(&append.finish(), |record| decoded.push(owned(record))).unwrap();
+        binary::decode_read(&read.finish(), |stored| decoded.push(owned(stored.record))).unwrap();
+        let body = [&b"{\"records\":["[..], &objects.join(&b','), b"]}"].concat();
+        json::decode_append(&body, |record| decoded.push(owned(record))).unwrap();
+        decoded.extend(objects.iter().map(|object| owned(json::decode(object).unwrap().record())));
+        prop_assert_eq!(decoded, [&records[..]; 4].concat());
+        prop_assert!(!body.contains(&b'\n') && !body.contains(&b'\r'), "a record is one line");
+    }
+
+    #[test]
+    fn cut_input_is_refused_and_damaged_input_never_panics(records in records(), at in any::<prop::sample::Index>(), byte in any::<u8>()) {
+        let mut writer = binary::Writer::with_capacity(0);
+        each(&records, |record| writer.push(record));
+        let mut wire = writer.finish();
+        let position = at.index(wire.len());
+        prop_assert!(binary::decode_append(&wire[..position], |_| {}).is_err(), "it was cut");
+        wire[position] = byte;
+        let _ = binary::decode_append(&wire, |_| {});
+
+        let mut stored = batches(&records, Offset(0))[0].as_bytes().to_vec();
+        let position = at.index(stored.len().min(100));
+        prop_assert!(Batch::split_from(&mut Bytes::copy_from_slice(&stored[..position])).is_err());
+        stored[position] = byte;
+        if let Ok(batch) = Batch::split_from(&mut stored.into()) {
+            let _ = (batch.records(Offset(0)).find(Result::is_err), batch.sliced(Offset(0)..batch.end()));
+        }
+    }
+}
+
+#[test]
+fn binary_batches_match_the_protocols_examples() {
+    let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let first: Owned =
+        (Some(b"k".to_vec()), vec![("h".to_owned(), Some(b"v".to_vec()))], Some(b"hi".to_vec()));
+    let (mut append, mut read) =
+        (binary::Writer::with_capacity(0), binary::Writer::with_capacity(0));
+    each(&[first.clone(), Owned::default()], |record| append.push(record));
+    each(&[first], |record| {
+        read.push_stored(StoredRecord {
+            offset: Offset(7),
+            timestamp: Timestamp(1_700_000_000_000),
+            record,
+        })
+    });
+    let record = "000000016b0000000100000001680000000176000000026869";
+    assert_eq!(hex(append.finish()), format!("0100000002{record}ffffffff00000000ffffffff"));
+    assert_eq!(hex(read.finish()), format!("010000000100000000000000070000018bcfe56800{record}"));
+}
+
+#[test]
+fn json_batches_take_the_older_shape_of_headers() {
+    let mut decoded = Vec::new();
+    let body =
+        br#"{"records":[{"body":"x","headers":{"a":"text","n":7},"headers_b64":{"b":"/w=="}}]}"#;
+    json::decode_append(body, |record| decoded.push(owned(record).1)).unwrap();
+    let header = |name: &str, value: &[u8]| (name.to_owned(), Some(value.to_vec()));
+    assert_eq!(decoded, [[header("a", b"text"), header("n", b"7"), header("b", b"\xff")]]);
+}
+
+#[test]
+fn names_are_exact_and_map_to_kafka_topics_both_ways() {
+    assert_eq!(name("/a/b").kafka_topic().as_deref(), Some("a.b"));
+    assert_eq!(StreamName::of_kafka_topic("a.b"), Some(name("/a/b")));
+    for http_only in ["/a.b", "/a b", "/é", "//", &format!("/{}", "x".repeat(250))] {
+        assert_eq!(name(http_only).kafka_topic(), None, "{http_only}");
+    }
+    assert_eq!(StreamName::new("/"), Err(InvalidName::Root));
+    assert_eq!(StreamName::new("/a\n"), Err(InvalidName::Control('\n')));
+    assert_eq!(StreamName::new(&"/".repeat(1025)), Err(InvalidName::TooLong(1025)));
+    assert!(StreamName::new(&"/".repeat(1024)).is_ok());
+}
+
+/// The hashes are those that Kafka's own tests give for these keys.
+#[test]
+fn keys_go_where_kafkas_default_partitioner_puts_them() {
+    for (key, hash) in [("21", -973_932_308i32), ("foobar", -790_332_482), ("abc", 479_470_107)] {
+        assert_eq!(
+            Partition::of_key(key.as_bytes(), 10_000),
+            Partition((hash & i32::MAX) as u32 % 10_000)
+        );
+    }
+}

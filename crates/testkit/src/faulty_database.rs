@@ -1,0 +1,86 @@
+//! A database that does as its [`Faults`] say, and that several nodes may share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use pico_meta::MetaError;
+use pico_meta::sql::{Access, Database, Dialect, Session, Value};
+
+use crate::{Fault, Faults};
+
+pub struct FaultyDatabase {
+    pub inner: Arc<dyn Database>,
+    pub faults: Faults,
+}
+
+struct FaultySession {
+    inner: Box<dyn Session>,
+    faults: Faults,
+    statements: String,
+}
+
+fn injected() -> MetaError {
+    MetaError::Unavailable("an injected fault".to_owned())
+}
+
+#[async_trait]
+impl Database for FaultyDatabase {
+    fn dialect(&self) -> Dialect {
+        self.inner.dialect()
+    }
+
+    fn is_exclusive(&self) -> bool {
+        false
+    }
+
+    async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {
+        self.faults
+            .decide("begin", format!("{access:?}"))
+            .await
+            .apply(async {})
+            .await
+            .ok_or_else(injected)?;
+        let inner = self.inner.begin(access).await?;
+        Ok(Box::new(FaultySession {
+            inner,
+            faults: self.faults.clone(),
+            statements: String::new(),
+        }))
+    }
+}
+
+#[async_trait]
+impl Session for FaultySession {
+    async fn run(
+        &mut self,
+        sql: &'static str,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<Vec<Vec<Value>>, MetaError> {
+        self.statements += sql;
+        match self.faults.decide("statement", sql.to_owned()).await {
+            Fault::Fail => Err(injected()),
+            _ => self.inner.run(sql, rows).await,
+        }
+    }
+
+    async fn script(&mut self, sql: &'static str) -> Result<(), MetaError> {
+        self.inner.script(sql).await
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), MetaError> {
+        let Self { inner, faults, statements } = *self;
+        faults
+            .decide("commit", statements)
+            .await
+            .apply(inner.commit())
+            .await
+            .ok_or_else(injected)?
+    }
+}
+
+impl fmt::Display for FaultyDatabase {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(formatter)
+    }
+}

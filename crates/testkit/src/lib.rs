@@ -1,0 +1,24 @@
+//! What the tests share. No product crate depends on this one.
+
+mod faults;
+mod faulty_database;
+mod faulty_store;
+mod golden;
+mod world;
+
+pub use faults::{Call, Fault, Faults};
+pub use faulty_database::FaultyDatabase;
+pub use faulty_store::FaultyStore;
+pub use golden::assert_golden;
+pub use world::{TestNode, World};
+
+/// Settings for a property test that runs the same `cases` every time.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(0x7069_636f);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

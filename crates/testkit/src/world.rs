@@ -1,0 +1,92 @@
+//! A database and a bucket in memory, on which real engines run, each behind its own faults.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pico_engine::{Config, Engine, Error, Stores};
+use pico_meta::Meta;
+use pico_meta::sql::{Database, Sqlite};
+use pico_object::Bucket;
+use pico_object::object_store::ObjectStore;
+use pico_object::object_store::memory::InMemory;
+use pico_record::{ClusterId, Timestamp};
+use pico_runtime::Clock;
+use pico_wal::{BucketWal, Tuning};
+
+use crate::{Faults, FaultyDatabase, FaultyStore};
+
+const CLUSTER: ClusterId = ClusterId(0xc1);
+
+#[derive(Clone)]
+pub struct World {
+    pub database: Arc<dyn Database>,
+    pub store: Arc<dyn ObjectStore>,
+    /// What nodes start with. Its clock follows tokio's.
+    pub config: Config,
+    pub tuning: Tuning,
+}
+
+pub struct TestNode {
+    pub engine: Engine,
+    pub faults: Faults,
+}
+
+impl Default for World {
+    fn default() -> Self {
+        let mut config = Config::default();
+        (config.clock, config.seed) = (Clock::starting_at(Timestamp(1_700_000_000_000)), 1);
+        let tuning = Tuning { batch_interval: Duration::ZERO, ..BucketWal::TUNING };
+        Self {
+            database: Arc::new(Sqlite::in_memory().unwrap()),
+            store: Arc::new(InMemory::new()),
+            config,
+            tuning,
+        }
+    }
+}
+
+impl World {
+    /// The cluster's part of the bucket, with no faults.
+    pub fn bucket(&self) -> Bucket {
+        Bucket::new(self.store.clone(), "test://bucket").of_cluster(CLUSTER)
+    }
+
+    /// The stores, as a node with these faults sees them.
+    pub async fn stores(&self, faults: &Faults) -> Result<Stores, Error> {
+        let database = FaultyDatabase { inner: self.database.clone(), faults: faults.clone() };
+        let meta = Meta::open(Arc::new(database)).await?;
+        let store = FaultyStore { inner: self.store.clone(), faults: faults.clone() };
+        let cluster = pico_cluster::identify(&meta, CLUSTER).await?;
+        let bucket = Bucket::new(Arc::new(store), "test://bucket").of_cluster(cluster);
+        Ok(Stores {
+            meta,
+            wal: Arc::new(BucketWal::new(bucket.clone())),
+            bucket,
+            tuning: self.tuning,
+        })
+    }
+
+    pub async fn start_with(&self, faults: Faults) -> Result<TestNode, Error> {
+        let engine = Engine::start(self.stores(&faults).await?, self.config.clone()).await?;
+        Ok(TestNode { engine, faults })
+    }
+
+    /// Starts a node, which fences and recovers any earlier one with its id.
+    pub async fn start(&self) -> TestNode {
+        self.start_with(Faults::default()).await.unwrap()
+    }
+
+    /// Stops a node as a crash would, and starts its successor.
+    pub async fn crash(&self, node: TestNode) -> TestNode {
+        node.abort().await;
+        self.start().await
+    }
+}
+
+impl Deref for TestNode {
+    type Target = Engine;
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
