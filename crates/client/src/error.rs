@@ -29,6 +29,8 @@ pub struct Refusal {
     /// Such as `not_found`, `closed` or `match_failed`.
     pub code: String,
     pub message: String,
+    /// An earlier attempt at the same request got no clear answer.
+    pub(crate) after_doubt: bool,
 }
 
 impl Error {
@@ -53,7 +55,8 @@ impl Error {
         match self {
             Self::Connect { .. } | Self::Usage(_) => false,
             Self::Refused(refusal) => {
-                refusal.status >= 500 && refusal.status != StatusCode::SERVICE_UNAVAILABLE
+                refusal.after_doubt
+                    || (refusal.status >= 500 && refusal.status != StatusCode::SERVICE_UNAVAILABLE)
             }
             Self::NoAnswer { .. } | Self::Protocol(_) => true,
         }

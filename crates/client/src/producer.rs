@@ -247,7 +247,7 @@ async fn deliver(
                 return Ok(Ack { records, size_bytes, appended, latency: opened.elapsed() });
             }
             // It may only have overtaken a predecessor that is being retried.
-            Err(error) if !was_next && !error.may_have_happened() => {
+            Err(error) if !was_next && !error.is_retryable() => {
                 let _ = shared.progress.subscribe().wait_for(is_next).await;
             }
             Err(error) => return Err(ProducerError { records, error }),

@@ -60,7 +60,12 @@ impl Reply {
             Ok(Body { error, .. }) => (implied.to_owned(), error),
             Err(_) => (implied.to_owned(), format!("the server answered {status}")),
         };
-        Err(Error::Refused(Box::new(Refusal { status: status.as_u16(), code, message })))
+        Err(Error::Refused(Box::new(Refusal {
+            status: status.as_u16(),
+            code,
+            message,
+            after_doubt: false,
+        })))
     }
 }
 

@@ -18,7 +18,7 @@ use quick_cache::sync::Cache;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::reply::{Reply, unexpected};
-use crate::{ClientOptions, Error};
+use crate::{ClientOptions, Error, Refusal};
 
 const MAX_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -125,12 +125,15 @@ impl Transport {
             if !error.is_retryable()
                 || (error.may_have_happened() && !request.idempotent)
                 || (is_unreachable && failures >= self.endpoints.len())
+                || failing_since.get_or_insert_with(Instant::now).elapsed() >= patience
             {
-                return Err(error);
-            }
-            if failing_since.get_or_insert_with(Instant::now).elapsed() >= patience {
-                // A later refusal to connect must not hide that an earlier attempt may have landed.
-                return Err(in_doubt.unwrap_or(error));
+                // A later failure must not hide that an earlier attempt may have landed.
+                return Err(match (error, in_doubt) {
+                    (Error::Refused(refusal), Some(_)) => {
+                        Error::Refused(Box::new(Refusal { after_doubt: true, ..*refusal }))
+                    }
+                    (error, in_doubt) => in_doubt.unwrap_or(error),
+                });
             }
             in_doubt = if error.may_have_happened() { Some(error) } else { in_doubt };
             let delay_ms = (10u64 << failures.min(6)).min(500);

@@ -9,7 +9,7 @@ use pico_meta::Meta;
 use pico_object::{BlockCache, Bucket};
 use pico_record::{NodeEpoch, Timestamp};
 use pico_wal::{Backend, WalError, Writer};
-use tokio::sync::SetOnce;
+use tokio::sync::{Semaphore, SetOnce};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -18,6 +18,8 @@ use crate::durability::Memtable;
 use crate::read::ExtentCache;
 use crate::write::Logged;
 use crate::{Config, Error, Stores};
+
+const DETACHED_MAX_WRITES: usize = 256;
 
 /// One node epoch.
 pub(crate) struct Shared {
@@ -38,6 +40,8 @@ pub(crate) struct Shared {
     ended: SetOnce<Error>,
     cancel: CancellationToken,
     tasks: TaskTracker,
+    /// Bounds the writes that may have outlived their callers.
+    detached: Arc<Semaphore>,
 }
 
 impl Shared {
@@ -55,6 +59,7 @@ impl Shared {
             ended: SetOnce::new(),
             cancel: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            detached: Arc::new(Semaphore::new(DETACHED_MAX_WRITES)),
             meta: stores.meta,
             bucket: stores.bucket,
             wal_backend: stores.wal,
@@ -93,6 +98,12 @@ impl Shared {
         &self,
         write: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
+        let turn =
+            self.in_time("other changes to finish", self.detached.clone().acquire_owned()).await?;
+        let write = async move {
+            let _turn = turn;
+            write.await
+        };
         let task = self.tasks.spawn(self.cancel.clone().run_until_cancelled_owned(write));
         match tokio::time::timeout(self.config.request_timeout, task).await {
             Ok(Ok(Some(Err(Error::Fenced)))) => Err(Error::Unsettled(Error::Fenced.to_string())),

@@ -57,6 +57,8 @@ pub struct Writer<E> {
     epoch: NodeEpoch,
     tuning: Tuning,
     queue: Mutex<Queue<E>>,
+    /// Held while a batch is made visible, so that none is once [`end`](Self::end) has returned.
+    acknowledging: Mutex<()>,
     work: Notify,
     outage: Outage,
 }
@@ -64,8 +66,8 @@ pub struct Writer<E> {
 impl<E: Entry> Writer<E> {
     pub fn new(backend: Arc<dyn Backend>, epoch: NodeEpoch, tuning: Tuning) -> Self {
         let queue = Queue { waiting: VecDeque::new(), in_flight: VecDeque::new(), ended: None };
-        let (work, outage) = Default::default();
-        Self { backend, epoch, tuning, queue: Mutex::new(queue), work, outage }
+        let (acknowledging, work, outage) = Default::default();
+        Self { backend, epoch, tuning, queue: Mutex::new(queue), acknowledging, work, outage }
     }
 
     /// Adds an entry after all earlier ones. Dropping the ticket does not take it back.
@@ -98,6 +100,7 @@ impl<E: Entry> Writer<E> {
 
     /// Fails every ticket that is outstanding, and all later ones.
     pub fn end(&self, error: WalError) {
+        let _turn = self.acknowledging.lock();
         let mut guard = self.queue.lock();
         let queue = &mut *guard;
         let waiting = queue.waiting.drain(..).map(|batch| batch.ticket);
@@ -141,12 +144,7 @@ impl<E: Entry> Writer<E> {
             tokio::select! {
                 biased;
                 Some(written) = writes.next() => match written {
-                    Ok((number, entries)) => {
-                        on_durable(number + 1, entries);
-                        if let Some(ticket) = self.queue.lock().in_flight.pop_front() {
-                            let _ = ticket.0.set(Ok(()));
-                        }
-                    }
+                    Ok((number, entries)) => self.acknowledge(|| on_durable(number + 1, entries)),
                     Err(error) => {
                         self.end(error.clone());
                         return error;
@@ -156,6 +154,16 @@ impl<E: Entry> Writer<E> {
                 () = paused => {}
             }
         }
+    }
+
+    /// Resolves the oldest ticket in flight, unless the WAL has ended meanwhile: a clean stop frees
+    /// such a batch without replaying it, so no reader may have seen it.
+    fn acknowledge(&self, make_visible: impl FnOnce()) {
+        let _turn = self.acknowledging.lock();
+        let Some(ticket) = self.queue.lock().in_flight.front().cloned() else { return };
+        make_visible();
+        self.queue.lock().in_flight.pop_front();
+        let _ = ticket.0.set(Ok(()));
     }
 
     async fn write(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pico_cluster::State;
 use pico_meta::{Head, LoadedPartition, LoadedStream, MetaError, NewStream, PartitionId, settle};
 use pico_record::{Partition, StreamId, StreamName};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::evict::{self, Sweep};
@@ -16,6 +16,7 @@ use crate::shared::Shared;
 use crate::state::{Loaded, PartitionState, Status};
 
 const ROUND_REQUESTS: usize = 1000;
+const ROUND_NEW_PARTITIONS: u32 = 20_000;
 
 pub(super) struct Request {
     pub(super) job: Job,
@@ -70,8 +71,7 @@ pub(crate) async fn run(shared: Arc<Shared>) -> Result<(), Error> {
     // How many more partitions may be loaded before a sweep has to make room.
     let mut room = config.loaded_max_partitions;
     loop {
-        let mut requests = Vec::new();
-        let _ = timeout_at(sweep_at, inbox.recv_many(&mut requests, ROUND_REQUESTS)).await;
+        let mut requests = next_round(&mut inbox, sweep_at).await;
         let mut round = Round {
             shared: &shared,
             cluster: shared.cluster.state(),
@@ -93,6 +93,32 @@ pub(crate) async fn run(shared: Arc<Shared>) -> Result<(), Error> {
             sweep_at = Instant::now() + config.eviction_interval;
         }
     }
+}
+
+/// Waits for a request, and takes as many with it as fit a round.
+async fn next_round(inbox: &mut mpsc::Receiver<Request>, until: Instant) -> Vec<Request> {
+    let (mut requests, mut new_partitions) = (Vec::new(), 0);
+    let mut next = timeout_at(until, inbox.recv()).await.ok().flatten();
+    while let Some(request) = next.take() {
+        if let Job::Create(new) = &request.job {
+            new_partitions += new.row.settings.partitions;
+        }
+        requests.push(request);
+        if requests.len() < ROUND_REQUESTS && new_partitions < ROUND_NEW_PARTITIONS {
+            next = inbox.try_recv().ok();
+        }
+    }
+    requests
+}
+
+fn as_loaded(NewStream { row, head, .. }: NewStream) -> LoadedStream {
+    let empty = Head { closed: head.closed, ..Head::default() };
+    let mut partitions = vec![
+        LoadedPartition { head: empty, producers: Vec::new() };
+        row.settings.partitions as usize
+    ];
+    partitions[0].head = head;
+    LoadedStream { row, partitions }
 }
 
 impl Job {
@@ -153,22 +179,24 @@ impl Round<'_> {
                 wanted.entry(&new.row.name).or_insert_with(|| NewStream::clone(new));
             }
         }
-        let wanted: Vec<_> = wanted.into_values().collect();
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        // After a lost reply the retry creates nothing, and the load that follows finds these ids.
-        let created = self.settle(|| self.shared.meta.create(self.shared.epoch, &wanted)).await?;
-        for NewStream { row, head, .. } in
-            wanted.into_iter().filter(|new| created.contains(&new.row.id))
-        {
-            let empty = LoadedPartition {
-                head: Head { closed: head.closed, ..Head::default() },
-                producers: Vec::new(),
-            };
-            let mut partitions = vec![empty; row.settings.partitions as usize];
-            partitions[0].head = head;
-            self.install(LoadedStream { row, partitions });
+        let mut groups = vec![Vec::from_iter(wanted.into_values())];
+        while let Some(wanted) = groups.pop().filter(|wanted| !wanted.is_empty()) {
+            // After a lost reply the retry creates nothing, and the load that follows finds these ids.
+            match self.settle(|| self.shared.meta.create(self.shared.epoch, &wanted)).await {
+                Ok(created) => {
+                    for new in wanted.into_iter().filter(|new| created.contains(&new.row.id)) {
+                        self.install(as_loaded(new));
+                    }
+                }
+                // A bad row in one fork's source must not take the others down with it.
+                Err(MetaError::Corrupt(_)) if wanted.len() > 1 => {
+                    groups.extend(wanted.into_iter().map(|new| vec![new]))
+                }
+                Err(error @ MetaError::Corrupt(_)) => {
+                    self.findings.insert(wanted[0].row.name.clone(), Finding::Broken(error.into()));
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
         Ok(())
     }

@@ -54,7 +54,7 @@ pub(crate) async fn list(
             (Tail::from(&head), row.deadline.is_some_and(|deadline| deadline <= now));
         if let Some(loaded) = shared.directory.get(&row.name).filter(|loaded| loaded.id == row.id) {
             let mut state = loaded.lock();
-            expired = state.deadline.has_passed(now);
+            expired = state.deadline.has_passed_for_good(now);
             tail = state
                 .partition(Partition(0))
                 .map_or(tail, |partition| Tail::from(&partition.durable));

@@ -8,7 +8,7 @@ use pico_cluster::{Cluster, Command, State, placement};
 use pico_meta::settle;
 use pico_record::NodeEpoch;
 use pico_runtime::Backoff;
-use pico_wal::WalError;
+use pico_wal::Backend;
 
 pub(crate) use self::duties::start;
 use crate::durability::{discard_wal, recover};
@@ -19,8 +19,7 @@ use crate::{Config, Error, Stores};
 pub(crate) async fn join(stores: Stores, config: Config) -> Result<Shared, Error> {
     let cluster = Cluster::new(stores.meta.clone());
     let (nonce, node) = (config.seed, &config.node);
-    let first =
-        NodeEpoch(settle("reading the command log", || cluster.refresh()).await?.last_epoch.0 + 1);
+    let first = next_epoch(&stores, &cluster).await?;
     let mine = |state: &State| {
         state.nodes.range(first..).find(|(_, node)| node.nonce == nonce).map(|(epoch, _)| *epoch)
     };
@@ -38,6 +37,30 @@ pub(crate) async fn join(stores: Stores, config: Config) -> Result<Shared, Error
     };
     let epoch = mine(&*cluster.propose(join).await?).expect("proposing ends once it has joined");
     Ok(Shared::new(stores, config, cluster, epoch))
+}
+
+/// The epoch that the next node to join gets. If that has a WAL already, the database has forgotten
+/// it. This looks before joining, since each join would bring a restart closer to not noticing.
+async fn next_epoch(stores: &Stores, cluster: &Cluster) -> Result<NodeEpoch, Error> {
+    let mut taken = None;
+    loop {
+        let state = settle("reading the command log", || cluster.refresh()).await?;
+        let next = NodeEpoch(state.last_epoch.0 + 1);
+        if pico_wal::retry("opening the WAL", || stores.wal.floor(next)).await?.is_none() {
+            return Ok(next);
+        }
+        // The first time, another node may just have joined.
+        if taken.replace(next) == Some(next) {
+            return Err(lost_commits(&*stores.wal, next));
+        }
+    }
+}
+
+fn lost_commits(wal: &dyn Backend, epoch: NodeEpoch) -> Error {
+    Error::Unusable(format!(
+        "{wal} already holds a WAL for epoch {epoch}, which is new to the metadata database: \
+         it has lost commits (an old backup, or a standby that lagged?)"
+    ))
 }
 
 /// Opens this epoch's WAL, recovers its predecessors', and takes its share of the streams.
@@ -59,11 +82,7 @@ pub(crate) async fn take_over(shared: &Arc<Shared>) -> Result<(), Error> {
 async fn open_wal(shared: &Shared) -> Result<(), Error> {
     let (wal, epoch) = (&shared.wal_backend, shared.epoch);
     if pico_wal::retry("opening the WAL", || wal.floor(epoch)).await?.is_some() {
-        return Err(WalError::Fatal(format!(
-            "{wal} already holds a WAL for epoch {epoch}, which the metadata database has only just begun: \
-             it has lost commits (an old backup, or a standby that lagged?)"
-        ))
-        .into());
+        return Err(lost_commits(&**wal, epoch));
     }
     pico_wal::retry("opening the WAL", || wal.create(epoch)).await?;
     let location = wal.to_string();

@@ -30,6 +30,11 @@ impl Deadline {
         now >= self.exact
     }
 
+    /// Whether it has passed for good: not even a crash would bring the stream back.
+    pub(crate) fn has_passed_for_good(&self, now: Timestamp) -> bool {
+        now >= self.logged
+    }
+
     /// Notes an access. If this returns a deadline, the caller logs it before it answers.
     pub(crate) fn renew(&mut self, expiry: Expiry, now: Timestamp) -> Option<Timestamp> {
         let ttl = Duration::from_secs(expiry.ttl_sec()?);

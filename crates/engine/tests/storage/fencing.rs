@@ -113,3 +113,14 @@ async fn a_damaged_wal_stops_the_start_and_is_left_alone() {
     bucket.put(key, good).await.unwrap();
     assert_eq!(bodies(&open(&world.start().await.engine, "/s").await).await, ["x"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_database_that_lost_commits_is_refused_however_often_the_node_restarts() {
+    let mut world = World::default();
+    world.start().await.stop().await.unwrap();
+    world.database = World::default().database;
+    for _ in 0..3 {
+        let error = world.start_with(Faults::default()).await.err().unwrap();
+        assert!(error.to_string().contains("lost commits"), "{error}");
+    }
+}

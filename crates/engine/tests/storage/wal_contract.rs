@@ -222,3 +222,20 @@ async fn a_store_that_ignores_the_condition_is_refused() {
     }
     assert!(bucket.list("").await.unwrap().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_lands_after_the_end_is_shown_to_no_one() {
+    let (bucket, faults) = faulty_bucket();
+    let writer = Writer::new(Arc::new(BucketWal::new(bucket)), EPOCH, BucketWal::TUNING);
+    faults.inject("put", "", Fault::Slow(Duration::from_millis(25), Duration::ZERO), 1);
+    let ticket = writer.submit(Line("late".to_owned()));
+    let end = async {
+        crate::support::pass(0.01).await;
+        writer.end(WalError::Sealed);
+        crate::support::pass(1.0).await;
+    };
+    tokio::select! {
+        error = writer.run(|_, _| panic!("it was made visible")) => panic!("{error}"),
+        () = end => assert_eq!(ticket.durable().await, Err(WalError::Sealed)),
+    }
+}

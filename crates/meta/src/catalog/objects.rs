@@ -10,7 +10,7 @@ use pico_record::{NodeEpoch, ObjectId, Timestamp};
 
 use super::ExtentRow;
 use super::extents::INLINE;
-use crate::sql::{AnySession, Row, row};
+use crate::sql::{AnySession, Row, decode, row};
 use crate::{Meta, MetaError};
 
 /// An object that is about to be uploaded.
@@ -71,9 +71,9 @@ pub(crate) async fn publish(
     // Bytes that never got an extent, because their stream was deleted meanwhile, are garbage too.
     let sql = "UPDATE pico.object AS o
                SET state = 'live', garbage_ms = COALESCE(garbage_ms, CASE WHEN live_bytes < size_bytes THEN input.now END)
-               FROM input(id, now) WHERE o.id = input.id AND state = 'pending'";
-    session.bulk(sql, objects.iter().map(|id| row![id, now]).collect()).await?;
-    bury_unreferenced(session, objects, now).await
+               FROM input(id, now) WHERE o.id = input.id AND state = 'pending' RETURNING id";
+    let locked = session.bulk(sql, objects.iter().map(|id| row![id, now]).collect()).await?;
+    bury_unreferenced(session, &decode::<_, Vec<_>>(locked, Row::take)?, now).await
 }
 
 /// The caller has locked these rows in an earlier statement, so this one sees every extent.
