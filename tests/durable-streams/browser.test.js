@@ -1,0 +1,315 @@
+// A node as headless Chromium sees it. Run the node with `--sse-max-duration-sec 1`: some of these
+// tests wait for it to end a connection.
+import assert from "node:assert/strict";
+import { execFileSync, fork, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { createInterface } from "node:readline";
+import { after, before, describe, test } from "node:test";
+import { fileURLToPath } from "node:url";
+import { DurableStream, stream } from "@durable-streams/client";
+import { chromium } from "playwright-core";
+import { baseUrl, bounded, eventually, freshUrl, PATIENCE_MS } from "./support.js";
+
+let browser;
+
+before(async () => {
+  browser = await chromium.launch({
+    executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
+    args: ["--no-sandbox", "--disable-background-networking"],
+  });
+});
+after(() => browser?.close());
+
+async function open(t, url) {
+  const page = await browser.newPage();
+  t.after(() => page.close());
+  page.setDefaultTimeout(PATIENCE_MS);
+  await page.goto(url);
+  return page;
+}
+
+describe("the chat example", () => {
+  const script = fileURLToPath(new URL("../../examples/chat/server.mjs", import.meta.url));
+  let chat;
+  let chatUrl;
+
+  before(async () => {
+    chat = fork(script, ["--ds-url", baseUrl, "--port", "0"], {
+      execArgv: ["--import", import.meta.resolve("./chat-faults.js")],
+      stdio: ["ignore", "pipe", "inherit", "ipc"],
+    });
+    const [line] = await once(createInterface(chat.stdout), "line");
+    [chatUrl] = line.match(/http:\S+/);
+  }, bounded);
+  after(() => chat?.kill());
+
+  const idOf = (page) => new URL(page.url()).searchParams.get("c");
+  const shown = (page) => page.locator("#messages .text").allTextContents();
+  const stored = async (id) => (await stream({ url: `${baseUrl}/chat/${id}`, live: false })).json();
+
+  async function ask(page, prompt) {
+    await page.getByLabel("Prompt").fill(prompt);
+    await page.getByRole("button", { name: "Send" }).click();
+  }
+
+  /** Waits for the page's nth answer to end, and checks that it shows exactly what is stored. */
+  async function finished(page, answers) {
+    await page
+      .locator(".answer:not([aria-busy])")
+      .nth(answers - 1)
+      .waitFor();
+    const messages = [];
+    for (const { type, text } of await stored(idOf(page))) {
+      if (type === "prompt") messages.push(text);
+      if (type === "answer") messages.push("");
+      if (type === "token") messages.push(messages.pop() + text);
+    }
+    assert.equal(messages.length, 2 * answers);
+    assert.deepEqual(await shown(page), messages);
+    return messages;
+  }
+
+  test("an answer streams in, straight from the node", bounded, async (t) => {
+    const page = await open(t, chatUrl);
+    const sources = new Set();
+    page.on("request", (request) => {
+      if (request.resourceType() === "eventsource") sources.add(request.url().split("?")[0]);
+    });
+    await ask(page, "one two HOLD three");
+    await eventually(async () => assert.equal((await shown(page))[1], "“one two"));
+    chat.send("go on");
+    const [, answer] = await finished(page, 1);
+    assert.match(answer, /^“one two HOLD three” \S/);
+    assert.deepEqual(sources, new Set([`${baseUrl}/chat/${idOf(page)}`]));
+  });
+
+  test("a reload in the middle of an answer resumes it exactly", bounded, async (t) => {
+    const page = await open(t, chatUrl);
+    const prompt = "naïve  🌍 HOLD after";
+    const half = async () => assert.deepEqual(await shown(page), [prompt, "“naïve  🌍"]);
+    await ask(page, prompt);
+    await eventually(half);
+    await page.reload();
+    await eventually(half);
+    chat.send("go on");
+    const [, answer] = await finished(page, 1);
+    assert.match(answer, /^“naïve {2}🌍 HOLD after” \S/u);
+  });
+
+  test("a token whose acknowledgement is lost appears once", bounded, async (t) => {
+    const page = await open(t, chatUrl);
+    await ask(page, "just DROP once");
+    const [, answer] = await finished(page, 1);
+    assert.match(answer, /^“just DROP once” \S/);
+  });
+
+  test("retry from here forks, and leaves the original intact", bounded, async (t) => {
+    const page = await open(t, chatUrl);
+    await ask(page, "first");
+    await finished(page, 1);
+    await ask(page, "second");
+    const transcript = await finished(page, 2);
+    const original = idOf(page);
+    const records = await stored(original);
+
+    await page.getByRole("button", { name: "Retry from here" }).first().click();
+    const back = page.getByRole("link", { name: "see the original" });
+    await back.waitFor();
+    const [prompt, answer] = await finished(page, 1);
+    assert.notEqual(idOf(page), original);
+    assert.equal(prompt, "first");
+    assert.match(answer, /^“first” \S/);
+    assert.deepEqual(await stored(original), records);
+
+    // Creating a stream again succeeds with 200 only if it was made the same way.
+    const again = await fetch(`${baseUrl}/chat/${idOf(page)}`, {
+      method: "PUT",
+      headers: {
+        "Content-Type": "application/json",
+        "Stream-Forked-From": new URL(`${baseUrl}/chat/${original}`).pathname,
+        "Stream-Fork-Offset": records[1].offset,
+      },
+    });
+    assert.equal(again.status, 200);
+
+    await back.click();
+    assert.deepEqual(await finished(page, 2), transcript);
+  });
+
+  test("HTML in a prompt stays text", bounded, async (t) => {
+    const page = await open(t, chatUrl);
+    const hostile = `<img src=x onerror="window.ran=1"><script>window.ran=1</script><b>&amp;</b>`;
+    await ask(page, hostile);
+    const [prompt, answer] = await finished(page, 1);
+    assert.equal(prompt, hostile);
+    assert.ok(answer.includes(hostile));
+    assert.equal(await page.locator("#messages .text *").count(), 0);
+    assert.equal(await page.evaluate(() => window.ran), undefined);
+  });
+
+  test("the page says so when a conversation does not exist", bounded, async (t) => {
+    const page = await open(t, `${chatUrl}?c=missing`);
+    await eventually(async () => {
+      assert.match(await page.getByRole("alert").textContent(), /no such conversation/);
+    });
+  });
+
+  test("the script explains a bad request", bounded, async () => {
+    for (const [path, body, status, message, type = "application/json"] of [
+      ["ask", '{"text":" "}', 400, /prompt is empty/],
+      ["ask", '{"text":"hi","conversation":"../other"}', 400, /not a conversation/],
+      ["retry", "{}", 400, /not a conversation/],
+      ["ask", "{", 400, /JSON object/],
+      ["ask", JSON.stringify({ text: "x".repeat(70_000) }), 413, /at most/],
+      ["ask", '{"text":"hi"}', 415, /application\/json/, "text/plain"],
+    ]) {
+      const headers = { "Content-Type": type };
+      const response = await fetch(chatUrl + path, { method: "POST", headers, body });
+      assert.equal(response.status, status);
+      assert.match(await response.text(), message);
+    }
+  });
+
+  test("the script explains a bad flag", bounded, () => {
+    for (const [flags, message] of [
+      [["--port", "70000"], /--port must be/],
+      [["--ds-url", "nowhere"], /--ds-url must be/],
+      [["--port", new URL(chatUrl).port], /Try another --port/],
+    ]) {
+      const options = { encoding: "utf8", timeout: PATIENCE_MS };
+      const { status, stderr } = spawnSync(process.execPath, [script, ...flags], options);
+      assert.ok(status > 0);
+      assert.match(stderr, message);
+    }
+  });
+});
+
+describe("a page on another origin", () => {
+  const scripted = `<!doctype html><p>content</p><script>document.title = "ran"</script>`;
+  const site = createServer((_, response) => {
+    response.setHeader("Content-Type", "text/html").end(scripted);
+  });
+  let siteUrl;
+
+  before(async () => {
+    await once(site.listen(0, "127.0.0.1"), "listening");
+    siteUrl = `http://127.0.0.1:${site.address().port}/`;
+  });
+  after(() => site.close().closeAllConnections());
+
+  /** Creates a text stream and follows it with a bare `EventSource`, which nothing ever closes. */
+  async function follow(t) {
+    const handle = await DurableStream.create({ url: freshUrl(), contentType: "text/plain" });
+    const page = await open(t, siteUrl);
+    await page.evaluate((url) => {
+      const seen = { data: [], control: [], message: [], open: [] };
+      const source = new EventSource(`${url}?offset=-1&live=sse`);
+      for (const [type, events] of Object.entries(seen)) {
+        source.addEventListener(type, (event) => events.push(event.data));
+      }
+      window.snapshot = () => ({ ...seen, stopped: source.readyState === EventSource.CLOSED });
+    }, handle.url);
+
+    const seen = () => page.evaluate(() => window.snapshot());
+    const until = (check) => eventually(async () => check(await seen()));
+    const untilText = (text) => until(({ data }) => assert.equal(data.join(""), text));
+    /** Waits until a connection that could have seen every append so far has been replaced. */
+    async function reconnect() {
+      const opened = (await seen()).open.length;
+      await until(({ open }) => assert.ok(open.length >= opened + 2, "no reconnect"));
+    }
+    await until(({ open }) => assert.ok(open.length > 0, "never connected"));
+    return { handle, seen, until, untilText, reconnect };
+  }
+
+  test("fetch writes, reads and sees the protocol's headers", bounded, async (t) => {
+    const url = freshUrl();
+    const page = await open(t, siteUrl);
+    const got = await page.evaluate(async (url) => {
+      const headers = { "Content-Type": "text/plain" };
+      await fetch(url, { method: "PUT", headers });
+      const last = { ...headers, "Stream-Closed": "true" };
+      const append = await fetch(url, { method: "POST", headers: last, body: "Hello" });
+      const read = await fetch(`${url}?offset=-1`);
+      return {
+        text: await read.text(),
+        offsets: [append, read].map((response) => response.headers.get("Stream-Next-Offset")),
+        upToDate: read.headers.get("Stream-Up-To-Date"),
+        closed: read.headers.get("Stream-Closed"),
+      };
+    }, url);
+    const { offset } = await DurableStream.head({ url });
+    const offsets = [offset, offset];
+    assert.deepEqual(got, { text: "Hello", offsets, upToDate: "true", closed: "true" });
+  });
+
+  test("EventSource keeps a token's leading space", bounded, async (t) => {
+    const { handle, until, untilText } = await follow(t);
+    await handle.append("Hello");
+    await untilText("Hello");
+    await handle.append(" world");
+    await until(({ data }) => assert.deepEqual(data, ["Hello", " world"]));
+  });
+
+  const globe = new TextEncoder().encode("a🌍b");
+
+  test("a character split across two appends arrives whole", bounded, async (t) => {
+    const { handle, untilText } = await follow(t);
+    await handle.append(globe.slice(0, 3));
+    await handle.append(globe.slice(3));
+    await untilText("a🌍b");
+  });
+
+  test("a character split across a reconnect arrives whole", bounded, async (t) => {
+    const { handle, untilText, reconnect } = await follow(t);
+    await handle.append(globe.slice(0, 3));
+    await reconnect();
+    await handle.append(globe.slice(3));
+    await untilText("a🌍b");
+  });
+
+  test("a reconnect repeats nothing", bounded, async (t) => {
+    const { handle, untilText, reconnect } = await follow(t);
+    await handle.append("Hello");
+    await untilText("Hello");
+    await reconnect();
+    await handle.append(" world");
+    await untilText("Hello world");
+  });
+
+  test("EventSource stops reconnecting once the stream is closed", bounded, async (t) => {
+    const { handle, seen, until } = await follow(t);
+    await handle.close({ body: "The end" });
+    await until(({ stopped }) => assert.ok(stopped, "still reconnecting"));
+    const { data, control } = await seen();
+    assert.deepEqual(data, ["The end"]);
+    assert.equal(control.filter((event) => JSON.parse(event).streamClosed).length, 1);
+  });
+
+  test("a record forges no event", bounded, async (t) => {
+    const { handle, seen, untilText } = await follow(t);
+    const lines = ["x", "", "event: control", 'data:{"forged":true}', "", "data: forged", "", "y"];
+    for (const lineEnd of ["\n", "\r", "\r\n"]) await handle.append(lines.join(lineEnd));
+    // SSE has no way to carry a CR: each kind of line end arrives as LF.
+    await untilText(lines.join("\n").repeat(3));
+    const { control, message } = await seen();
+    assert.deepEqual(message, []);
+    assert.doesNotMatch(control.join(), /forged/);
+  });
+
+  test("a text/html stream opened directly runs no script", bounded, async (t) => {
+    const url = freshUrl();
+    await DurableStream.create({ url, contentType: "text/html", body: scripted });
+    const page = await open(t, siteUrl);
+    assert.equal(await page.title(), "ran", "the same HTML runs when an ordinary site serves it");
+
+    // The node may have the browser save the stream instead of showing it.
+    const direct = await open(t, "about:blank");
+    const response = await direct.goto(url).catch((error) => {
+      assert.match(error.message, /Download is starting/);
+    });
+    if (response) assert.equal(await response.text(), scripted);
+    assert.equal(await direct.title(), "");
+  });
+});

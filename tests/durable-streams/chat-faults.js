@@ -1,0 +1,22 @@
+// Loaded into the chat example's script, so that tests can place a fault inside an answer. The
+// example's model quotes the prompt, so a word in the prompt says where:
+//   HOLD  that token waits for a message from the test
+//   DROP  that token is stored, but its first acknowledgement is lost
+import { once } from "node:events";
+
+const realFetch = fetch;
+const dropped = new Set();
+
+globalThis.fetch = async (url, init) => {
+  const token = init?.body && JSON.parse(init.body).text;
+  if (token === " HOLD") await once(process, "message");
+  const response = await realFetch(url, init);
+  if (token === " DROP" && !dropped.has(url)) {
+    dropped.add(url);
+    throw new TypeError("fetch failed");
+  }
+  return response;
+};
+
+// The script must not outlive a test run that was killed.
+process.on("disconnect", () => process.exit());
