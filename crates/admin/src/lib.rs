@@ -1,4 +1,6 @@
-//! The admin listener: whether a node is alive, and whether it should be sent requests.
+//! The admin listener: whether a node is alive and ready, and what an operator asks of the cluster.
+
+mod check;
 
 use std::sync::Arc;
 
@@ -26,6 +28,23 @@ impl Handler for Admin {
         match (request.method(), request.uri().path()) {
             (&Method::GET | &Method::HEAD, "/health") => Response::new(Body::Whole("ok".into())),
             (&Method::GET | &Method::HEAD, "/ready") => self.ready(),
+            (&Method::GET, "/admin/check") => match self.engine.borrow().clone() {
+                Some(engine) => {
+                    let mut query = form_urlencoded::parse(
+                        request.uri().query().unwrap_or_default().as_bytes(),
+                    );
+                    check::respond(
+                        engine,
+                        query.any(|(key, value)| {
+                            key == "deep" && value.eq_ignore_ascii_case("true")
+                        }),
+                    )
+                }
+                None => json_response(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    &json!({ "error": "this node is starting" }),
+                ),
+            },
             _ => json_response(StatusCode::NOT_FOUND, &json!({ "error": "no such route" })),
         }
     }

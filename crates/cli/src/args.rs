@@ -5,7 +5,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use pico_client::{Client, ClientOptions, Partition, Stream, StreamName};
 
-use crate::{append, bench, profiles, read, serve, streams};
+use crate::{admin, append, bench, profiles, read, serve, streams};
 
 const DEFAULT_ENDPOINT: &str = "http://127.0.0.1:4437";
 
@@ -48,6 +48,8 @@ pub(crate) enum Command {
     Stream(streams::Command),
     /// Measure a node by writing and reading temporary streams
     Bench(bench::Args),
+    /// Inspect and operate a cluster
+    Admin(admin::Args),
     /// Manage connection profiles
     #[command(subcommand)]
     Config(profiles::Command),

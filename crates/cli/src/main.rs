@@ -1,6 +1,7 @@
 //! The `pico` command. Data goes to stdout and notices to stderr. A failure exits with 1, and bad
 //! usage with 2.
 
+mod admin;
 mod append;
 mod args;
 mod bench;
@@ -25,7 +26,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let cli = Cli::from_command_line();
     let is_server = matches!(cli.command, Command::Serve(_));
-    let level = if is_server { "info,object_store=warn" } else { "warn" };
+    let level = if is_server {
+        "info,object_store=warn,tokio_postgres=warn,deadpool=error"
+    } else {
+        "warn"
+    };
     tracing_subscriber::fmt()
         .with_env_filter(
             EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)),
@@ -56,6 +61,7 @@ async fn run(Cli { globals, command }: Cli) -> Result<()> {
         Command::Read(args) => read::read(&globals.client()?, args).await,
         Command::Tail(args) => read::tail(&globals.client()?, args).await,
         Command::Bench(args) => bench::run(&globals, args).await,
+        Command::Admin(args) => admin::run(args).await,
         Command::Config(command) => profiles::run(&globals, command),
         Command::Completions { shell } => {
             let mut script = Vec::new();

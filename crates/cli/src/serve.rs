@@ -16,7 +16,7 @@ use crate::output::say;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The metadata database: sqlite:PATH or sqlite::memory:
+    /// The metadata database: postgres://USER@HOST/DATABASE, sqlite:PATH or sqlite::memory:
     #[arg(
         long,
         value_name = "URL",
@@ -24,7 +24,7 @@ pub(crate) struct Args {
         help_heading = "Storage"
     )]
     meta_url: String,
-    /// Where records rest: file://FOLDER or mem://NAME
+    /// Where records rest: s3://BUCKET/PREFIX, file://FOLDER or mem://NAME
     #[arg(
         long,
         value_name = "URI",
@@ -33,7 +33,7 @@ pub(crate) struct Args {
         help_heading = "Storage"
     )]
     storage: String,
-    /// Where appends are made durable [default: with --storage]
+    /// Where appends are made durable: a bucket, or postgres://… [default: with --storage]
     #[arg(long, value_name = "URI", allow_hyphen_values = true, help_heading = "Storage")]
     wal: Option<String>,
     /// Memory for records that are not yet checkpointed
@@ -48,11 +48,17 @@ pub(crate) struct Args {
     /// Checkpoint at this age; 0 means the default
     #[arg(long, value_name = "MS", default_value_t = 60_000, help_heading = "Storage")]
     wal_upload_interval_ms: u32,
+    /// How long an object that nothing refers to stays in the bucket
+    #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = seconds, help_heading = "Storage")]
+    gc_grace_sec: Duration,
+    /// Erase the bytes of deleted, expired and trimmed records within this time (30 days)
+    #[arg(long, value_name = "SECONDS", default_value_t = 30 * 24 * 3600, value_parser = clap::value_parser!(u64).range(1..=1_000_000_000), help_heading = "Storage")]
+    purge_deadline_sec: u64,
 
     /// The address for streams
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:4437", value_parser = address, help_heading = "Network")]
     listen: SocketAddr,
-    /// The address for /health and /ready
+    /// The address for /health, /ready and `pico admin`
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9090", value_parser = address, help_heading = "Network")]
     admin_listen: SocketAddr,
     /// Do not open the admin listener
@@ -153,6 +159,8 @@ impl Args {
         engine.memtable_max_bytes = self.wal_cache_size;
         engine.block_cache_bytes = self.block_cache_size;
         engine.checkpoint_bytes = self.wal_upload_threshold;
+        engine.collection_grace = self.gc_grace_sec;
+        engine.purge_deadline = Duration::from_secs(self.purge_deadline_sec);
         if self.wal_upload_interval_ms > 0 {
             engine.checkpoint_interval = Duration::from_millis(self.wal_upload_interval_ms.into());
         }

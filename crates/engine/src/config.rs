@@ -33,8 +33,14 @@ pub struct Config {
     pub producer_expiry: Duration,
     /// …and so may the stalest of a partition's producers beyond this many.
     pub producers_max: usize,
-    /// How often expired streams are looked for.
+    /// How often background work is looked for.
     pub upkeep_interval: Duration,
+    /// After this long, a stream with no appends is merged, and a mostly dead object is rewritten.
+    pub quiet_after: Duration,
+    /// How long a dead object stays in the bucket.
+    pub collection_grace: Duration,
+    /// Within this, the bytes of a record that was deleted, expired or trimmed are gone.
+    pub purge_deadline: Duration,
 }
 
 impl Default for Config {
@@ -54,6 +60,26 @@ impl Default for Config {
             producer_expiry: Duration::from_secs(7 * 24 * 3600),
             producers_max: 10_000,
             upkeep_interval: Duration::from_secs(5),
+            quiet_after: Duration::from_secs(600),
+            collection_grace: Duration::from_secs(600),
+            purge_deadline: Duration::from_secs(30 * 24 * 3600),
         }
+    }
+}
+
+impl Config {
+    /// Half of the purge deadline goes to waiting for an object to die by itself. This shortens the
+    /// other waits on a dead record's way out, so that they fit well within the rest.
+    pub(crate) fn within_purge_deadline(mut self) -> Self {
+        let longest = self.purge_deadline / 16;
+        for wait in [
+            &mut self.checkpoint_interval,
+            &mut self.upkeep_interval,
+            &mut self.quiet_after,
+            &mut self.collection_grace,
+        ] {
+            *wait = longest.min(*wait);
+        }
+        self
     }
 }

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use pico_record::{NodeEpoch, Partition, StreamName, Timestamp};
+use tokio::sync::mpsc;
 
 use crate::shared::Shared;
 use crate::{
-    Config, Create, Created, Error, Listing, Stores, Stream, directory, durability, membership,
-    upkeep,
+    CheckEvent, Config, Create, Created, Error, Listing, Stores, Stream, check, directory,
+    durability, membership, upkeep,
 };
 
 /// A running node. Cloning is cheap. Dropping the last clone stops it as a crash would, which loses
@@ -27,7 +28,7 @@ impl Drop for Running {
 impl Engine {
     /// Joins the cluster under a new epoch, and recovers what this node's last run left in its WAL.
     pub async fn start(stores: Stores, config: Config) -> Result<Self, Error> {
-        let shared = Arc::new(membership::join(stores, config).await?);
+        let shared = Arc::new(membership::join(stores, config.within_purge_deadline()).await?);
         let engine = Self(Arc::new(Running(shared.clone())));
         if let Err(error) = membership::take_over(&shared).await {
             // This epoch has written nothing, so it need not be left for the next start to recover.
@@ -78,6 +79,12 @@ impl Engine {
     /// Drops from memory every stream that the catalog has in full and no reader is waiting on.
     pub async fn evict(&self) -> Result<(), Error> {
         directory::evict_now(self.shared()).await
+    }
+
+    /// Compares the catalog with the bucket, and changes nothing. `deep` reads every object too.
+    /// It stops early if `events` is closed.
+    pub async fn check(&self, deep: bool, events: mpsc::Sender<CheckEvent>) -> Result<(), Error> {
+        check::run(self.shared(), deep, events).await
     }
 
     /// How many streams are in memory.

@@ -24,8 +24,12 @@
 //! | `read` | reads from the memtable and the bucket, and waits at the tail |
 //! | `durability` | checkpoints, and recovers a WAL |
 //! | `membership` | joins and leaves the cluster, and does what its state asks |
-//! | `upkeep` | background work on streams that no one has asked for |
+//! | `compaction` | merges small extents, and moves live ones out of dying objects |
+//! | `upkeep` | the other background work: expiry, retention and collection |
+//! | `check` | compares the catalog with the bucket |
 
+mod check;
+mod compaction;
 mod config;
 mod directory;
 mod durability;
@@ -40,6 +44,7 @@ mod stream;
 mod upkeep;
 mod write;
 
+pub use check::{CheckEvent, CheckProgress};
 pub use config::Config;
 pub use directory::{Create, Created, Fork, Listed, Listing};
 pub use engine::Engine;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use pico_cluster::Cluster;
-use pico_meta::Meta;
+use pico_meta::{Meta, Steward};
 use pico_object::{BlockCache, Bucket};
 use pico_record::{NodeEpoch, Timestamp};
 use pico_wal::{Backend, WalError, Writer};
@@ -74,6 +74,14 @@ impl Shared {
     /// An id that no node has used or will use.
     pub(crate) fn mint(&self) -> u64 {
         self.epoch.mint(self.serial.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// The owner of the first shard looks after what belongs to no node in particular.
+    pub(crate) fn steward(&self) -> Steward {
+        Steward {
+            epoch: self.epoch,
+            of_departed: self.cluster.state().shards[0].owner == Some(self.epoch),
+        }
     }
 
     pub(crate) fn random(&self) -> u64 {

@@ -60,6 +60,7 @@ CREATE TABLE pico.extent (
     part bigint NOT NULL,
     end_offset bigint NOT NULL,
     start_offset bigint NOT NULL,
+    origin bigint NOT NULL,
     object_id bigint NOT NULL,
     byte_position bigint NOT NULL,
     stored_bytes bigint NOT NULL,
@@ -68,23 +69,25 @@ CREATE TABLE pico.extent (
     inline bytea,
     PRIMARY KEY (stream_id, part, end_offset)
 );
-CREATE INDEX extent_by_object ON pico.extent (object_id, stream_id, part, end_offset);
+CREATE INDEX extent_by_object ON pico.extent (object_id, origin, part, end_offset, stream_id);
 
 CREATE TABLE pico.object (
     id bigint PRIMARY KEY,
     epoch bigint NOT NULL,
     state text NOT NULL,
-    level bigint NOT NULL,
     size_bytes bigint NOT NULL,
     live_bytes bigint NOT NULL DEFAULT 0,
+    tiered bigint NOT NULL,
     reviewed bigint NOT NULL DEFAULT 0,
     created_ms bigint NOT NULL,
     garbage_ms bigint,
     dead_ms bigint
 );
-CREATE INDEX object_by_level ON pico.object (state, level, id);
+CREATE INDEX object_by_state ON pico.object (state, dead_ms);
+CREATE INDEX object_untiered ON pico.object (id) WHERE state = 'live' AND tiered = 0;
 CREATE INDEX object_unreviewed ON pico.object (created_ms) WHERE state = 'live' AND reviewed = 0;
 CREATE INDEX object_by_garbage ON pico.object (garbage_ms) WHERE state = 'live' AND garbage_ms IS NOT NULL;
+CREATE INDEX object_sparse ON pico.object (garbage_ms) WHERE state = 'live' AND live_bytes * 2 < size_bytes;
 
 CREATE TABLE pico.released (object_id bigint NOT NULL, size_bytes bigint NOT NULL);
 
@@ -95,4 +98,4 @@ CREATE TABLE pico.retention_due (
     stamp bigint NOT NULL,
     PRIMARY KEY (stream_id, part)
 );
-CREATE INDEX retention_by_time ON pico.retention_due (due_ms);
+CREATE INDEX retention_by_time ON pico.retention_due (due_ms, stream_id, part);

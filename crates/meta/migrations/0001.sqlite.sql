@@ -60,6 +60,7 @@ CREATE TABLE extent (
     part INTEGER NOT NULL,
     end_offset INTEGER NOT NULL,
     start_offset INTEGER NOT NULL,
+    origin INTEGER NOT NULL,
     object_id INTEGER NOT NULL,
     byte_position INTEGER NOT NULL,
     stored_bytes INTEGER NOT NULL,
@@ -68,23 +69,25 @@ CREATE TABLE extent (
     inline BLOB,
     PRIMARY KEY (stream_id, part, end_offset)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX extent_by_object ON extent (object_id, stream_id, part, end_offset);
+CREATE INDEX extent_by_object ON extent (object_id, origin, part, end_offset, stream_id);
 
 CREATE TABLE object (
     id INTEGER PRIMARY KEY,
     epoch INTEGER NOT NULL,
     state TEXT NOT NULL,
-    level INTEGER NOT NULL,
     size_bytes INTEGER NOT NULL,
     live_bytes INTEGER NOT NULL DEFAULT 0,
+    tiered INTEGER NOT NULL,
     reviewed INTEGER NOT NULL DEFAULT 0,
     created_ms INTEGER NOT NULL,
     garbage_ms INTEGER,
     dead_ms INTEGER
 ) STRICT;
-CREATE INDEX object_by_level ON object (state, level, id);
+CREATE INDEX object_by_state ON object (state, dead_ms);
+CREATE INDEX object_untiered ON object (id) WHERE state = 'live' AND tiered = 0;
 CREATE INDEX object_unreviewed ON object (created_ms) WHERE state = 'live' AND reviewed = 0;
 CREATE INDEX object_by_garbage ON object (garbage_ms) WHERE state = 'live' AND garbage_ms IS NOT NULL;
+CREATE INDEX object_sparse ON object (garbage_ms) WHERE state = 'live' AND live_bytes * 2 < size_bytes;
 
 CREATE TABLE released (object_id INTEGER NOT NULL, size_bytes INTEGER NOT NULL) STRICT;
 
@@ -95,4 +98,4 @@ CREATE TABLE retention_due (
     stamp INTEGER NOT NULL,
     PRIMARY KEY (stream_id, part)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX retention_by_time ON retention_due (due_ms);
+CREATE INDEX retention_by_time ON retention_due (due_ms, stream_id, part);

@@ -3,7 +3,7 @@
 use pico_record::{NodeEpoch, Timestamp, WalPosition};
 
 use crate::catalog::objects;
-use crate::sql::{Access, AnySession, Row, Value, decode, row};
+use crate::sql::{Access, AnySession, Dialect, Row, Value, decode, row};
 use crate::{Meta, MetaError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,21 +33,38 @@ pub enum EpochChange {
     Recovered(NodeEpoch, Timestamp),
 }
 
-pub(crate) async fn apply(session: &mut AnySession, change: EpochChange) -> Result<(), MetaError> {
+/// In Postgres, an epoch's transactions share a lock that its fence takes alone. It is an advisory
+/// lock because those queue fairly: a stream of writers could keep a row's lock from the fence.
+const SHARE_EPOCH: &str =
+    "SELECT $1 FROM pg_advisory_xact_lock_shared(1885954927, CAST($1 AS integer))";
+const TAKE_EPOCH: &str = "SELECT $1 FROM pg_advisory_xact_lock(1885954927, CAST($1 AS integer))";
+/// Only for speed: a node that was paused in mid-statement is beyond the reach of time-outs.
+const INTERRUPT_EPOCH: &str = "SELECT $1 FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+    WHERE CASE WHEN locktype = 'advisory' AND classid = 1885954927 AND objid = CAST($1 AS oid) AND objsubid = 2
+                    AND datname = current_database() AND usename = session_user AND pid <> pg_backend_pid()
+               THEN pg_terminate_backend(pid) END";
+
+pub(crate) async fn apply(
+    session: &mut AnySession,
+    dialect: Dialect,
+    change: EpochChange,
+) -> Result<(), MetaError> {
+    if dialect == Dialect::Postgres {
+        if let EpochChange::Fence(epoch) = change {
+            session.query(INTERRUPT_EPOCH, row![epoch]).await?;
+        }
+        if let EpochChange::Fence(epoch) | EpochChange::Recovered(epoch, _) = change {
+            session.query(TAKE_EPOCH, row![epoch]).await?;
+        }
+    }
     match change {
         EpochChange::Begin(epoch) => {
-            session
-                .query(
-                    "INSERT INTO pico.node_epoch (epoch, state) VALUES ($1, 'live')",
-                    row![epoch],
-                )
-                .await?;
+            let sql = "INSERT INTO pico.node_epoch (epoch, state) VALUES ($1, 'live')";
+            session.query(sql, row![epoch]).await?;
         }
-        // This waits for the epoch's transactions in flight, which hold a share lock on the row.
         EpochChange::Fence(epoch) => {
-            session
-                .query("UPDATE pico.node_epoch SET state = 'fenced' WHERE epoch = $1", row![epoch])
-                .await?;
+            let sql = "UPDATE pico.node_epoch SET state = 'fenced' WHERE epoch = $1";
+            session.query(sql, row![epoch]).await?;
         }
         EpochChange::Recovered(epoch, now) => {
             let sql =
@@ -70,10 +87,25 @@ impl Meta {
         self.database.begin(Access::Read).await?.query(sql, values).await
     }
 
+    /// Reads by a statement with an `input`, unless that is empty.
+    pub(crate) async fn read_bulk(
+        &self,
+        sql: &'static str,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<Vec<Row>, MetaError> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.database.begin(Access::Read).await?.bulk(sql, rows).await
+    }
+
     /// Begins a transaction that the fence of `epoch` cannot overtake.
     pub(crate) async fn write_as(&self, epoch: NodeEpoch) -> Result<Box<AnySession>, MetaError> {
         let mut session = self.database.begin(Access::Write).await?;
-        let sql = "SELECT epoch FROM pico.node_epoch WHERE epoch = $1 AND state = 'live' FOR SHARE";
+        if self.database.dialect() == Dialect::Postgres {
+            session.query(SHARE_EPOCH, row![epoch]).await?;
+        }
+        let sql = "SELECT epoch FROM pico.node_epoch WHERE epoch = $1 AND state = 'live'";
         match session.query(sql, row![epoch]).await?.is_empty() {
             true => Err(MetaError::Fenced),
             false => Ok(session),

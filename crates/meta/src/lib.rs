@@ -9,6 +9,7 @@ mod epochs;
 mod error;
 mod log;
 mod migrate;
+mod postgres;
 pub mod sql;
 
 use std::fmt;
@@ -18,6 +19,7 @@ pub use catalog::*;
 pub use epochs::{EpochChange, EpochRow, EpochState};
 pub use error::{MetaError, settle};
 pub use log::LogIndex;
+pub use postgres::{PostgresUrl, PostgresWal, PostgresWalOptions};
 
 /// The metadata store. Cloning shares its connections.
 #[derive(Clone)]

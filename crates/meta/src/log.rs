@@ -32,7 +32,7 @@ impl Meta {
         }
         session.query("INSERT INTO pico.command VALUES ($1, $2)", row![last.next(), body]).await?;
         for change in changes {
-            epochs::apply(&mut *session, *change).await?;
+            epochs::apply(&mut *session, self.database.dialect(), *change).await?;
         }
         session.commit().await.map(|()| true)
     }

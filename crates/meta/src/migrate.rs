@@ -1,5 +1,6 @@
 //! Creates and upgrades the tables. Nodes that start together take turns.
 
+use crate::postgres::prepare_schema;
 use crate::sql::{Access, Dialect, row};
 use crate::{Meta, MetaError};
 
@@ -8,10 +9,10 @@ type Script = [&'static str; 2];
 
 const PREPARE: Script = [
     "CREATE TABLE IF NOT EXISTS migration (version INTEGER PRIMARY KEY) STRICT",
-    // The schema is looked up first, so that a role that owns it needs no right to create one.
-    "SELECT pg_advisory_xact_lock(1885954927);
-     DO $$ BEGIN IF to_regnamespace('pico') IS NULL THEN CREATE SCHEMA pico; END IF; END $$;
-     CREATE TABLE IF NOT EXISTS pico.migration (version bigint PRIMARY KEY)",
+    concat!(
+        prepare_schema!(),
+        "CREATE TABLE IF NOT EXISTS pico.migration (version bigint PRIMARY KEY)"
+    ),
 ];
 
 /// Once released, a migration never changes.

@@ -6,20 +6,24 @@
 use std::error::Error;
 use std::fmt;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use pico_record::{ClusterId, Malformed, ObjectId};
+use pico_runtime::offload;
 
-use crate::BucketUri;
+use crate::{BucketUri, s3};
+
+const PATIENCE: Duration = Duration::from_secs(8);
+const SLOWEST_BYTES_PER_SEC: u64 = 512 << 10;
 
 /// A failed request, or stored bytes that are wrong.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -33,17 +37,27 @@ pub enum BucketError {
     Failed { object: String, cause: String },
 }
 
+impl BucketError {
+    /// For blocks that the catalog holds itself.
+    pub fn corrupt_inline(reason: Malformed) -> Self {
+        Self::Corrupt { object: "an inline extent".to_owned(), reason }
+    }
+}
+
 /// A place for objects. Cloning shares the connection pool.
 #[derive(Clone, Debug)]
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
     label: Arc<str>,
+    /// Where it is, if on this machine.
+    folder: Option<PathBuf>,
+    is_remote: bool,
 }
 
 impl Bucket {
     /// Wraps any store. `label` stands for it in messages.
     pub fn new(store: Arc<dyn ObjectStore>, label: &str) -> Self {
-        Self { store, label: label.trim_end_matches('/').into() }
+        Self { store, label: label.trim_end_matches('/').into(), folder: None, is_remote: false }
     }
 
     /// Makes no request. S3 credentials come from the standard AWS chain.
@@ -57,34 +71,27 @@ impl Bucket {
                     LocalFileSystem::new_with_prefix(path).map_err(|error| failed(&error))?;
                 Arc::new(store.with_fsync(true))
             }
-            BucketUri::S3 { bucket, prefix, region, endpoint, path_style, express } => {
-                let mut s3 = s3_defaults().with_bucket_name(bucket).with_s3_express(*express);
-                if let Some(region) = region {
-                    s3 = s3.with_region(region);
-                }
-                // `object_store` wants a custom endpoint to hold the bucket's host name already.
-                let hosted = *path_style == Some(false);
-                if let Some(endpoint) = endpoint {
-                    let host = if hosted { format!("://{bucket}.") } else { "://".to_owned() };
-                    s3 = s3.with_config(
-                        AmazonS3ConfigKey::S3Endpoint,
-                        endpoint.replacen("://", &host, 1),
-                    );
-                }
-                if path_style.is_some() {
-                    s3 = s3.with_virtual_hosted_style_request(hosted);
-                }
-                let s3 = s3.build().map_err(|error| failed(&error))?;
-                Arc::new(PrefixStore::new(s3, prefix.as_str()))
-            }
+            BucketUri::S3(location) => s3::open(location).map_err(|error| failed(&error))?,
         };
-        Ok(Self::new(store, &uri.to_string()))
+        let folder = if let BucketUri::Folder(path) = uri { Some(path.clone()) } else { None };
+        let is_remote = matches!(uri, BucketUri::S3(_));
+        Ok(Self { folder, is_remote, ..Self::new(store, &uri.to_string()) })
     }
 
     /// The part of this bucket that belongs to one cluster.
     pub fn of_cluster(&self, cluster: ClusterId) -> Self {
         let store = PrefixStore::new(self.store.clone(), cluster.to_string());
-        Self::new(Arc::new(store), &format!("{self}/{cluster}"))
+        let folder = self.folder.as_ref().map(|folder| folder.join(cluster.to_string()));
+        Self {
+            folder,
+            is_remote: self.is_remote,
+            ..Self::new(Arc::new(store), &format!("{self}/{cluster}"))
+        }
+    }
+
+    /// Whether it is across a network, where each request and each byte is billed.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
     }
 
     /// The key of a data object.
@@ -92,56 +99,103 @@ impl Bucket {
         format!("data/{:016x}", object.0)
     }
 
+    /// Gives a request time in proportion to its size, so that one which hangs is soon retried.
+    async fn in_time<T>(
+        &self,
+        size_bytes: u64,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> object_store::Result<T> {
+        if !self.is_remote {
+            return request.await;
+        }
+        let patience = PATIENCE + Duration::from_secs(size_bytes / SLOWEST_BYTES_PER_SEC);
+        let timed_out =
+            |_| object_store::Error::Generic { store: "S3", source: "no answer in time".into() };
+        tokio::time::timeout(patience, request).await.map_err(timed_out)?
+    }
+
+    async fn write(&self, key: &str, bytes: Bytes, mode: PutMode) -> object_store::Result<()> {
+        let (path, size_bytes) = (Path::from(key), bytes.len() as u64);
+        self.in_time(size_bytes, self.store.put_opts(&path, bytes.into(), mode.into()))
+            .await
+            .map(drop)
+    }
+
     pub async fn put(&self, key: &str, bytes: Bytes) -> Result<(), BucketError> {
-        let put = self.store.put(&Path::from(key), bytes.into()).await;
-        put.map(drop).map_err(|error| failure(self.name(key), &error))
+        self.write(key, bytes, PutMode::Overwrite)
+            .await
+            .map_err(|error| failure(self.name(key), &error))
     }
 
     /// Writes unless the key exists. `false` does not prove that it does: S3 gives the same answer
     /// to one of two racing writes, whichever lands.
     pub async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<bool, BucketError> {
-        match self.store.put_opts(&Path::from(key), bytes.into(), PutMode::Create.into()).await {
-            Ok(_) => Ok(true),
+        match self.write(key, bytes, PutMode::Create).await {
+            Ok(()) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             Err(error) => Err(failure(self.name(key), &error)),
         }
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, BucketError> {
-        match async { self.store.get(&Path::from(key)).await?.bytes().await }.await {
-            Ok(bytes) => Ok(Some(bytes)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
+        let get = async {
+            let found = self.in_time(0, self.store.get(&Path::from(key))).await?;
+            self.in_time(found.meta.size, found.bytes()).await
+        };
+        self.found(key, get.await)
+    }
+
+    /// An object's size, if it exists.
+    pub async fn size(&self, key: &str) -> Result<Option<u64>, BucketError> {
+        let head = self.in_time(0, self.store.head(&Path::from(key))).await;
+        self.found(key, head.map(|object| object.size))
+    }
+
+    /// A missing bucket is a failure: it says nothing of the key.
+    fn found<T>(
+        &self,
+        key: &str,
+        result: object_store::Result<T>,
+    ) -> Result<Option<T>, BucketError> {
+        match result {
+            Ok(found) => Ok(Some(found)),
+            Err(error @ object_store::Error::NotFound { .. }) if !s3::lacks_bucket(&error) => {
+                Ok(None)
+            }
             Err(error) => Err(failure(self.name(key), &error)),
         }
     }
 
     /// Exactly these bytes, or an error.
     pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes, BucketError> {
-        let path = Path::from(key);
+        let (path, size_bytes) = (Path::from(key), range.end - range.start);
         let cut_short = || self.corrupt(key, Malformed::new("it is cut short"));
-        match self.store.get_range(&path, range.clone()).await {
-            Ok(bytes) if bytes.len() as u64 == range.end - range.start => Ok(bytes),
-            Ok(_) => Err(cut_short()),
-            Err(object_store::Error::NotFound { .. }) => {
-                Err(BucketError::Missing { object: self.name(key) })
-            }
+        match self
+            .found(key, self.in_time(size_bytes, self.store.get_range(&path, range.clone())).await)
+        {
+            Ok(Some(bytes)) if bytes.len() as u64 == size_bytes => Ok(bytes),
+            Ok(Some(_)) => Err(cut_short()),
+            Ok(None) => Err(BucketError::Missing { object: self.name(key) }),
             // A range that starts past the end has no error of its own.
-            Err(error) => match self.store.head(&path).await {
-                Ok(object) if object.size < range.end => Err(cut_short()),
-                _ => Err(failure(self.name(key), &error)),
+            Err(error) => match self.size(key).await {
+                Ok(Some(size_bytes)) if size_bytes < range.end => Err(cut_short()),
+                _ => Err(error),
             },
         }
     }
 
     /// Deletes in bulk. A key that is already gone is no error.
     pub async fn delete(&self, keys: Vec<String>) -> Result<(), BucketError> {
+        if let Some(folder) = &self.folder {
+            // A process that dies while writing a file leaves it under this name, which
+            // `object_store` neither lists nor deletes.
+            let staged: Vec<_> = keys.iter().map(|key| folder.join(format!("{key}#1"))).collect();
+            offload(move || staged.iter().for_each(|path| drop(std::fs::remove_file(path)))).await;
+        }
         let paths = stream::iter(keys).map(|key| Ok(Path::from(key))).boxed();
         let mut results = self.store.delete_stream(paths);
         while let Some(result) = results.next().await {
-            match result {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(failure(self.to_string(), &error)),
-            }
+            self.found("", result)?;
         }
         Ok(())
     }
@@ -163,18 +217,8 @@ impl Bucket {
     }
 }
 
-/// Callers retry what must succeed, so the client only smooths over a single failure.
-fn s3_defaults() -> AmazonS3Builder {
-    let mut retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
-    retry.retry_timeout = Duration::from_secs(3);
-    retry.backoff.init_backoff = Duration::from_millis(20);
-    AmazonS3Builder::from_env()
-        .with_retry(retry)
-        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true")
-}
-
 fn failure(object: String, error: &dyn Error) -> BucketError {
-    BucketError::Failed { object, cause: pico_runtime::with_causes(error) }
+    BucketError::Failed { object, cause: s3::explain(pico_runtime::with_causes(error)) }
 }
 
 impl fmt::Display for Bucket {

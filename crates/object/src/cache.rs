@@ -71,10 +71,7 @@ impl BlockCache {
             let stored = &bytes[range.start as usize..range.end as usize];
             return Block::decode_run(stored, &extent.blocks[blocks])
                 .collect::<Result<_, _>>()
-                .map_err(|reason| BucketError::Corrupt {
-                    object: "an inline extent".to_owned(),
-                    reason,
-                });
+                .map_err(BucketError::corrupt_inline);
         }
         let mut read = Vec::with_capacity(blocks.len());
         for wanted in self.want(extent, blocks) {

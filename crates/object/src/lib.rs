@@ -8,6 +8,7 @@ mod bucket;
 mod cache;
 mod extent;
 mod format;
+mod s3;
 mod uri;
 
 pub use block::Block;
@@ -16,4 +17,4 @@ pub use cache::BlockCache;
 pub use extent::{BlockEntry, Extent, Place};
 pub use format::{Compression, IndexEntry, Label, ObjectWriter, inline_extent, read_index};
 pub use object_store;
-pub use uri::{BucketUri, InvalidUri, Parameters};
+pub use uri::{BucketUri, InvalidUri, Parameters, S3Location};

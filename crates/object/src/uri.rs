@@ -14,14 +14,17 @@ pub struct InvalidUri(pub String);
 pub enum BucketUri {
     Folder(PathBuf),
     Memory,
-    S3 {
-        bucket: String,
-        prefix: String,
-        region: Option<String>,
-        endpoint: Option<String>,
-        path_style: Option<bool>,
-        express: bool,
-    },
+    S3(S3Location),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct S3Location {
+    pub bucket: String,
+    pub prefix: String,
+    pub region: Option<String>,
+    pub endpoint: Option<String>,
+    pub path_style: Option<bool>,
+    pub express: bool,
 }
 
 impl BucketUri {
@@ -57,14 +60,14 @@ impl BucketUri {
         if endpoint.as_deref().is_some_and(|url| !is_http(url)) {
             return Err(InvalidUri("`endpoint` begins with http:// or https://".to_owned()));
         }
-        Ok(Self::S3 {
+        Ok(Self::S3(S3Location {
             bucket: bucket.to_owned(),
             prefix: prefix.trim_matches('/').to_owned(),
             region: parameters.take("region")?,
             endpoint: endpoint.map(|url| url.trim_end_matches('/').to_owned()),
             path_style: parameters.take_flag("pathStyle")?,
             express: parameters.take_flag("s3Express")?.unwrap_or(bucket.ends_with("--x-s3")),
-        })
+        }))
     }
 }
 
@@ -83,10 +86,12 @@ impl fmt::Display for BucketUri {
         match self {
             Self::Folder(path) => write!(formatter, "file://{}", path.display()),
             Self::Memory => formatter.write_str("mem://"),
-            Self::S3 { bucket, prefix, .. } if prefix.is_empty() => {
+            Self::S3(S3Location { bucket, prefix, .. }) if prefix.is_empty() => {
                 write!(formatter, "s3://{bucket}")
             }
-            Self::S3 { bucket, prefix, .. } => write!(formatter, "s3://{bucket}/{prefix}"),
+            Self::S3(S3Location { bucket, prefix, .. }) => {
+                write!(formatter, "s3://{bucket}/{prefix}")
+            }
         }
     }
 }
@@ -123,11 +128,6 @@ impl<'a> Parameters<'a> {
         let text: Option<String> = self.take(key)?;
         let flag = text.map(|text| text.to_ascii_lowercase().parse()).transpose();
         flag.map_err(|_| InvalidUri(format!("`{key}` is true or false")))
-    }
-
-    /// The pairs that no one has taken, for a driver that checks its own keys.
-    pub fn take_rest(&mut self) -> Vec<(&'a str, &'a str)> {
-        std::mem::take(&mut self.left)
     }
 
     /// Fails if a key was not taken.

@@ -27,6 +27,8 @@ pub enum Fault {
     None,
     /// The call fails, and has no effect.
     Fail,
+    /// Likewise, and through the S3 proxy with this status.
+    Status(u16),
     /// The call has its effect, and then fails.
     LoseReply,
     /// The call fails at once, and has its effect later.
@@ -100,7 +102,7 @@ impl Fault {
         call: impl Future<Output = T> + Send + 'static,
     ) -> Option<T> {
         match self {
-            Self::Fail => None,
+            Self::Fail | Self::Status(_) => None,
             Self::LoseReply => Some(call.await).and(None),
             Self::Late(delay) => {
                 tokio::spawn(async move {
@@ -116,7 +118,9 @@ impl Fault {
                     call.await
                 });
                 let result = arrival.await.ok();
-                sleep(back).await;
+                if !back.is_zero() {
+                    sleep(back).await;
+                }
                 result
             }
             _ => Some(call.await),

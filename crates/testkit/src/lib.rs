@@ -4,12 +4,18 @@ mod faults;
 mod faulty_database;
 mod faulty_store;
 mod golden;
+mod link;
+mod s3_proxy;
+mod servers;
 mod world;
 
 pub use faults::{Call, Fault, Faults};
 pub use faulty_database::FaultyDatabase;
 pub use faulty_store::FaultyStore;
 pub use golden::assert_golden;
+pub use link::Link;
+pub use s3_proxy::S3Proxy;
+pub use servers::{Minio, PgBouncer, PostgresServer, free_port};
 pub use world::{TestNode, World};
 
 /// Settings for a property test that runs the same `cases` every time.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use pico_object::Bucket;
 use pico_record::{NodeEpoch, WalPosition};
@@ -39,7 +40,9 @@ impl BucketWal {
         let keys: Vec<_> =
             (0..PROBE_ROUNDS).map(|round| format!("probe/{nonce:016x}-{round}")).collect();
         let race = async |key: &String| {
-            let put = || self.bucket.put_if_absent(key, Bytes::from_static(b"probe"));
+            let once = || self.bucket.put_if_absent(key, Bytes::from_static(b"probe"));
+            // Some servers close the connection after a refusal, under the next request's feet.
+            let put = || once().or_else(|_| once()).or_else(|_| once()).or_else(|_| once());
             let mut outcomes = join_all((0..PROBE_RACERS).map(|_| put())).await;
             outcomes.push(put().await);
             outcomes.into_iter().map(|won| won.map(usize::from)).sum::<Result<usize, _>>()

@@ -22,7 +22,8 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub(crate) const HEADER_BYTES: usize = 32;
+    /// All that a seal has.
+    pub const HEADER_BYTES: usize = 32;
 
     /// A batch whose payload, of about `size_bytes`, is written by `fill`.
     pub fn batch(

@@ -1,12 +1,11 @@
 //! Runs `pico` as a server and as a command.
 
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use pico_client::{Client, Position, Stream};
+pub(crate) use pico_testkit::free_port;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -15,14 +14,6 @@ use tokio::process::{Child, ChildStdout, Command};
 pub(crate) const PICO: &str = env!("CARGO_BIN_EXE_pico");
 /// Only there so that a hang is a failure.
 const PATIENCE: Duration = Duration::from_secs(120);
-
-/// A port below those that the system hands out, so that it stays free across a restart.
-pub(crate) fn free_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(0);
-    let base = 10_000 + (std::process::id() % 20) as u16 * 1000;
-    let mut ports = std::iter::repeat_with(|| base + NEXT.fetch_add(1, Ordering::Relaxed));
-    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
-}
 
 pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, work).await.expect("it should have happened by now")

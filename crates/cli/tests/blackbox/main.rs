@@ -11,5 +11,7 @@ mod harness;
 mod kill;
 mod live_reads;
 mod protocol;
+mod remote;
+mod remote_start;
 mod serve;
 mod web;

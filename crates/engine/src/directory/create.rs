@@ -11,7 +11,7 @@ use pico_record::{
 
 use super::fork::{self, Cut};
 use super::{Answer, Job, ask, await_ownership, open};
-use crate::durability::{Origin, Run, upload};
+use crate::durability::{Maker, Run, upload};
 use crate::shared::Shared;
 use crate::state::Deadline;
 use crate::write::{Entry, check_bodies};
@@ -150,7 +150,7 @@ async fn insert(
         let label =
             Label { stream: new.row.id, partition: Partition(0), name: new.row.name.clone() };
         let run = Run { label, offsets: new.inherits_to..new.head.next, batches };
-        let uploaded = upload(&shared, vec![run], Origin::CHECKPOINT).await?;
+        let uploaded = upload(&shared, vec![run], Maker::Checkpoint).await?;
         new.body = uploaded.extents.into_iter().flatten().collect();
         let answer = shared.directory.submit(Job::Create(Box::new(new))).await?;
         let publish = || shared.meta.publish_objects(shared.epoch, &uploaded.objects, shared.now());

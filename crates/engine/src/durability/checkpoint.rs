@@ -8,7 +8,7 @@ use pico_object::Label;
 use pico_record::{Partition, Timestamp};
 use pico_runtime::offload;
 
-use super::{Origin, Run, upload};
+use super::{Maker, Run, upload};
 use crate::Error;
 use crate::shared::Shared;
 use crate::state::{Loaded, Status};
@@ -30,7 +30,7 @@ pub(super) async fn save(
     })
     .await;
 
-    let uploaded = upload(shared, runs, Origin::CHECKPOINT).await?;
+    let uploaded = upload(shared, runs, Maker::Checkpoint).await?;
     for (update, extents) in updates.iter_mut().zip(uploaded.extents) {
         update.extents = extents;
     }

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::memtable::{Memtable, Reservation};
 pub(crate) use self::recovery::{discard_wal, recover};
-pub(crate) use self::upload::{Origin, Run, upload};
+pub(crate) use self::upload::{Maker, Run, upload};
 use crate::Error;
 use crate::shared::Shared;
 

@@ -25,17 +25,11 @@ pub(crate) struct Run {
     pub(crate) batches: Vec<StoredBatch>,
 }
 
-/// What makes an object, as far as that affects how it is stored.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Origin {
-    pub(crate) level: u32,
-    pub(crate) reviewed: bool,
-    pub(crate) compression: Compression,
-}
-
-impl Origin {
-    pub(crate) const CHECKPOINT: Self =
-        Self { level: 0, reviewed: false, compression: Compression::None };
+/// What makes an object, which affects how it is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Maker {
+    Checkpoint,
+    Compaction,
 }
 
 #[derive(Debug, Default)]
@@ -59,22 +53,23 @@ struct Piece {
 pub(crate) async fn upload(
     shared: &Shared,
     runs: Vec<Run>,
-    origin: Origin,
+    maker: Maker,
 ) -> Result<Uploaded, Error> {
+    let tiered = maker == Maker::Compaction;
+    // A local disk takes a checkpoint faster than zstd would.
+    let compression = if tiered || shared.bucket.is_remote() {
+        Compression::WherePays
+    } else {
+        Compression::None
+    };
     let mut uploaded = Uploaded { extents: vec![Vec::new(); runs.len()], objects: Vec::new() };
     let mut pieces = offload(move || cut(runs)).await?;
     while !pieces.is_empty() {
         let id = ObjectId(shared.mint());
         let (writer, extents);
-        (pieces, writer, extents) = offload(move || pack(id, pieces, origin.compression)).await;
-        let Origin { level, reviewed, .. } = origin;
-        let object = NewObject {
-            id,
-            size_bytes: writer.block_bytes(),
-            level,
-            reviewed,
-            created: shared.now(),
-        };
+        (pieces, writer, extents) = offload(move || pack(id, pieces, compression)).await;
+        let object =
+            NewObject { id, size_bytes: writer.block_bytes(), tiered, created: shared.now() };
         settle("recording an object", || shared.meta.register_object(shared.epoch, object)).await?;
         let (key, bytes) = (Bucket::data_key(id), writer.finish());
         let mut backoff = Backoff::new("uploading an object");

@@ -42,8 +42,7 @@ async fn extent(meta: &Meta, object: u64, start: u64) -> Extent {
     let row = NewObject {
         id: ObjectId(object),
         size_bytes: writer.block_bytes(),
-        level: 0,
-        reviewed: false,
+        tiered: false,
         created: NOW,
     };
     meta.register_object(ME, row).await.unwrap();

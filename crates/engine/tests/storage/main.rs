@@ -2,6 +2,9 @@
 
 mod appends;
 mod catalog_contract;
+mod check;
+mod collection;
+mod compaction;
 mod expiry;
 mod fencing;
 mod file_wal;
@@ -10,5 +13,7 @@ mod model;
 mod objects;
 mod reads;
 mod records;
+mod remote;
+mod retention;
 mod support;
 mod wal_contract;

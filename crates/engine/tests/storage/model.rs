@@ -1,9 +1,10 @@
-//! Compares the engine with a simple model, over random operations, crashes, checkpoints and
-//! evictions, reading every stream back from every offset.
+//! Compares the engine with a simple model, over random operations, crashes, checkpoints,
+//! compactions and evictions, reading every stream back from every offset.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use pico_engine::{Create, Error, Fork, Position, Rejection, Stream};
+use pico_engine::{Create, Error, Position, Rejection, Stream};
 use pico_record::{Offset, Partition, Record, SettingsChange};
 use pico_testkit::{TestNode, World};
 use proptest::collection::vec;
@@ -64,7 +65,7 @@ fn ops() -> impl Strategy<Value = Vec<(u8, Op)>> {
         3 => Just(Op::Evict),
         2 => Just(Op::Crash),
         1 => Just(Op::Restart),
-        1 => Just(Op::Idle),
+        3 => Just(Op::Idle),
         1 => Just(Op::Verify),
     ];
     vec((0..4u8, op), 1..100)
@@ -117,7 +118,7 @@ impl Run {
         match op {
             Op::Checkpoint => self.node.checkpoint().await.unwrap(),
             Op::Evict => self.node.evict().await.unwrap(),
-            Op::Idle => pass(130.0).await,
+            Op::Idle => pass(15.0).await,
             Op::Verify => self.verify().await,
             Op::Crash | Op::Restart => {
                 if matches!(op, Op::Crash) {
@@ -158,10 +159,7 @@ impl Run {
         };
         let Log { start, records, .. } = self.streams[&source].partitions[0].clone();
         let offset = start + offset % (records.len() as u64 - start + 1);
-        let (mut request, mut fork) = (Create::default(), Fork::of(stream));
-        fork.offset = Some(Offset(offset));
-        request.fork = Some(fork);
-        assert!(self.node.create(&name(&format!("/{key}")), request).await.unwrap().is_new);
+        fork(&self.node, &stream, &format!("/{key}"), Some(offset)).await;
         let log = Log { start, records: records[..offset as usize].to_vec(), ..Log::default() };
         self.streams
             .insert(key, Model { partitions: vec![log], source: Some(source), ..Model::default() });
@@ -244,6 +242,7 @@ impl Run {
     }
 
     async fn verify(&self) {
+        assert_eq!(findings(&self.node).await, [""; 0]);
         let listed = self.node.list("/", "", 10).await.unwrap().streams;
         let listed: Vec<_> =
             listed.iter().map(|listed| (listed.name.to_string(), listed.tail.closed)).collect();
@@ -286,6 +285,8 @@ proptest! {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
             let mut world = World::default();
+            // Idling is then long enough to evict, merge, purge and collect.
+            (world.config.eviction_interval, world.config.purge_deadline) = (Duration::from_secs(5), Duration::from_secs(12));
             if tight {
                 let config = &mut world.config;
                 (config.memtable_max_bytes, config.block_cache_bytes, config.loaded_max_partitions) = (50_000, 0, 2);

@@ -127,7 +127,7 @@ fn bucket_uris_take_an_optional_id_and_refuse_unknown_keys() {
     let parse = |text: &str| text.parse::<BucketUri>().map_err(|error| error.to_string());
     assert_eq!(parse("-2@file://./objects"), Ok(BucketUri::Folder("./objects".into())));
     assert_eq!(parse("file:///a@b"), Ok(BucketUri::Folder("/a@b".into())));
-    let Ok(BucketUri::S3 { prefix, region, path_style, express, .. }) =
+    let Ok(BucketUri::S3(pico_object::S3Location { prefix, region, path_style, express, .. })) =
         parse("0@s3://b--x-s3/p/q/?region=one&region=two&PATHSTYLE=True")
     else {
         panic!("it is an S3 URI");

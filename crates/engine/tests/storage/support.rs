@@ -1,11 +1,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use pico_engine::{Append, Appended, Create, Engine, Error, Position, ProducerTag, Stream};
+use pico_engine::{
+    Append, Appended, CheckEvent, Create, Engine, Error, Fork, Position, ProducerTag, Stream,
+};
+use pico_meta::sql::{Access, Value};
 use pico_record::{
     Batch, BatchBuilder, Offset, Partition, Record, Settings, StoredBatch, StreamEpoch, StreamName,
     Timestamp,
 };
+use pico_testkit::World;
 
 pub(crate) const FIRST: Partition = Partition(0);
 
@@ -115,4 +119,64 @@ pub(crate) fn stored_batches(
 pub(crate) fn noise(seed: u64, size_bytes: usize) -> String {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..size_bytes).map(|_| random.char('!'..='~')).collect()
+}
+
+/// The first column of a query's first row.
+pub(crate) async fn number(world: &World, sql: &'static str) -> i64 {
+    let rows =
+        world.database.begin(Access::Read).await.unwrap().run(sql, vec![vec![]]).await.unwrap();
+    let Value::Integer(number) = rows[0][0] else { panic!("{sql}") };
+    number.unwrap_or(0)
+}
+
+pub(crate) async fn data_bytes(world: &World) -> u64 {
+    world.bucket().list("data").await.unwrap().iter().map(|(_, size_bytes)| size_bytes).sum()
+}
+
+/// What a deep check finds.
+pub(crate) async fn findings(engine: &Engine) -> Vec<String> {
+    let (sender, mut events) = tokio::sync::mpsc::channel(1 << 20);
+    engine.check(true, sender).await.unwrap();
+    let finding = |event| match event {
+        CheckEvent::Damage(what) | CheckEvent::Leak(what) => Some(what),
+        _ => None,
+    };
+    std::iter::from_fn(|| events.try_recv().ok()).filter_map(finding).collect()
+}
+
+/// Whether any object or row holds `text`, compressed or not.
+pub(crate) async fn is_stored(world: &World, text: &str) -> bool {
+    let mut places = Vec::new();
+    for (key, _) in world.bucket().list("").await.unwrap() {
+        let bytes = world.bucket().get(&key).await.unwrap().unwrap_or_default();
+        for entry in pico_object::read_index(Default::default(), &bytes).unwrap_or_default() {
+            let stored = &bytes[entry.extent.byte_range(0..0).start as usize..];
+            let blocks = pico_object::Block::decode_run(stored, &entry.extent.blocks);
+            places.extend(
+                blocks
+                    .flat_map(|block| block.unwrap().batches())
+                    .map(|stored| stored.batch.as_bytes().to_vec()),
+            );
+        }
+        places.push(bytes.into());
+    }
+    let mut session = world.database.begin(Access::Read).await.unwrap();
+    for row in session.run("SELECT inline FROM pico.extent", vec![vec![]]).await.unwrap() {
+        if let Value::Bytes(Some(bytes)) = &row[0] {
+            places.push(bytes.to_vec());
+        }
+    }
+    places.iter().any(|place| place.windows(text.len()).any(|window| window == text.as_bytes()))
+}
+
+pub(crate) async fn fork(
+    engine: &Engine,
+    source: &Stream,
+    stream: &str,
+    offset: Option<u64>,
+) -> Stream {
+    let (mut request, mut fork) = (Create::default(), Fork::of(source.clone()));
+    fork.offset = offset.map(Offset);
+    request.fork = Some(fork);
+    engine.create(&name(stream), request).await.unwrap().stream
 }

@@ -8,7 +8,9 @@ use pico_object::Bucket;
 use pico_object::object_store::memory::InMemory;
 use pico_record::{NodeEpoch, WalPosition};
 use pico_testkit::{Fault, Faults, FaultyStore};
-use pico_wal::{Backend, BucketWal, Entry, FileWal, Frame, Tuning, WalError, Writer, replay};
+use pico_wal::{
+    Backend, BucketWal, Entry, FileWal, Frame, Tuning, WalError, Writer, replay, retry,
+};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
@@ -54,7 +56,7 @@ pub(crate) async fn replayed(
 }
 
 pub(crate) async fn contract(backend: Arc<dyn Backend>, tuning: Tuning) {
-    let put = async |frame: &Frame| backend.put_if_absent(frame).await.unwrap();
+    let put = async |frame: &Frame| retry("a put", || backend.put_if_absent(frame)).await.unwrap();
     let get = async |number| backend.get(EPOCH, WalPosition(number)).await.unwrap();
     assert_eq!(backend.floor(EPOCH).await, Ok(None));
     assert!(

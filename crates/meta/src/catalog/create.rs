@@ -50,8 +50,9 @@ impl Meta {
             let empty = Head { closed: head.closed, ..Head::default() };
             new_heads.push((id(0), head.clone()));
             new_heads.extend((1..row.settings.partitions).map(|index| (id(index), empty.clone())));
-            let extents = inherited.remove(&row.id).into_iter().flatten().chain(body.clone());
-            new_extents.extend(extents.map(|extent| ExtentRow { id: id(0), extent }));
+            let shared = inherited.remove(&row.id).into_iter().flatten();
+            new_extents.extend(shared.map(|shared| ExtentRow { id: id(0), ..shared }));
+            new_extents.extend(body.iter().map(|extent| ExtentRow::own(id(0), extent.clone())));
             if row.settings.retention.is_limited() && head.start < head.next {
                 due.push((id(0), row.created));
             }
@@ -101,7 +102,7 @@ async fn insert_rows(
 async fn inheritance(
     session: &mut AnySession,
     fork: &NewStream,
-) -> Result<Option<Vec<Extent>>, MetaError> {
+) -> Result<Option<Vec<ExtentRow>>, MetaError> {
     let Some(point) = fork.row.fork else { return Ok(None) };
     let sql = "SELECT id FROM pico.stream WHERE id = $1 AND deleted = 0 FOR UPDATE";
     if session.query(sql, row![point.source]).await?.is_empty() {
@@ -110,13 +111,14 @@ async fn inheritance(
     let source = PartitionId { stream: point.source, partition: Partition(0) };
     let mut inherited = Vec::new();
     let mut next = fork.head.start;
-    for mut extent in extents::between(session, source, next..fork.inherits_to).await? {
+    for mut row in extents::between(session, source, next..fork.inherits_to).await? {
+        let extent = &mut row.extent;
         if extent.start > next {
             break;
         }
         (extent.start, extent.end) = (next, extent.end.min(fork.inherits_to));
         next = extent.end;
-        inherited.push(extent);
+        inherited.push(row);
     }
     Ok((next >= fork.inherits_to).then_some(inherited))
 }

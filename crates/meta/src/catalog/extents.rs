@@ -1,44 +1,62 @@
 //! Extent rows. A partition's extents cover it from its start to its checkpointed end, without gap
 //! or overlap. They are keyed by where they end, so the one that holds an offset is the next key.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
 use pico_object::{Extent, Place};
-use pico_record::{ObjectId, Offset, Timestamp};
+use pico_record::{ObjectId, Offset, StreamId, Timestamp};
 
 use super::{PartitionId, objects};
 use crate::sql::{Access, AnySession, Row, decode, row};
 use crate::{Meta, MetaError};
 
 /// What stands for the object of an inline extent. No epoch mints it.
-pub(super) const INLINE: ObjectId = ObjectId(0);
+pub const INLINE: ObjectId = ObjectId(0);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExtentRow {
     pub id: PartitionId,
+    /// The stream that these records were appended to. It differs in the rows that a fork inherits.
+    pub origin: StreamId,
     pub extent: Extent,
 }
 
 macro_rules! select_extents {
     ($rest:literal) => {
         concat!(
-            "SELECT e.stream_id, e.part, e.start_offset, e.end_offset, e.object_id, e.byte_position,
-                e.inline, e.blocks ",
+            "SELECT e.stream_id, e.part, e.origin, e.start_offset, e.end_offset, e.object_id,
+                e.byte_position, e.inline, e.blocks ",
             $rest
         )
     };
 }
+pub(super) use select_extents;
 
 impl ExtentRow {
     pub(super) fn read(row: &mut Row) -> Result<Self, MetaError> {
-        let id = PartitionId::read(row)?;
+        let (id, origin) = (PartitionId::read(row)?, row.take()?);
         let offsets = row.take()?..row.take()?;
         let in_object = Place::Object { object: row.take()?, position: row.take()? };
         let place = row.take::<Option<Bytes>>()?.map_or(in_object, Place::Inline);
         let extent = Extent::decode(offsets, place, &row.take::<Bytes>()?)
             .map_err(|reason| MetaError::Corrupt(format!("stream {}: {reason}", id.stream)))?;
-        Ok(Self { id, extent })
+        Ok(Self { id, origin, extent })
+    }
+
+    /// Each partition's rows, in order, each once.
+    pub fn by_partition(mut rows: Vec<Self>) -> BTreeMap<PartitionId, Vec<Self>> {
+        rows.sort_by_key(|row| (row.id, row.extent.end));
+        rows.dedup_by_key(|row| (row.id, row.extent.end));
+        let mut partitions = BTreeMap::<_, Vec<_>>::new();
+        rows.into_iter().for_each(|row| partitions.entry(row.id).or_default().push(row));
+        partitions
+    }
+
+    /// A row of records that were appended to this very partition.
+    pub fn own(id: PartitionId, extent: Extent) -> Self {
+        Self { id, origin: id.stream, extent }
     }
 }
 
@@ -84,7 +102,7 @@ pub(super) async fn between(
     session: &mut AnySession,
     id: PartitionId,
     offsets: Range<Offset>,
-) -> Result<Vec<Extent>, MetaError> {
+) -> Result<Vec<ExtentRow>, MetaError> {
     if offsets.is_empty() {
         return Ok(Vec::new());
     }
@@ -94,13 +112,13 @@ pub(super) async fn between(
     );
     decode(
         session.query(sql, row![id.stream, id.partition, offsets.start, offsets.end]).await?,
-        extent,
+        ExtentRow::read,
     )
 }
 
 pub(super) async fn insert(session: &mut AnySession, rows: &[ExtentRow]) -> Result<(), MetaError> {
     objects::retain(session, rows).await?;
-    let values = rows.iter().map(|ExtentRow { id, extent }| {
+    let values = rows.iter().map(|ExtentRow { id, origin, extent }| {
         let (object, position, inline) = match &extent.place {
             Place::Object { object, position } => (*object, *position, None),
             Place::Inline(bytes) => (INLINE, 0, Some(bytes)),
@@ -110,6 +128,7 @@ pub(super) async fn insert(session: &mut AnySession, rows: &[ExtentRow]) -> Resu
             id.partition,
             extent.end,
             extent.start,
+            origin,
             object,
             position,
             extent.stored_bytes(),
@@ -118,7 +137,7 @@ pub(super) async fn insert(session: &mut AnySession, rows: &[ExtentRow]) -> Resu
             inline,
         ]
     });
-    let sql = "INSERT INTO pico.extent SELECT * FROM input(a, b, c, d, e, f, g, h, i, j)";
+    let sql = "INSERT INTO pico.extent SELECT * FROM input(a, b, c, d, e, f, g, h, i, j, k)";
     session.bulk(sql, values.collect()).await.map(drop)
 }
 

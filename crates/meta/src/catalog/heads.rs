@@ -9,7 +9,7 @@ use bytes::Bytes;
 use pico_object::Extent;
 use pico_record::{NodeEpoch, Offset, StreamEpoch, Timestamp, Version};
 
-use super::{ExtentRow, PartitionId, extents};
+use super::{ExtentRow, PartitionId, extents, objects};
 use crate::sql::{AnySession, FromValue, Row, ToValue, Value, decode, row};
 use crate::{Meta, MetaError};
 
@@ -125,7 +125,7 @@ impl Meta {
         for update in updates.iter().filter(|update| applied.contains(&update.id)) {
             let id @ PartitionId { stream, partition } = update.id;
             new_extents
-                .extend(update.extents.iter().cloned().map(|extent| ExtentRow { id, extent }));
+                .extend(update.extents.iter().cloned().map(|extent| ExtentRow::own(id, extent)));
             trims.extend(update.trimmed.then_some((id, update.head.start)));
             due.extend(update.retention_due.map(|due| (id, due)));
             let values = |producer: &ProducerRow| {
@@ -154,6 +154,9 @@ impl Meta {
             .await?;
         extents::trim(&mut *session, &trims).await?;
         extents::insert(&mut *session, &new_extents).await?;
+        let unused = updates.iter().filter(|update| !applied.contains(&update.id));
+        objects::note_unused(&mut *session, unused.flat_map(|update| &update.extents).collect())
+            .await?;
         session.commit().await
     }
 
@@ -163,12 +166,26 @@ impl Meta {
         writer: NodeEpoch,
         ids: &[PartitionId],
     ) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        let locked = lock(&mut *session, ids.iter().copied().collect()).await?;
         let sql = "UPDATE pico.head SET closed = 1
                    WHERE (stream_id, part) IN (SELECT * FROM input(a, b)) AND closed = 0";
-        self.write(writer, sql, ids.iter().map(|id| row![id.stream, id.partition]).collect())
-            .await
-            .map(drop)
+        session.bulk(sql, locked.iter().map(|id| row![id.stream, id.partition]).collect()).await?;
+        session.commit().await
     }
+}
+
+/// Locks those of the heads that exist. Everyone locks in order, so that no two wait for each other.
+pub(super) async fn lock(
+    session: &mut AnySession,
+    ids: BTreeSet<PartitionId>,
+) -> Result<BTreeSet<PartitionId>, MetaError> {
+    let sql = "SELECT stream_id, part FROM pico.head WHERE (stream_id, part) IN (SELECT * FROM input(a, b))
+               ORDER BY stream_id, part FOR UPDATE";
+    decode(
+        session.bulk(sql, ids.iter().map(|id| row![id.stream, id.partition]).collect()).await?,
+        PartitionId::read,
+    )
 }
 
 /// Moves heads forward, and returns those that moved.

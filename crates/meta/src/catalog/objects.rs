@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use pico_object::Extent;
 use pico_record::{NodeEpoch, ObjectId, Timestamp};
 
 use super::ExtentRow;
@@ -19,10 +20,8 @@ pub struct NewObject {
     pub id: ObjectId,
     /// Of its blocks.
     pub size_bytes: u64,
-    /// How many rounds of compaction made it.
-    pub level: u32,
-    /// Whether its streams are known to need no merging.
-    pub reviewed: bool,
+    /// Whether it need not count towards a round of merging, as it comes from one.
+    pub tiered: bool,
     pub created: Timestamp,
 }
 
@@ -33,13 +32,10 @@ impl Meta {
         writer: NodeEpoch,
         object: NewObject,
     ) -> Result<(), MetaError> {
-        let sql =
-            "INSERT INTO pico.object (id, epoch, state, size_bytes, level, reviewed, created_ms)
-                   VALUES ($1, $2, 'pending', $3, $4, $5, $6) ON CONFLICT DO NOTHING";
-        let NewObject { id, size_bytes, level, reviewed, created } = object;
-        self.write(writer, sql, vec![row![id, writer, size_bytes, level, reviewed, created]])
-            .await
-            .map(drop)
+        let sql = "INSERT INTO pico.object (id, epoch, state, size_bytes, tiered, created_ms)
+                   VALUES ($1, $2, 'pending', $3, $4, $5) ON CONFLICT DO NOTHING";
+        let NewObject { id, size_bytes, tiered, created } = object;
+        self.write(writer, sql, vec![row![id, writer, size_bytes, tiered, created]]).await.map(drop)
     }
 
     /// Says that pending objects will get no more extents. Those that have none are dead.
@@ -71,7 +67,7 @@ pub(crate) async fn publish(
     // Bytes that never got an extent, because their stream was deleted meanwhile, are garbage too.
     let sql = "UPDATE pico.object AS o
                SET state = 'live', garbage_ms = COALESCE(garbage_ms, CASE WHEN live_bytes < size_bytes THEN input.now END)
-               FROM input(id, now) WHERE o.id = input.id AND state = 'pending' RETURNING id";
+               FROM input(object, now) WHERE o.id = input.object AND state = 'pending' RETURNING id";
     let locked = session.bulk(sql, objects.iter().map(|id| row![id, now]).collect()).await?;
     bury_unreferenced(session, &decode::<_, Vec<_>>(locked, Row::take)?, now).await
 }
@@ -110,14 +106,30 @@ pub(super) async fn retain(session: &mut AnySession, rows: &[ExtentRow]) -> Resu
 /// Notes that extents were dropped or cut, given rows of an object and a size. The notes queue up
 /// for the collector, so that deletes do not contend for the rows of objects that many streams share.
 pub(super) async fn release(session: &mut AnySession, freed: Vec<Row>) -> Result<(), MetaError> {
-    let mut sizes = BTreeMap::<ObjectId, u64>::new();
-    for mut row in freed {
-        *sizes.entry(row.take()?).or_default() += row.take::<u64>()?;
-    }
+    let mut sizes = sum_by_object(freed)?;
     sizes.remove(&INLINE);
     let sql = "INSERT INTO pico.released SELECT * FROM input(a, b)";
     session
         .bulk(sql, sizes.iter().map(|(object, size)| row![object, size]).collect())
         .await
         .map(drop)
+}
+
+/// Notes that objects hold these extents for nothing. Their live bytes cannot tell: forks count twice.
+pub(super) async fn note_unused(
+    session: &mut AnySession,
+    extents: Vec<&Extent>,
+) -> Result<(), MetaError> {
+    let objects = extents.into_iter().filter_map(Extent::object);
+    release(session, objects.map(|object| Row::new(row![object, 0])).collect()).await
+}
+
+/// Adds up rows of an object and a size.
+pub(super) fn sum_by_object(rows: Vec<Row>) -> Result<BTreeMap<ObjectId, u64>, MetaError> {
+    let mut sizes = BTreeMap::new();
+    for mut row in rows {
+        let (object, size_bytes): (ObjectId, u64) = (row.take()?, row.take()?);
+        *sizes.entry(object).or_default() += size_bytes;
+    }
+    Ok(sizes)
 }

@@ -18,13 +18,12 @@ use super::{Access, Database, Dialect, Session, Value, split_input};
 use crate::MetaError;
 
 const READERS: usize = 2;
-const REWRITES: [(&str, &str); 6] = [
+const REWRITES: [(&str, &str); 5] = [
     ("pico.", ""),
     ("$", "?"),
     ("GREATEST(", "MAX("),
     ("LEAST(", "MIN("),
     // A write transaction has the whole database to itself.
-    ("FOR SHARE", ""),
     ("FOR UPDATE", ""),
 ];
 

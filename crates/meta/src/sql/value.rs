@@ -30,6 +30,11 @@ impl Row {
         Self(values.into_iter())
     }
 
+    /// What is left of it, as another statement's input.
+    pub(crate) fn into_values(self) -> Vec<Value> {
+        self.0.collect()
+    }
+
     pub(crate) fn take<T: FromValue>(&mut self) -> Result<T, MetaError> {
         self.0.next().and_then(T::from_value).ok_or_else(|| {
             MetaError::Corrupt(format!("a column does not hold a {}", std::any::type_name::<T>()))

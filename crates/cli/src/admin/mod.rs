@@ -1,0 +1,44 @@
+//! `pico admin`: an operator's commands, against a node's admin listener.
+
+mod api;
+mod check;
+
+use anyhow::Result;
+
+use self::api::Api;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The URL of a node's admin listener
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "PICO_ADMIN_ENDPOINT",
+        hide_env_values = true,
+        default_value = "http://127.0.0.1:9090"
+    )]
+    admin_endpoint: String,
+    /// Print the API's reply as it is
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Compare the catalog with the bucket; it changes nothing, and fails if it finds anything
+    Check {
+        /// Also read every object, and verify its checksums
+        #[arg(long)]
+        deep: bool,
+    },
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let api = Api::new(&args.admin_endpoint, args.json)?;
+    match args.command {
+        Command::Check { deep } => check::run(&api, deep).await,
+    }
+}

@@ -1,0 +1,120 @@
+//! The three places where a node keeps things. Opening them proves that they can be used.
+
+mod uris;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use pico_meta::sql::{Database, Postgres, Sqlite};
+use pico_meta::{Meta, PostgresWal};
+use pico_object::{Bucket, BucketUri};
+use pico_record::ClusterId;
+use pico_wal::{Backend, BucketWal, FileWal, Tuning};
+
+pub use self::uris::StoreUris;
+use self::uris::{MetaPlace, Pacing, Places, WalPlace};
+use crate::Error;
+
+const MARKER_KEY: &str = "cluster";
+
+/// Open stores. The fields are the seams at which tests inject faults.
+#[derive(Clone)]
+pub struct Stores {
+    pub meta: Meta,
+    /// This cluster's part of the data bucket.
+    pub bucket: Bucket,
+    pub wal: Arc<dyn Backend>,
+    pub tuning: Tuning,
+}
+
+impl Stores {
+    /// SQLite, a local WAL and data objects, all in one folder.
+    pub async fn in_folder(folder: &Path) -> Result<Self, Error> {
+        let storage = BucketUri::Folder(folder.join("objects"));
+        let (meta, wal) =
+            (MetaPlace::Sqlite(folder.join("meta.db")), WalPlace::Bucket(storage.clone()));
+        Self::open_places(Places { meta, storage, wal, pacing: Pacing::default() }).await
+    }
+
+    pub async fn open(uris: &StoreUris) -> Result<Self, Error> {
+        Self::open_places(uris.parse()?).await
+    }
+
+    async fn open_places(mut places: Places) -> Result<Self, Error> {
+        // What is said of one server holds under both flags, and the server is checked once.
+        let mut is_checked = false;
+        if let (MetaPlace::Postgres(meta), WalPlace::Postgres(wal, _)) =
+            (&mut places.meta, &places.wal)
+        {
+            is_checked = meta.to_string() == wal.to_string();
+            meta.allow_unsafe |= is_checked && wal.allow_unsafe;
+        }
+        let database: Arc<dyn Database> = match &places.meta {
+            MetaPlace::Sqlite(path) => Arc::new(Sqlite::open(path)?),
+            MetaPlace::Memory => Arc::new(Sqlite::in_memory()?),
+            MetaPlace::Postgres(url) => Arc::new(Postgres::open(url).await?),
+        };
+        let meta = Meta::open(database).await?;
+        let cluster = pico_cluster::identify(&meta, ClusterId(pico_runtime::entropy())).await?;
+        let bucket = Bucket::open(&places.storage).map_err(unusable)?.of_cluster(cluster);
+        check_bucket(&meta, &bucket).await?;
+        let pacing = places.pacing;
+        let (wal, tuning): (Arc<dyn Backend>, _) = match &places.wal {
+            WalPlace::Postgres(url, options) => {
+                if !is_checked {
+                    url.check_server().await?;
+                }
+                let tuning = pacing.apply(PostgresWal::TUNING);
+                (
+                    Arc::new(
+                        PostgresWal::open(url, cluster, *options, tuning.in_flight_max).await?,
+                    ),
+                    tuning,
+                )
+            }
+            WalPlace::Bucket(BucketUri::Folder(folder)) if meta.is_exclusive() => {
+                let wal = FileWal::open(&folder.join(cluster.to_string()).join("wal"))
+                    .map_err(unusable)?;
+                (Arc::new(wal), Tuning { in_flight_max: 1, ..pacing.apply(FileWal::TUNING) })
+            }
+            WalPlace::Bucket(uri) if *uri == places.storage => {
+                bucket_wal(bucket.clone(), pacing).await?
+            }
+            WalPlace::Bucket(uri) => {
+                bucket_wal(Bucket::open(uri).map_err(unusable)?.of_cluster(cluster), pacing).await?
+            }
+        };
+        Ok(Self { meta, bucket, wal, tuning })
+    }
+}
+
+async fn bucket_wal(bucket: Bucket, pacing: Pacing) -> Result<(Arc<dyn Backend>, Tuning), Error> {
+    let batch_interval =
+        if bucket.is_remote() { BucketWal::TUNING.batch_interval } else { Duration::ZERO };
+    let wal = BucketWal::new(bucket);
+    wal.check_conditional_writes(pico_runtime::entropy()).await.map_err(unusable)?;
+    Ok((Arc::new(wal), pacing.apply(Tuning { batch_interval, ..BucketWal::TUNING })))
+}
+
+/// Proves that the bucket can be written, and that it is the one which the catalog describes.
+async fn check_bucket(meta: &Meta, bucket: &Bucket) -> Result<(), Error> {
+    if bucket.get(MARKER_KEY).await.map_err(unusable)?.is_none() && meta.has_live_objects().await? {
+        return Err(Error::Unusable(format!(
+            "{meta} describes records that are not in {bucket}; point --storage at the place that has them"
+        )));
+    }
+    bucket.put(MARKER_KEY, Bytes::from_static(b"pico\n")).await.map_err(unusable)
+}
+
+fn unusable(error: impl fmt::Display) -> Error {
+    Error::Unusable(error.to_string())
+}
+
+impl fmt::Debug for Stores {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Stores({}, {}, {})", self.meta, self.bucket, self.wal)
+    }
+}

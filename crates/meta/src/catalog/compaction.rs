@@ -1,0 +1,155 @@
+//! What compaction reads of the extents, and how it replaces them: for each partition exactly the
+//! rows that it read, or none.
+
+use std::collections::BTreeSet;
+
+use pico_record::{NodeEpoch, ObjectId, Offset, StreamName};
+
+use super::extents::{self, INLINE, select_extents};
+use super::{ExtentRow, PartitionId, heads, objects};
+use crate::sql::{Row, decode, row};
+use crate::{Meta, MetaError};
+
+/// An extent that may be worth merging with those before it.
+#[derive(Clone, Debug)]
+pub struct Nominee {
+    pub id: PartitionId,
+    pub end: Offset,
+    pub name: StreamName,
+    pub retention_ms: Option<u64>,
+    pub has_forks: bool,
+}
+
+/// Consecutive rows of one partition, and others that hold the same records.
+#[derive(Clone, Debug)]
+pub struct Replacement {
+    pub old: Vec<ExtentRow>,
+    pub new: Vec<ExtentRow>,
+}
+
+impl Meta {
+    /// A page of an object's extents that are small, are not inherited, and are not their
+    /// partition's first. With `only_last`, they must also be its last.
+    pub async fn nominees(
+        &self,
+        object: ObjectId,
+        after: Option<PartitionId>,
+        small_bytes: u64,
+        only_last: bool,
+        limit: usize,
+    ) -> Result<Vec<Nominee>, MetaError> {
+        let sql = "SELECT e.origin, e.part, e.end_offset, s.name, s.retention_ms, s.forks FROM pico.extent e
+                   JOIN pico.head h ON h.stream_id = e.stream_id AND h.part = e.part
+                   JOIN pico.stream s ON s.id = e.origin
+                   WHERE e.object_id = $1 AND (e.origin, e.part) > ($2, $3) AND e.stream_id = e.origin
+                       AND e.stored_bytes < $4 AND e.start_offset > h.start_offset
+                       AND ($5 = 0 OR e.end_offset = h.next_offset)
+                   ORDER BY e.origin, e.part, e.end_offset LIMIT $6";
+        let PartitionId { stream, partition } = after.unwrap_or_default();
+        decode(
+            self.read(sql, row![object, stream, partition, small_bytes, only_last, limit]).await?,
+            |row| {
+                Ok(Nominee {
+                    id: PartitionId::read(row)?,
+                    end: row.take()?,
+                    name: row.take()?,
+                    retention_ms: row.take()?,
+                    has_forks: row.take()?,
+                })
+            },
+        )
+    }
+
+    /// Each nominee's extent and those before it, up to 64 in all, in no order.
+    pub async fn extents_up_to(&self, nominees: &[Nominee]) -> Result<Vec<ExtentRow>, MetaError> {
+        let sql = select_extents!(
+            "FROM input(stream, number, last) JOIN pico.extent e
+             ON e.stream_id = input.stream AND e.part = input.number AND e.end_offset <= input.last
+                 AND e.end_offset > COALESCE((
+                     SELECT x.end_offset FROM pico.extent x
+                     WHERE x.stream_id = input.stream AND x.part = input.number AND x.end_offset <= input.last
+                     ORDER BY x.end_offset DESC LIMIT 1 OFFSET 64), 0)"
+        );
+        let keys =
+            nominees.iter().map(|Nominee { id, end, .. }| row![id.stream, id.partition, end]);
+        decode(self.read_bulk(sql, keys.collect()).await?, ExtentRow::read)
+    }
+
+    /// The rows through which forks share any record of `rows`.
+    pub async fn sharers(&self, rows: &[ExtentRow]) -> Result<Vec<ExtentRow>, MetaError> {
+        let sql = select_extents!(
+            "FROM input(object, origin, number, start, past) JOIN pico.extent e
+             ON e.object_id = input.object AND e.origin = input.origin AND e.part = input.number
+                 AND e.end_offset > input.start AND e.start_offset < input.past AND e.stream_id <> e.origin
+             LIMIT 100000"
+        );
+        let keys = rows.iter().map(|ExtentRow { id, origin, extent }| {
+            row![extent.object().unwrap_or(INLINE), origin, id.partition, extent.start, extent.end]
+        });
+        let found = decode(self.read_bulk(sql, keys.collect()).await?, ExtentRow::read)?;
+        Ok(ExtentRow::by_partition(found).into_values().flatten().collect())
+    }
+
+    /// A page of the rows that refer to an object, or to [`INLINE`], each with its origin's name.
+    /// Rows that share records come together.
+    pub async fn extents_in(
+        &self,
+        object: ObjectId,
+        after: Option<&ExtentRow>,
+        limit: usize,
+    ) -> Result<Vec<(ExtentRow, StreamName)>, MetaError> {
+        let sql = select_extents!(
+            ", (SELECT name FROM pico.stream WHERE id = e.origin) FROM pico.extent e
+             WHERE e.object_id = $1 AND (e.origin, e.part, e.end_offset, e.stream_id) > ($2, $3, $4, $5)
+             ORDER BY e.origin, e.part, e.end_offset, e.stream_id LIMIT $6"
+        );
+        let (origin, id, end) =
+            after.map(|row| (row.origin, row.id, row.extent.end)).unwrap_or_default();
+        let rows =
+            self.read(sql, row![object, origin, id.partition, end, id.stream, limit]).await?;
+        decode(rows, |row| Ok((ExtentRow::read(row)?, row.take()?)))
+    }
+
+    /// Makes each replacement whose old rows are still as they were read. No row may be in two.
+    pub async fn replace_extents(
+        &self,
+        writer: NodeEpoch,
+        replacements: &[Replacement],
+    ) -> Result<(), MetaError> {
+        let key = |ExtentRow { id, extent, .. }: &ExtentRow| {
+            row![
+                id.stream,
+                id.partition,
+                extent.end,
+                extent.start,
+                extent.object().unwrap_or(INLINE)
+            ]
+        };
+        let old = || replacements.iter().flat_map(|replacement| &replacement.old);
+        let mut session = self.write_as(writer).await?;
+        heads::lock(&mut *session, old().map(|row| row.id).collect()).await?;
+        let sql = "SELECT stream_id, part, end_offset FROM pico.extent
+                   WHERE (stream_id, part, end_offset, start_offset, object_id) IN (SELECT * FROM input(a, b, c, d, e))";
+        let unchanged: BTreeSet<(PartitionId, Offset)> =
+            decode(session.bulk(sql, old().map(key).collect()).await?, |row: &mut Row| {
+                Ok((PartitionId::read(row)?, row.take()?))
+            })?;
+        let (made, skipped): (Vec<_>, Vec<_>) = replacements.iter().partition(|replacement| {
+            replacement.old.iter().all(|row| unchanged.contains(&(row.id, row.extent.end)))
+        });
+
+        let sql = "DELETE FROM pico.extent WHERE (stream_id, part, end_offset) IN (SELECT * FROM input(a, b, c))
+                   RETURNING object_id, stored_bytes";
+        let doomed = made
+            .iter()
+            .flat_map(|made| &made.old)
+            .map(|row| row![row.id.stream, row.id.partition, row.extent.end]);
+        let freed = session.bulk(sql, doomed.collect()).await?;
+        objects::release(&mut *session, freed).await?;
+        let new: Vec<_> = made.iter().flat_map(|made| made.new.clone()).collect();
+        extents::insert(&mut *session, &new).await?;
+        let unused = skipped.iter().flat_map(|skipped| &skipped.new).map(|row| &row.extent);
+        objects::note_unused(&mut *session, unused.collect()).await?;
+        session.commit().await
+    }
+}

@@ -1,0 +1,35 @@
+//! What a node asks of a server before it relies on it.
+
+use std::time::Duration;
+
+use super::{Failure, Pool, PostgresUrl};
+use crate::MetaError;
+
+impl PostgresUrl {
+    /// Proves that the server takes writes and keeps what it commits.
+    pub async fn check_server(&self) -> Result<(), MetaError> {
+        let sql = "SELECT current_setting('fsync'), current_setting('synchronous_standby_names')";
+        let settings = async {
+            Pool::new(self, 1, Duration::from_secs(10)).connect().await?.query(sql, &[]).await
+        }
+        .await;
+        let settings = settings.map_err(|Failure { text, .. }| {
+            MetaError::Unusable(match text.contains("does not allow writes") {
+                true => format!("{self} is a standby, or is read-only; name the primary"),
+                false => format!("cannot use {text}"),
+            })
+        })?;
+        if settings[0].get::<_, &str>(0) != "on" && !self.allow_unsafe {
+            return Err(MetaError::Unusable(format!(
+                "{self} runs with fsync=off, so a crash can lose what it has committed; \
+                 turn that on, or add allowUnsafe=true to the URL"
+            )));
+        }
+        if settings[0].get::<_, &str>(1).is_empty() {
+            tracing::warn!(
+                "{self} has no synchronous standby: what it holds is as safe as its own disk"
+            );
+        }
+        Ok(())
+    }
+}

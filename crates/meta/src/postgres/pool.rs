@@ -1,0 +1,121 @@
+//! Connections. One goes back to its pool only in a known state: any other is closed, which also
+//! rolls its transaction back.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deadpool_postgres::{Manager, Object, PoolError};
+use tokio::time::timeout;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Row};
+
+use super::PostgresUrl;
+
+/// A statement that failed, or whose outcome is unknown.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    /// The server's code for it, if the server answered.
+    pub(crate) state: Option<SqlState>,
+    pub(crate) text: String,
+}
+
+/// Connects on demand, and again after a failure.
+#[derive(Clone)]
+pub(crate) struct Pool {
+    connections: deadpool_postgres::Pool,
+    /// How long to wait for a connection, and for each answer.
+    patience: Duration,
+    label: Arc<str>,
+}
+
+pub(crate) struct Connection {
+    /// Until it is dropped.
+    client: Option<Object>,
+    pool: Pool,
+    awaits_answer: bool,
+    pub(crate) in_transaction: bool,
+    pub(crate) patience: Duration,
+}
+
+impl Pool {
+    pub(crate) fn new(url: &PostgresUrl, size: usize, patience: Duration) -> Self {
+        let manager = Manager::new(url.config.clone(), url.tls.clone());
+        let connections = deadpool_postgres::Pool::builder(manager).max_size(size).build();
+        let connections = connections.expect("it has no time-outs of its own");
+        Self { connections, patience, label: url.to_string().into() }
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Connection, Failure> {
+        match timeout(self.patience, self.connections.get()).await {
+            Ok(Ok(client)) => Ok(Connection {
+                client: Some(client),
+                pool: self.clone(),
+                awaits_answer: false,
+                in_transaction: false,
+                patience: self.patience,
+            }),
+            Ok(Err(PoolError::Backend(error))) => Err(self.failure(&error)),
+            Ok(Err(error)) => Err(Failure { state: None, text: format!("{self}: {error}") }),
+            Err(_) => Err(self.silence()),
+        }
+    }
+
+    fn failure(&self, error: &tokio_postgres::Error) -> Failure {
+        // A server's details and hints may quote stored values.
+        let message = error.as_db_error().map(|error| error.message().to_owned());
+        let cause = message.unwrap_or_else(|| pico_runtime::with_causes(error));
+        Failure { state: error.code().cloned(), text: format!("{self}: {cause}") }
+    }
+
+    /// Whatever has swallowed one connection has probably swallowed the idle ones too.
+    fn silence(&self) -> Failure {
+        self.connections.retain(|_, _| false);
+        Failure { state: None, text: format!("{self}: no answer in time") }
+    }
+}
+
+impl Connection {
+    /// One statement, in one round trip.
+    pub(crate) async fn query(
+        &mut self,
+        sql: &str,
+        values: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Vec<Row>, Failure> {
+        self.exchange(async |client| client.query_typed(sql, values).await).await
+    }
+
+    /// Statements without values. Unless they begin a transaction, they are one.
+    pub(crate) async fn script(&mut self, sql: &str) -> Result<(), Failure> {
+        self.exchange(async |client| client.batch_execute(sql).await).await
+    }
+
+    async fn exchange<T>(
+        &mut self,
+        ask: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T, Failure> {
+        let client = self.client.as_ref().expect("it is there until dropped");
+        self.awaits_answer = true;
+        let answer = timeout(self.patience, ask(client)).await.map_err(|_| self.pool.silence())?;
+        // A primary that has become a standby must not keep its connections.
+        self.awaits_answer = answer
+            .as_ref()
+            .is_err_and(|error| error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION));
+        answer.map_err(|error| self.pool.failure(&error))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.awaits_answer || self.in_transaction {
+            drop(self.client.take().map(Object::take));
+        }
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.label)
+    }
+}

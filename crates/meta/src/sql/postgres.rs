@@ -1,0 +1,154 @@
+//! Postgres as the metadata database. A statement's `input` travels as one array for each column.
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::{Access, Database, Dialect, Session, Value, split_input};
+use crate::postgres::{Connection, Failure, Pool};
+use crate::{MetaError, PostgresUrl};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The time-outs end a paused node's transaction, and with it its locks. Every join here goes from
+/// a few keys to an index, which the planner cannot know of tables that grow by the minute.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL statement_timeout = '25s';
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// A Postgres database. Readers have connections of their own, so that they cannot starve writes.
+pub struct Postgres {
+    readers: Pool,
+    writers: Pool,
+}
+
+impl Postgres {
+    /// Connects, and proves that the server can be relied on.
+    pub async fn open(url: &PostgresUrl) -> Result<Self, MetaError> {
+        url.check_server().await?;
+        Ok(Self { readers: Pool::new(url, 6, PATIENCE), writers: Pool::new(url, 4, PATIENCE) })
+    }
+}
+
+#[async_trait]
+impl Database for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    fn is_exclusive(&self) -> bool {
+        false
+    }
+
+    async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {
+        Ok(Box::new(match access {
+            Access::Read => self.readers.connect().await?,
+            Access::Write => {
+                let mut connection = self.writers.connect().await?;
+                connection.in_transaction = true;
+                connection.script(BEGIN).await?;
+                connection
+            }
+        }))
+    }
+}
+
+#[async_trait]
+impl Session for Connection {
+    async fn run(
+        &mut self,
+        sql: &'static str,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<Vec<Vec<Value>>, MetaError> {
+        let output = match split_input(sql) {
+            Some((before, names, after)) => {
+                let columns: Vec<_> =
+                    (0..rows[0].len()).map(|index| column(&rows, index)).collect();
+                let numbers: Vec<_> =
+                    (1..=columns.len()).map(|number| format!("${number}")).collect();
+                let sql =
+                    format!("{before}unnest({}) AS input({names}){after}", numbers.join(", "));
+                let values: Vec<_> =
+                    columns.iter().map(|(array, kind)| (&**array as _, kind.clone())).collect();
+                self.query(&sql, &values).await?
+            }
+            None => {
+                let [row] = &rows[..] else { panic!("only an input takes several rows: {sql}") };
+                let cells: Vec<_> = row.iter().map(scalar).collect();
+                let values: Vec<_> =
+                    cells.iter().map(|(cell, kind)| (&**cell as _, kind.clone())).collect();
+                self.query(sql, &values).await?
+            }
+        };
+        let values =
+            |row: &tokio_postgres::Row| (0..row.len()).map(|index| value(row, index)).collect();
+        let output: Result<_, tokio_postgres::Error> = output.iter().map(values).collect();
+        output.map_err(|error| MetaError::Corrupt(pico_runtime::with_causes(&error)))
+    }
+
+    async fn script(&mut self, sql: &'static str) -> Result<(), MetaError> {
+        // A migration takes as long as it takes.
+        self.patience = Duration::MAX;
+        Ok(Connection::script(self, &format!("SET LOCAL statement_timeout = 0; {sql}")).await?)
+    }
+
+    async fn commit(mut self: Box<Self>) -> Result<(), MetaError> {
+        Connection::script(&mut self, "COMMIT").await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+}
+
+type Parameter<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
+
+fn scalar(value: &Value) -> Parameter<'_> {
+    match value {
+        Value::Integer(number) => (Box::new(number), Type::INT8),
+        Value::Text(text) => (Box::new(text), Type::TEXT),
+        Value::Bytes(bytes) => (Box::new(bytes.as_deref()), Type::BYTEA),
+    }
+}
+
+fn column(rows: &[Vec<Value>], index: usize) -> Parameter<'_> {
+    macro_rules! array {
+        ($variant:ident($cell:ident) => $element:expr) => {
+            Box::new(Vec::from_iter(rows.iter().map(|row| match &row[index] {
+                Value::$variant($cell) => $element,
+                _ => panic!("the cells of a column have one type"),
+            })))
+        };
+    }
+    match rows[0][index] {
+        Value::Integer(_) => (array!(Integer(number) => *number), Type::INT8_ARRAY),
+        Value::Text(_) => (array!(Text(text) => text.as_deref()), Type::TEXT_ARRAY),
+        Value::Bytes(_) => (array!(Bytes(bytes) => bytes.as_deref()), Type::BYTEA_ARRAY),
+    }
+}
+
+fn value(row: &tokio_postgres::Row, index: usize) -> Result<Value, tokio_postgres::Error> {
+    Ok(match *row.columns()[index].type_() {
+        Type::TEXT => Value::Text(row.try_get(index)?),
+        Type::BYTEA => Value::Bytes(row.try_get::<_, Option<Vec<u8>>>(index)?.map(Bytes::from)),
+        _ => Value::Integer(row.try_get(index)?),
+    })
+}
+
+impl From<Failure> for MetaError {
+    fn from(Failure { state, text }: Failure) -> Self {
+        match state {
+            Some(SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED) => Self::Corrupt(text),
+            _ => Self::Unavailable(text),
+        }
+    }
+}
+
+impl fmt::Display for Postgres {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.writers.fmt(formatter)
+    }
+}
