@@ -1,9 +1,9 @@
 //! The command line. A flag outranks its `PICO_*` variable, which outranks the profile.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use pico_client::{Client, ClientOptions, Partition, Stream, StreamName};
+use pico_client::{Client, ClientOptions, Partition, Protocol, Stream, StreamName};
 
 use crate::{admin, append, bench, profiles, read, serve, streams};
 
@@ -25,6 +25,9 @@ pub(crate) struct Globals {
     /// A node's URL, or several separated by commas [default: http://127.0.0.1:4437]
     #[arg(long, global = true, value_name = "URL")]
     pub(crate) endpoint: Option<String>,
+    /// pico or ds (Durable Streams); for `serve`, the one at the root [default: pico]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) protocol: Option<Protocol>,
     /// Speak HTTP/2 from the first byte, with no fallback
     #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true",
           value_parser = BoolishValueParser::new(), value_name = "BOOL")]
@@ -87,6 +90,10 @@ impl Globals {
         let profile = profiles::selected(self.profile.as_deref())?;
         let mut options = ClientOptions::default();
         options.http2 = self.http2.or(profile.http2).unwrap_or(false);
+        let saved = profile.protocol.as_deref().map(str::parse).transpose();
+        let saved = saved.map_err(|reason| anyhow!("in the profile, {reason}"));
+        options.protocol =
+            self.protocol.map_or_else(|| saved.map(Option::unwrap_or_default), Ok)?;
         let endpoint = self.endpoint.as_deref().or(profile.endpoint.as_deref());
         Ok(Client::with_options(endpoint.unwrap_or(DEFAULT_ENDPOINT), options)?)
     }

@@ -55,7 +55,7 @@ fn main() -> ExitCode {
 
 async fn run(Cli { globals, command }: Cli) -> Result<()> {
     match command {
-        Command::Serve(args) => serve::run(*args).await,
+        Command::Serve(args) => serve::run(*args, globals.protocol.unwrap_or_default()).await,
         Command::Stream(command) => streams::run(&globals.client()?, command).await,
         Command::Append(args) => append::run(&globals.client()?, args).await,
         Command::Read(args) => read::read(&globals.client()?, args).await,

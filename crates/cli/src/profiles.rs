@@ -123,7 +123,11 @@ pub(crate) fn run(globals: &Globals, command: Command) -> Result<()> {
         }
         Command::Set { name, no_http2 } => {
             let http2 = if no_http2 { Some(false) } else { globals.http2 };
-            let given = Profile { endpoint: globals.endpoint.clone(), protocol: None, http2 };
+            let given = Profile {
+                endpoint: globals.endpoint.clone(),
+                protocol: globals.protocol.map(|protocol| protocol.to_string()),
+                http2,
+            };
             ensure!(
                 given != Profile::default(),
                 "nothing to set; give --endpoint, --protocol or --http2"

@@ -9,6 +9,7 @@ use pico_engine::StoreUris;
 use pico_http::Origins;
 use pico_node::{Config, Node, NodeError};
 use pico_record::NodeId;
+use pico_record::wire::Protocol;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -142,7 +143,7 @@ pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 impl Args {
-    fn into_config(self) -> Result<Config> {
+    fn into_config(self, protocol: Protocol) -> Result<Config> {
         let mut config = Config::default();
         config.stores = StoreUris { meta: self.meta_url, storage: self.storage, wal: self.wal };
         config.listen = self.listen;
@@ -166,6 +167,7 @@ impl Args {
         }
 
         let http = &mut config.http;
+        http.protocol = protocol;
         http.long_poll_timeout = self.long_poll_timeout_sec;
         http.sse_max_duration = self.sse_max_duration_sec;
         http.chunk_bytes = self.max_chunk_size;
@@ -178,14 +180,14 @@ impl Args {
     }
 }
 
-pub(crate) async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
     // Each live reader holds a connection, and the usual soft limit is 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
     let mut stop = std::pin::pin!(stop_signal()?);
     let node = tokio::select! {
-        started = Node::start(args.into_config()?) => started?,
+        started = Node::start(args.into_config(protocol)?) => started?,
         () = &mut stop => return Ok(()),
     };
     // A node goes on serving when whatever started it has stopped listening.

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use pico_client::{
-    Client, ContentType, CreateOptions, Expiry, Info, Offset, Settings, SettingsChange, Stream,
-    Timestamp,
+    Client, ContentType, CreateOptions, Expiry, ForkOptions, Info, Offset, Retention, Settings,
+    SettingsChange, Stream, StreamName, Timestamp,
 };
 
-use crate::args::{Named, Target};
+use crate::args::{Named, Target, parse_name};
 use crate::output::{notice, or_dash, say};
 
 const LIST_PAGE_STREAMS: usize = 1000;
@@ -27,6 +27,22 @@ pub(crate) enum Command {
         /// Create it closed
         #[arg(long)]
         closed: bool,
+    },
+    /// Create a stream that begins with another's records, and shares their bytes
+    Fork {
+        /// The stream to fork
+        #[arg(value_parser = parse_name)]
+        source: StreamName,
+        #[command(flatten)]
+        named: Named,
+        /// Take the records before this position [default: all]
+        #[arg(long, value_name = "N")]
+        at: Option<u64>,
+        /// And this many more bytes of the next record, or records on a JSON stream
+        #[arg(long, value_name = "N", requires = "at")]
+        sub_offset: Option<u64>,
+        #[command(flatten)]
+        lifetime: Lifetime,
     },
     /// Print where a stream starts and ends
     Head(Target),
@@ -105,11 +121,9 @@ pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
 }
 
 impl Lifetime {
-    fn apply(&self, settings: &mut Settings) -> Result<()> {
-        settings.expiry = Expiry::new(self.ttl, self.expires_at)?;
-        (settings.retention.age_ms, settings.retention.size_bytes) =
-            (self.retention_ms, self.retention_bytes);
-        Ok(())
+    fn limits(&self) -> Result<(Expiry, Retention)> {
+        let retention = Retention { age_ms: self.retention_ms, size_bytes: self.retention_bytes };
+        Ok((Expiry::new(self.ttl, self.expires_at)?, retention))
     }
 }
 
@@ -118,8 +132,17 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Create { named, content_type, partitions, lifetime, closed } => {
             let mut options = CreateOptions::from(Settings::of_type(content_type));
             (options.settings.partitions, options.closed) = (partitions, closed);
-            lifetime.apply(&mut options.settings)?;
-            create(&client.stream(named.name), options).await?;
+            (options.settings.expiry, options.settings.retention) = lifetime.limits()?;
+            report_created(client.stream(named.name.clone()).create(options).await?, &named.name);
+        }
+        Command::Fork { source, named, at, sub_offset, lifetime } => {
+            let mut options = ForkOptions::default();
+            (options.offset, options.sub_offset) = (at.map(Offset), sub_offset.unwrap_or(0));
+            (options.expiry, options.retention) = lifetime.limits()?;
+            report_created(
+                client.stream(named.name.clone()).fork_from(&source, &options).await?,
+                &named.name,
+            );
         }
         Command::Head(target) => {
             let Info { settings, start, next, closed, .. } = info(&target.stream(client)).await?;
@@ -160,14 +183,13 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
     Ok(())
 }
 
-async fn create(stream: &Stream, options: CreateOptions) -> Result<()> {
-    notice!("created={}", stream.create(options).await?);
-    if stream.name().kafka_topic().is_none() {
+fn report_created(is_new: bool, name: &StreamName) {
+    notice!("created={is_new}");
+    if name.kafka_topic().is_none() {
         notice!(
             "note: this name is HTTP-only; a Kafka topic's has up to 249 letters, digits, `_`, `-` and `/`"
         );
     }
-    Ok(())
 }
 
 pub(crate) async fn info(stream: &Stream) -> Result<Info> {

@@ -8,12 +8,15 @@ use pico_record::StreamName;
 
 use crate::reply::Reply;
 use crate::transport::{Request, Transport};
-use crate::{Error, Listing, Stream, pico};
+use crate::{Error, Listing, Protocol, Stream, ds, pico};
 
 /// Start from `ClientOptions::default()` and set what differs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClientOptions {
+    /// Durable Streams carries no keys, headers or timestamps. Except on a JSON stream it has no
+    /// bounds between records either: a request is stored as one, and a page is read as one.
+    pub protocol: Protocol,
     /// Speaks HTTP/2 from the first byte, with no fallback.
     pub http2: bool,
     /// For one attempt. It must exceed the node's long-poll time-out.
@@ -24,7 +27,12 @@ pub struct ClientOptions {
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { http2: false, timeout: Duration::from_secs(65), retry_for: Duration::from_secs(60) }
+        Self {
+            protocol: Protocol::Pico,
+            http2: false,
+            timeout: Duration::from_secs(65),
+            retry_for: Duration::from_secs(60),
+        }
     }
 }
 
@@ -42,6 +50,10 @@ impl Client {
         Ok(Self(Arc::new(Transport::new(endpoints, options)?)))
     }
 
+    pub fn protocol(&self) -> Protocol {
+        self.0.options.protocol
+    }
+
     /// A handle on a stream, which need not exist. This makes no request.
     pub fn stream(&self, name: StreamName) -> Stream {
         Stream::new(self.clone(), name)
@@ -54,6 +66,9 @@ impl Client {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Listing, Error> {
+        if self.protocol() == Protocol::Ds {
+            return Err(ds::unsupported("a listing"));
+        }
         self.send(pico::list(prefix, cursor, limit)).await?.json()
     }
 

@@ -1,4 +1,4 @@
-//! A client for Pico streams.
+//! A client for durable streams, over the Pico protocol or the Durable Streams protocol.
 //!
 //! ```no_run
 //! use pico_client::{Client, Position, ProducerOptions, Record, Settings};
@@ -23,6 +23,7 @@
 //! ```
 
 mod client;
+mod ds;
 mod error;
 mod pico;
 mod producer;
@@ -31,9 +32,11 @@ mod reply;
 mod stream;
 mod transport;
 mod types;
+mod vocabulary;
 
 pub use client::{Client, ClientOptions};
 pub use error::{Error, Refusal};
+pub use pico_record::wire::Protocol;
 pub use pico_record::{
     ContentType, Expiry, HeaderBuffer, Offset, Partition, Record, Retention, Settings,
     SettingsChange, StreamName, Timestamp,
@@ -42,6 +45,6 @@ pub use producer::{Ack, Producer, ProducerError, ProducerOptions};
 pub use reader::Reader;
 pub use stream::Stream;
 pub use types::{
-    AppendOptions, Appended, CreateOptions, Info, Listed, Listing, Page, Position, ProducerTag,
-    ReadRecord,
+    AppendOptions, Appended, CreateOptions, ForkOptions, Info, Listed, Listing, Page, Position,
+    ProducerTag, ReadRecord,
 };

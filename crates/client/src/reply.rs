@@ -50,14 +50,26 @@ impl Reply {
             return Ok(self);
         }
         let implied = match status.as_u16() {
+            400 => "bad_request",
+            403 if self.text("producer-epoch").is_some() => "fenced",
             404 => "not_found",
+            409 if self.flag("stream-closed") => "closed",
+            409 if self.text("producer-expected-seq").is_some() => "sequence_gap",
+            409 => "conflict",
+            410 if self.text("stream-start-offset").is_some() => "offset_gone",
             410 => "gone",
+            412 => "match_failed",
             _ => "error",
         };
+        let is_text = self.text("content-type").is_some_and(|kind| kind.starts_with("text/plain"));
         let (code, message) = match self.json() {
             Ok(Body { error, message: Some(message) }) => (error, message),
             Ok(Body { error, message: None }) if !error.contains(' ') => (error.clone(), error),
             Ok(Body { error, .. }) => (implied.to_owned(), error),
+            Err(_) if is_text && !self.body().is_empty() => {
+                (implied.to_owned(), String::from_utf8_lossy(self.body()).trim().to_owned())
+            }
+            Err(_) if status == 410 => (implied.to_owned(), "the stream was deleted".to_owned()),
             Err(_) => (implied.to_owned(), format!("the server answered {status}")),
         };
         Err(Error::Refused(Box::new(Refusal {
@@ -70,7 +82,5 @@ impl Reply {
 }
 
 pub(crate) fn unexpected(what: impl std::fmt::Display) -> Error {
-    Error::Protocol(format!(
-        "the server sent {what}; is the endpoint a Pico node's stream listener?"
-    ))
+    Error::Protocol(format!("the server sent {what}; is the endpoint a node's stream listener?"))
 }

@@ -1,19 +1,24 @@
 //! The operations on one stream.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use pico_record::wire::binary;
-use pico_record::{Offset, Partition, Record, SettingsChange, StreamName};
+use pico_record::{ContentType, Offset, Partition, Record, SettingsChange, StreamName};
+use tokio::sync::OnceCell;
 
+use crate::reply::unexpected;
 use crate::transport::Request;
+use crate::vocabulary::Vocabulary;
 use crate::{
-    AppendOptions, Appended, Client, CreateOptions, Error, Info, Page, Position, Producer,
-    ProducerOptions, Reader, pico,
+    AppendOptions, Appended, Client, CreateOptions, Error, ForkOptions, Info, Page, Position,
+    Producer, ProducerOptions, Reader, ds, pico,
 };
 
+const PAGE_BYTES: usize = 1 << 20;
 const ESCAPED_IN_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -23,11 +28,13 @@ pub struct Stream {
     client: Client,
     name: StreamName,
     partition: Option<Partition>,
+    /// Durable Streams wants it with each append, so it is asked for once.
+    content_type: Arc<OnceCell<ContentType>>,
 }
 
 impl Stream {
     pub(crate) fn new(client: Client, name: StreamName) -> Self {
-        Self { client, name, partition: None }
+        Self { client, name, partition: None, content_type: Arc::default() }
     }
 
     pub fn name(&self) -> &StreamName {
@@ -40,7 +47,7 @@ impl Stream {
     }
 
     fn path(&self) -> String {
-        utf8_percent_encode(self.name.as_str(), ESCAPED_IN_PATH).to_string()
+        path_of(&self.name)
     }
 
     fn request(&self, method: Method) -> Request {
@@ -48,20 +55,35 @@ impl Stream {
         Request { key_len: request.target.len(), ..request }
     }
 
+    fn words(&self) -> Vocabulary {
+        Vocabulary(self.client.0.options.protocol)
+    }
+
     /// Returns whether the stream is new. One that exists with other settings is an error.
     pub async fn create(&self, options: impl Into<CreateOptions>) -> Result<bool, Error> {
-        let reply = self
-            .client
-            .send(pico::create(Request::new(Method::PUT, self.path()), &options.into())?)
-            .await?;
-        pico::info(&reply).map(|_| reply.status() == 201)
+        self.put(self.words().create(Request::new(Method::PUT, self.path()), &options.into())?)
+            .await
+    }
+
+    /// Creates this stream with the records of `source`, whose bytes it shares. Returns whether it is new.
+    pub async fn fork_from(
+        &self,
+        source: &StreamName,
+        options: &ForkOptions,
+    ) -> Result<bool, Error> {
+        let request = Request::new(Method::PUT, self.path());
+        self.put(self.words().fork(request, &path_of(source), options)?).await
+    }
+
+    async fn put(&self, request: Request) -> Result<bool, Error> {
+        let reply = self.client.send(request).await?;
+        self.words().info(&reply).map(|_| reply.status() == 201)
     }
 
     /// `None` if there is no such stream or partition.
     pub async fn info(&self) -> Result<Option<Info>, Error> {
-        found(self.client.send(self.request(Method::HEAD)).await)?
-            .map(|reply| pico::info(&reply))
-            .transpose()
+        let reply = found(self.client.send(self.request(Method::HEAD)).await)?;
+        reply.map(|reply| self.words().info(&reply)).transpose()
     }
 
     /// Returns whether there was a stream to delete.
@@ -71,7 +93,15 @@ impl Stream {
 
     /// Adds partitions or changes retention.
     pub async fn alter(&self, change: &SettingsChange) -> Result<(), Error> {
-        self.client.send(pico::alter(&self.path(), change)?).await.map(drop)
+        let body = serde_json::to_vec(change).expect("a change is plain data").into();
+        // Growing twice to the same number is refused.
+        let idempotent = change.partitions.is_none();
+        let request = Request {
+            body,
+            idempotent,
+            ..Request::new(Method::PATCH, format!("/_streams{}", self.path()))
+        };
+        self.client.send(request.header("content-type", Some("application/json"))?).await.map(drop)
     }
 
     /// Appends records atomically. If no answer comes, it is not retried; a [`Producer`] is.
@@ -102,9 +132,33 @@ impl Stream {
         options: &AppendOptions,
     ) -> Result<Appended, Error> {
         let idempotent = options.producer.is_some() || count == 0;
+        let words = self.words();
         let request =
-            pico::append(Request { idempotent, ..self.request(Method::POST) }, batch, options)?;
-        pico::appended(&self.client.send(request).await?, count)
+            words.append(Request { idempotent, ..self.request(Method::POST) }, options)?;
+        let (request, count) = match words.is_ds() {
+            true if count == 0 => (request, 0),
+            true => ds::append(request, &batch, self.content_type().await?)?,
+            false => (pico::append(request, batch)?, count),
+        };
+        let reply = self.client.send(request).await?;
+        let wrote = match words.is_ds() {
+            true => options.producer.is_none() || reply.status() == 200,
+            false => words.start(&reply)?.is_some(),
+        };
+        let next = words.next(&reply)?;
+        Ok(Appended {
+            start: Offset(next.0.saturating_sub(count)),
+            next,
+            duplicate: count > 0 && !wrote,
+        })
+    }
+
+    async fn content_type(&self) -> Result<&ContentType, Error> {
+        let ask = async || {
+            let reply = self.client.send(self.request(Method::HEAD)).await?;
+            Ok(self.words().info(&reply)?.settings.content_type)
+        };
+        self.content_type.get_or_try_init(ask).await
     }
 
     /// Closes the stream for good, and returns where it ends.
@@ -117,7 +171,11 @@ impl Stream {
 
     /// Discards the records below `before`, and returns the resulting start.
     pub async fn trim(&self, before: Offset) -> Result<Offset, Error> {
-        pico::trimmed(&self.client.send(pico::trim(self.request(Method::POST), before)?).await?)
+        if self.words().is_ds() {
+            return Err(ds::unsupported("a trim"));
+        }
+        let reply = self.client.send(pico::trim(self.request(Method::POST), before)?).await?;
+        self.words().start(&reply)?.ok_or_else(|| unexpected("no pico-start-seq"))
     }
 
     /// One page, without waiting.
@@ -132,13 +190,20 @@ impl Stream {
         poll: Option<&str>,
         patience: Duration,
     ) -> Result<(Page, String), Error> {
-        pico::page(
-            &self
-                .client
-                .0
-                .send(&pico::read(self.request(Method::GET), from, poll), patience)
-                .await?,
-        )
+        let (words, request) = (self.words(), self.request(Method::GET));
+        let request =
+            (if words.is_ds() { ds::read(request, from)? } else { pico::read(request, from) })
+                .query("bytes", Some(PAGE_BYTES))
+                .query("live", poll.map(|_| "long-poll"))
+                .query("cursor", poll.filter(|cursor| !cursor.is_empty()));
+        let reply = self.client.0.send(&request, patience).await?;
+        let asked = if let Position::At(offset) = from { offset } else { Offset(0) };
+        let records = match words.is_ds() {
+            _ if reply.status() == 204 => Vec::new(),
+            true => ds::records(&reply, words.start(&reply)?.unwrap_or(asked))?,
+            false => pico::records(&reply)?,
+        };
+        words.page(&reply, records)
     }
 
     /// Reads from `from` on, waiting for new records, until the stream is closed.
@@ -150,6 +215,10 @@ impl Stream {
     pub fn producer(&self, options: ProducerOptions) -> Producer {
         Producer::start(self.clone(), options)
     }
+}
+
+fn path_of(name: &StreamName) -> String {
+    utf8_percent_encode(name.as_str(), ESCAPED_IN_PATH).to_string()
 }
 
 fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {

@@ -18,7 +18,8 @@ use quick_cache::sync::Cache;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::reply::{Reply, unexpected};
-use crate::{ClientOptions, Error, Refusal};
+use crate::vocabulary::Vocabulary;
+use crate::{ClientOptions, Error, Protocol, Refusal};
 
 const MAX_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -115,7 +116,10 @@ impl Transport {
     pub(crate) async fn send(&self, request: &Request, patience: Duration) -> Result<Reply, Error> {
         let (mut failures, mut in_doubt, mut failing_since) = (0, None, None);
         loop {
-            let error = match self.follow_redirects(request).await.and_then(Reply::success) {
+            let check = |reply: Reply| {
+                Vocabulary(self.options.protocol).check(&reply).and_then(|()| reply.success())
+            };
+            let error = match self.follow_redirects(request).await.and_then(check) {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -188,6 +192,10 @@ impl Transport {
         let mut outgoing = http::Request::new(Full::new(request.body.clone()));
         *outgoing.method_mut() = request.method.clone();
         *outgoing.headers_mut() = request.headers.clone();
+        let protocol = HeaderValue::from_static(self.options.protocol.as_str());
+        outgoing
+            .headers_mut()
+            .insert(const { HeaderName::from_static(Protocol::HEADER) }, protocol);
         *outgoing.uri_mut() =
             Uri::try_from(url).map_err(|error| Error::Usage(format!("bad URL: {error}")))?;
         let no_answer = |cause: String| Error::NoAnswer { endpoint: base.to_owned(), cause };

@@ -1,7 +1,9 @@
 //! What requests take and give.
 
 use bytes::Bytes;
-use pico_record::{HeaderBuffer, Offset, Record, Settings, StoredRecord, StreamName, Timestamp};
+use pico_record::{
+    Expiry, HeaderBuffer, Offset, Record, Retention, Settings, StoredRecord, StreamName, Timestamp,
+};
 
 /// Made from [`Settings`], or from `CreateOptions::default()`.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +17,19 @@ impl From<Settings> for CreateOptions {
     fn from(settings: Settings) -> Self {
         Self { settings, ..Self::default() }
     }
+}
+
+/// Start from `ForkOptions::default()`, which takes all of the source, and its settings.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ForkOptions {
+    /// The fork gets the records below this.
+    pub offset: Option<Offset>,
+    /// And this much more: records on a JSON stream, and bytes of the next record on any other.
+    pub sub_offset: u64,
+    /// These take the place of the source's, as far as they are set.
+    pub expiry: Expiry,
+    pub retention: Retention,
 }
 
 /// Start from `AppendOptions::default()`.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use pico_record::{NodeEpoch, Partition, StreamName, Timestamp};
+use pico_record::{NodeEpoch, Partition, Settings, StreamName, Timestamp};
 use tokio::sync::mpsc;
 
 use crate::shared::Shared;
@@ -64,6 +64,11 @@ impl Engine {
     /// Creates a stream, all or nothing. One that exists and matches the request is no error.
     pub async fn create(&self, name: &StreamName, request: Create) -> Result<Created, Error> {
         directory::create(self.shared(), name, request).await
+    }
+
+    /// The settings that a fork of `source` starts from. Any node can tell.
+    pub async fn fork_settings(&self, source: &StreamName) -> Result<Settings, Error> {
+        directory::inherited_settings(self.shared(), source).await
     }
 
     /// A page of the streams whose names begin with `prefix` and sort after `after`.

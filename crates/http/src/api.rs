@@ -4,10 +4,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{self, HeaderValue};
+use http::header::{self, HeaderName, HeaderValue};
+use http::request::Parts;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use pico_engine::Engine;
+use pico_record::wire::Protocol;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -15,13 +17,18 @@ use crate::cors::{self, Origins};
 use crate::error::ApiError;
 use crate::live::EventCache;
 use crate::request::{Call, decode_name, read_body};
-use crate::response::empty;
-use crate::{Body, Handler, Response, pico};
+use crate::response::{WithHeaders, empty};
+use crate::route::Route;
+use crate::{Body, Handler, Response, ds, pico};
+
+const PROTOCOL: HeaderName = HeaderName::from_static(Protocol::HEADER);
 
 /// Start from `Options::default()` and set what differs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
+    /// The one at the root.
+    pub protocol: Protocol,
     pub long_poll_timeout: Duration,
     pub sse_max_duration: Duration,
     /// What a read returns unless it asks for another size.
@@ -33,6 +40,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            protocol: Protocol::Pico,
             long_poll_timeout: Duration::from_secs(25),
             sse_max_duration: Duration::from_secs(55),
             chunk_bytes: 64 << 10,
@@ -52,11 +60,6 @@ pub struct Api {
     pub(crate) events: EventCache,
 }
 
-enum Route<'a> {
-    Pico(&'a str),
-    Settings(&'a str),
-}
-
 impl Api {
     pub fn new(
         engine: watch::Receiver<Option<Engine>>,
@@ -68,53 +71,55 @@ impl Api {
 
     async fn answer(
         self: &Arc<Self>,
-        head: &http::request::Parts,
+        head: &Parts,
+        route: Route<'_>,
         body: Incoming,
     ) -> Result<Response, ApiError> {
         let body = read_body(head, body, self.options.request_max_bytes).await?;
         if head.method == Method::OPTIONS {
             return Ok(cors::preflight());
+        } else if let Some(refusal) = wrong_protocol(head, route) {
+            return Ok(refusal);
         }
         let engine = self.engine.borrow().clone();
         let engine = engine
             .ok_or_else(|| pico_engine::Error::Unavailable("this node is starting".to_owned()))?;
         let call = Call { api: self, engine, head, body };
-        match route(head.uri.path()) {
-            Route::Pico("/") => Box::pin(pico::list(call)).await,
-            Route::Pico(path) => pico::handle(call, decode_name(path)?).await,
+        match route {
             Route::Settings(path) => Box::pin(pico::settings(call, decode_name(path)?)).await,
+            Route::Stream(Protocol::Ds, path) => ds::handle(call, decode_name(path)?).await,
+            Route::Stream(_, "/") => Box::pin(pico::list(call)).await,
+            Route::Stream(_, path) => pico::handle(call, decode_name(path)?).await,
         }
     }
 }
 
-fn route(path: &str) -> Route<'_> {
-    let under = |prefix| match path.strip_prefix(prefix)? {
-        "" => Some("/"),
-        rest => rest.starts_with('/').then_some(rest),
-    };
-    match (under("/_streams"), under("/_pico")) {
-        (Some(rest), _) => Route::Settings(rest),
-        (_, Some(rest)) if rest.starts_with("/_streams/") => route(rest),
-        (_, rest) => Route::Pico(rest.unwrap_or(path)),
-    }
+/// Refuses a request that says it is in the other protocol.
+fn wrong_protocol(head: &Parts, route: Route<'_>) -> Option<Response> {
+    let Route::Stream(spoken, _) = route else { return None };
+    head.headers.get(PROTOCOL).filter(|wanted| *wanted != spoken.as_str())?;
+    let refusal = ApiError::bad_request(format!("this route speaks the protocol {spoken}"));
+    Some(refusal.message_only().with(PROTOCOL, HeaderValue::from_static(spoken.as_str())))
+}
+
+fn error_response(error: &ApiError, head: &Parts, route: Route<'_>) -> Response {
+    error.log();
+    error.redirect(&head.uri).unwrap_or_else(|| match route {
+        Route::Settings(_) => error.message_only(),
+        Route::Stream(Protocol::Ds, _) => ds::error_response(error),
+        _ if head.method == Method::DELETE && error.status == StatusCode::NOT_FOUND => {
+            empty(error.status)
+        }
+        _ => pico::error_response(error),
+    })
 }
 
 impl Handler for Api {
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response {
         let (head, body) = request.into_parts();
-        let mut response = self.answer(&head, body).await.unwrap_or_else(|error| {
-            error.log();
-            match (error.redirect(&head.uri), route(head.uri.path())) {
-                (Some(redirect), _) => redirect,
-                (None, Route::Settings(_)) => error.message_only(),
-                (None, Route::Pico(_))
-                    if head.method == Method::DELETE && error.status == StatusCode::NOT_FOUND =>
-                {
-                    empty(error.status)
-                }
-                (None, Route::Pico(_)) => pico::error_response(&error),
-            }
-        });
+        let route = Route::of(head.uri.path(), self.options.protocol);
+        let answer = self.answer(&head, route, body).await;
+        let mut response = answer.unwrap_or_else(|error| error_response(&error, &head, route));
         if head.method == Method::HEAD {
             *response.body_mut() = Body::default();
         }

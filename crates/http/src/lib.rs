@@ -5,12 +5,15 @@
 
 mod api;
 mod cors;
+mod creating;
+mod ds;
 mod error;
 mod live;
 mod pico;
 mod reading;
 mod request;
 mod response;
+mod route;
 mod server;
 
 pub use api::{Api, Options};

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::StatusCode;
 use http::header::{self, HeaderName};
 use http::request::Parts;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
-use pico_engine::{Engine, ProducerTag, Stream};
-use pico_record::{ContentType, Expiry, Partition, Settings, StreamName, Timestamp};
+use pico_engine::{Engine, ProducerTag, Stream, Tail};
+use pico_record::{ContentType, Partition, StreamName};
 
-use crate::Api;
 use crate::error::ApiError;
+use crate::response::empty;
+use crate::{Api, Response};
 
 /// A request that has been read in full.
 pub(crate) struct Call<'a> {
@@ -22,15 +24,6 @@ pub(crate) struct Call<'a> {
     pub(crate) engine: Engine,
     pub(crate) head: &'a Parts,
     pub(crate) body: Bytes,
-}
-
-/// What a protocol calls the headers that carry a stream's settings.
-pub(crate) struct SettingHeaders {
-    pub(crate) partitions: HeaderName,
-    pub(crate) ttl: HeaderName,
-    pub(crate) expires_at: HeaderName,
-    pub(crate) retention_ms: HeaderName,
-    pub(crate) retention_bytes: HeaderName,
 }
 
 /// Refuses a body that is, or claims to be, too large. Memory grows only as bytes arrive.
@@ -106,6 +99,19 @@ impl Call<'_> {
             .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"true"))
     }
 
+    /// The request's URL without its query, as its client reached this node.
+    pub(crate) fn url(&self) -> String {
+        let Parts { uri, headers, .. } = self.head;
+        let host = headers
+            .get(header::HOST)
+            .and_then(|host| host.to_str().ok())
+            .or(uri.authority().map(|host| host.as_str()));
+        let is_https = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+        let origin =
+            host.map(|host| format!("{}://{host}", if is_https { "https" } else { "http" }));
+        origin.unwrap_or_default() + uri.path()
+    }
+
     /// The first value of a query parameter.
     pub(crate) fn query(&self, name: &str) -> Option<Cow<'_, str>> {
         let mut pairs = form_urlencoded::parse(self.head.uri.query()?.as_bytes());
@@ -131,36 +137,28 @@ impl Call<'_> {
         Ok((stream, partition))
     }
 
+    /// For a HEAD: the stream, a partition's bounds, and whether it is clear which partition's.
+    pub(crate) async fn inspect(
+        &self,
+        name: &StreamName,
+    ) -> Result<(Stream, (Tail, bool)), ApiError> {
+        let partition = self.partition()?;
+        let stream = self.engine.stream_at(name, partition.unwrap_or_default()).await?;
+        let tail = stream.tail(partition.unwrap_or_default()).await?;
+        let is_clear = partition.is_some() || stream.settings().partitions == 1;
+        Ok((stream, (tail, is_clear)))
+    }
+
+    pub(crate) async fn delete(&self, name: &StreamName) -> Result<Response, ApiError> {
+        self.engine.stream(name).await?.delete().await?;
+        Ok(empty(StatusCode::NO_CONTENT))
+    }
+
     pub(crate) fn content_type(&self) -> Result<Option<ContentType>, ApiError> {
         self.text(&header::CONTENT_TYPE)?
             .map(ContentType::new)
             .transpose()
             .map_err(ApiError::bad_request)
-    }
-
-    /// The settings in the request's headers, over `defaults`.
-    pub(crate) fn settings(
-        &self,
-        names: &SettingHeaders,
-        defaults: Settings,
-    ) -> Result<Settings, ApiError> {
-        let not_a_time = || {
-            ApiError::bad_request(format!(
-                "{} is a time such as 2030-01-01T00:00:00Z",
-                names.expires_at
-            ))
-        };
-        let expires_at =
-            self.text(&names.expires_at)?.map(|text| Timestamp::parse(text).ok_or_else(not_a_time));
-        let expiry = Expiry::new(self.number(&names.ttl)?, expires_at.transpose()?)
-            .map_err(ApiError::bad_request)?;
-        let mut settings = defaults;
-        settings.partitions = self.number(&names.partitions)?.unwrap_or(settings.partitions);
-        settings.expiry = if expiry == Expiry::Never { settings.expiry } else { expiry };
-        settings.retention.age_ms = self.number(&names.retention_ms)?.or(settings.retention.age_ms);
-        settings.retention.size_bytes =
-            self.number(&names.retention_bytes)?.or(settings.retention.size_bytes);
-        Ok(settings)
     }
 
     /// An idempotent producer's id, epoch and sequence number, which come together or not at all.

@@ -10,9 +10,7 @@ use futures_util::stream::BoxStream;
 use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 use hyper::body::{Frame, SizeHint};
-use pico_record::{ContentType, Settings};
-
-use crate::request::SettingHeaders;
+use pico_record::ContentType;
 
 pub type Response = http::Response<Body>;
 
@@ -103,15 +101,6 @@ pub(crate) trait WithHeaders: Sized {
     /// A flag that is false is left out.
     fn with_flag(self, name: HeaderName, set: bool) -> Self {
         self.with_some(name, set.then_some(const { HeaderValue::from_static("true") }))
-    }
-
-    fn with_settings(self, names: SettingHeaders, settings: &Settings) -> Self {
-        self.with(header::CONTENT_TYPE, content_type(&settings.content_type))
-            .with(names.partitions, settings.partitions)
-            .with_some(names.ttl, settings.expiry.ttl_sec())
-            .with_some(names.expires_at, settings.expiry.at().map(|at| printable(at.to_rfc3339())))
-            .with_some(names.retention_ms, settings.retention.age_ms)
-            .with_some(names.retention_bytes, settings.retention.size_bytes)
     }
 }
 

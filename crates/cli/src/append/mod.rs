@@ -9,10 +9,12 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
-use pico_client::{Ack, Client, Partition, Producer, ProducerError, ProducerOptions, Record};
+use pico_client::{
+    Ack, Client, Partition, Producer, ProducerError, ProducerOptions, Protocol, Record,
+};
 use pico_record::wire::{json, without_bom};
 
 use self::input::Lines;
@@ -66,6 +68,8 @@ impl std::fmt::Display for Interrupted {
 struct Appender {
     args: Args,
     is_json: bool,
+    /// Durable Streams has no empty records.
+    is_ds: bool,
     producer: Producer,
     /// The number of the last line taken.
     line: u64,
@@ -87,8 +91,19 @@ pub(crate) async fn run(client: &Client, args: Args) -> Result<()> {
     options.batch_max_records = args.batch;
     options.on_ack = Box::new(reporter(bar.clone(), unacknowledged.clone()));
     let is_json = info.settings.content_type.is_json();
-    let mut appender =
-        Appender { args, is_json, producer: stream.producer(options), line: 0, unacknowledged };
+    let is_ds = client.protocol() == Protocol::Ds;
+    ensure!(
+        !is_ds || is_json || args.batch == 1,
+        "Durable Streams would store a batch as one record, except on a JSON stream; leave out --batch"
+    );
+    let mut appender = Appender {
+        args,
+        is_json,
+        is_ds,
+        producer: stream.producer(options),
+        line: 0,
+        unacknowledged,
+    };
 
     let fed = appender.feed().await;
     let flushed = tokio::select! {
@@ -153,7 +168,9 @@ impl Appender {
                 _ => format!("line {number} {what}, so only the lines before it were stored"),
             };
             let line = if self.is_json && self.args.whole { without_bom(line) } else { line };
-            if (self.is_json || is_jsonl) && !self.args.whole && line.trim_ascii().is_empty() {
+            let is_blank =
+                (self.is_json || is_jsonl) && !self.args.whole && line.trim_ascii().is_empty();
+            if is_blank || (self.is_ds && line.is_empty()) {
                 self.line = number;
                 continue;
             }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use pico_client::{Client, Position, ProducerOptions, Record, Stream, StreamName};
+use pico_client::{Offset, Position, ProducerOptions, Protocol, Record, Stream};
 use tokio::time::{Instant, sleep_until};
 
 use super::Args;
@@ -17,8 +17,9 @@ const NOISE_BYTES: usize = 4 << 20;
 pub(super) struct Load {
     pub(super) args: Args,
     pub(super) meter: Meter,
-    clients: Vec<Client>,
-    names: Vec<StreamName>,
+    pub(super) protocol: Protocol,
+    /// Each is tied to one of the connections.
+    streams: Vec<Stream>,
     noise: Vec<u8>,
     began: Instant,
     requests: AtomicU64,
@@ -26,11 +27,11 @@ pub(super) struct Load {
 }
 
 impl Load {
-    pub(super) fn new(args: Args, clients: Vec<Client>, names: Vec<StreamName>) -> Self {
+    pub(super) fn new(args: Args, protocol: Protocol, streams: Vec<Stream>) -> Self {
         let mut noise = vec![0; NOISE_BYTES + args.record_size];
         fastrand::Rng::with_seed(1).fill(&mut noise);
         let (meter, requests, stopped) = Default::default();
-        Self { args, meter, clients, names, noise, began: Instant::now(), requests, stopped }
+        Self { args, meter, protocol, streams, noise, began: Instant::now(), requests, stopped }
     }
 
     pub(super) fn stop(&self) {
@@ -61,15 +62,11 @@ impl Load {
     }
 
     pub(super) async fn write(self: Arc<Self>, index: usize) -> Result<()> {
-        let client = &self.clients[index % self.clients.len()];
         if self.args.producer {
-            return self.clone().produce(client.stream(self.names[index].clone())).await;
+            return self.clone().produce(self.streams[index].clone()).await;
         }
         while let Some((request, due)) = self.next_request().await {
-            client
-                .stream(self.names[request % self.names.len()].clone())
-                .append(self.records(request))
-                .await?;
+            self.streams[request % self.streams.len()].append(self.records(request)).await?;
             self.meter.wrote(
                 self.args.batch as u64,
                 self.args.batch * self.args.record_size,
@@ -82,7 +79,7 @@ impl Load {
     async fn produce(self: Arc<Self>, stream: Stream) -> Result<()> {
         let (load, mut options) = (self.clone(), ProducerOptions::default());
         options.in_flight_max = self.args.in_flight.div_ceil(self.args.streams);
-        if self.args.batch > 1 {
+        if self.args.batch > 1 || self.protocol == Protocol::Ds {
             options.batch_max_records = self.args.batch as u64;
         }
         options.on_ack = Box::new(move |ack| {
@@ -99,21 +96,21 @@ impl Load {
 
     pub(super) async fn read(self: Arc<Self>, stream: Stream) -> Result<()> {
         let mut reader = stream.follow(Position::Start);
-        let mut count = 0;
+        let mut next = Offset(0);
         while let Some(page) = reader.next().await? {
-            count += page.records.len() as u64;
-            ensure!(
-                page.next.0 == count,
-                "{} is at {} after {count} records",
-                stream.name(),
-                page.next
-            );
+            // Durable Streams joins the bodies, so it is bytes that are compared with offsets.
             let size_bytes = page
                 .records
                 .iter()
                 .map(|record| record.body.as_ref().map_or(0, |body| body.len()))
                 .sum();
-            self.meter.read(page.records.len() as u64, size_bytes);
+            let count = page.next - std::mem::replace(&mut next, page.next);
+            ensure!(
+                size_bytes == count as usize * self.args.record_size,
+                "{} gave {size_bytes} bytes for {count} records",
+                stream.name()
+            );
+            self.meter.read(count, size_bytes);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use pico_client::{Settings, Stream, StreamName};
+use pico_client::{Protocol, Settings, Stream, StreamName};
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -86,18 +86,23 @@ pub(crate) async fn run(globals: &Globals, args: Args) -> Result<()> {
         "--target-mibps is 0, or at least 0.000001"
     );
     let clients: Vec<_> = (0..args.connections).map(|_| globals.client()).collect::<Result<_>>()?;
+    let protocol = clients[0].protocol();
+    ensure!(
+        protocol != Protocol::Ds || args.batch == 1,
+        "Durable Streams would store a batch as one record; leave out --batch"
+    );
     let run_id = pico_runtime::entropy() as u32;
     let name = |index| StreamName::new(&format!("/bench/{run_id:08x}/{index}"));
     let names: Vec<_> = (0..args.streams).map(name).collect::<Result<_, _>>()?;
-    let streams: Vec<_> = names
-        .iter()
-        .zip(clients.iter().cycle())
-        .map(|(name, client)| client.stream(name.clone()))
-        .collect();
+    // With fewer streams than connections, each stream has a handle on several.
+    let handle =
+        |index: usize| clients[index % clients.len()].stream(names[index % names.len()].clone());
+    let handles: Vec<_> = (0..clients.len().next_multiple_of(names.len())).map(handle).collect();
+    let streams = handles[..names.len()].to_vec();
     for_each(&streams, async |stream| stream.create(Settings::default()).await.map(drop)).await?;
 
     let keep = args.keep;
-    let measured = measure(Arc::new(Load::new(args, clients, names)), &streams).await;
+    let measured = measure(Arc::new(Load::new(args, protocol, handles)), &streams).await;
     let deleted = if keep {
         Ok(())
     } else {
@@ -165,7 +170,7 @@ async fn measure(load: Arc<Load>, streams: &[Stream]) -> Result<()> {
             say!(
                 "{}",
                 json!({
-                    "protocol": "pico", "record_size": record_size, "batch": batch, "in_flight": in_flight,
+                    "protocol": load.protocol.as_str(), "record_size": record_size, "batch": batch, "in_flight": in_flight,
                     "streams": streams, "connections": connections, "elapsed_sec": report.elapsed.as_secs_f64(),
                     "write": write, "read": read,
                 })

@@ -7,6 +7,8 @@ mod bad_input;
 mod client;
 mod commands;
 mod disk;
+mod ds;
+mod ds_suites;
 mod harness;
 mod kill;
 mod live_reads;

@@ -10,7 +10,7 @@ use pico_record::{
 };
 
 use super::fork::{self, Cut};
-use super::{Answer, Job, ask, await_ownership, open};
+use super::{Answer, Job, ask, await_ownership, look_up, open};
 use crate::durability::{Maker, Run, upload};
 use crate::shared::Shared;
 use crate::state::Deadline;
@@ -67,14 +67,16 @@ pub(crate) async fn create(
     for _ in 0..ATTEMPTS {
         if look_first {
             match existing(shared, name, &request).await {
-                Err(Error::NotFound(_)) => {}
+                Err(Error::NotFound(missing)) if missing == *name => {}
+                Err(Error::NotOwner(_))
+                    if request.fork.is_some()
+                        && matches!(look_up(shared, name).await, Err(Error::NotFound(_))) => {}
                 found => return found,
             }
         }
-        await_ownership(shared, name, Partition(0)).await?;
         let cut = match &request.fork {
             Some(fork) => Some(fork::cut(shared, fork, &request.settings).await?),
-            None => None,
+            None => await_ownership(shared, name, Partition(0)).await.map(|()| None)?,
         };
         let (row, head, batches) = plan(shared, name, &request, cut.as_ref(), &body);
         let tail = Tail::from(&head);
@@ -185,7 +187,7 @@ async fn existing(
         "its retention differs".to_owned()
     } else if tail.closed != request.closed {
         format!("it is {}", if tail.closed { "closed" } else { "open" })
-    } else if !fork::is_same(stream.loaded.fork, request.fork.as_ref()) {
+    } else if !fork::is_same(shared, stream.loaded.fork, request.fork.as_ref()).await? {
         "it was not forked from there".to_owned()
     } else {
         return Ok(Created { stream, tail, is_new: false });

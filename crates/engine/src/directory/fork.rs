@@ -1,11 +1,17 @@
 //! Where a fork leaves its source. The fork gets copies of the source's extent rows, so it shares
 //! the bytes, and owes nothing to the source afterwards.
+//!
+//! The source's owner creates a fork, whoever is to own that: its owner caches no absence, and so
+//! finds it in the catalog.
 
 use std::sync::Arc;
 
 use pico_meta::ForkPoint;
-use pico_record::{BatchBuilder, NewBatches, Offset, Partition, Record, Settings, Timestamp};
+use pico_record::{
+    BatchBuilder, NewBatches, Offset, Partition, Record, Settings, StreamName, Timestamp,
+};
 
+use super::{look_up, open};
 use crate::shared::Shared;
 use crate::state::Serving;
 use crate::{Error, Position, Stream, durability};
@@ -14,7 +20,7 @@ use crate::{Error, Position, Stream, durability};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Fork {
-    pub source: Stream,
+    pub source: StreamName,
     /// It inherits the records below this, or all of them.
     pub offset: Option<Offset>,
     /// And this much more: records on a JSON stream, and bytes of the next record on any other.
@@ -23,7 +29,7 @@ pub struct Fork {
 
 impl Fork {
     /// A fork with all of `source`'s records.
-    pub fn of(source: Stream) -> Self {
+    pub fn of(source: StreamName) -> Self {
         Self { source, offset: None, sub_offset: 0 }
     }
 }
@@ -45,7 +51,8 @@ pub(super) async fn cut(
     settings: &Settings,
 ) -> Result<Cut, Error> {
     const ONLY: Partition = Partition(0);
-    let source = &fork.source;
+    let source =
+        Stream::new(shared.clone(), open(shared, &fork.source, ONLY).await.map_err(of_source)?);
     let content_type = &source.settings().content_type;
     if source.settings().partitions > 1 {
         return Err(Error::Invalid("a stream with several partitions cannot be forked".to_owned()));
@@ -96,13 +103,35 @@ pub(super) async fn cut(
     })
 }
 
-/// Whether a stream was forked as `wanted` asks. A request with no offset matches any.
-pub(super) fn is_same(has: Option<ForkPoint>, wanted: Option<&Fork>) -> bool {
-    match (has, wanted) {
-        (Some(has), Some(wanted)) => {
-            (has.source, has.offset, has.sub_offset)
-                == (wanted.source.id(), wanted.offset.unwrap_or(has.offset), wanted.sub_offset)
-        }
-        (has, wanted) => has.is_none() && wanted.is_none(),
+fn of_source(error: Error) -> Error {
+    match error {
+        Error::Gone(name) => Error::Conflict(format!("{name} was deleted, and cannot be forked")),
+        error => error,
     }
+}
+
+/// What a fork of `source` has unless it asks for something else.
+pub(crate) async fn inherited_settings(
+    shared: &Shared,
+    source: &StreamName,
+) -> Result<Settings, Error> {
+    Ok(look_up(shared, source).await.map_err(of_source)?.1)
+}
+
+/// Whether a stream was forked as `wanted` asks. A request with no offset matches any.
+pub(super) async fn is_same(
+    shared: &Shared,
+    has: Option<ForkPoint>,
+    wanted: Option<&Fork>,
+) -> Result<bool, Error> {
+    let (Some(has), Some(wanted)) = (has, wanted) else {
+        return Ok(has.is_none() && wanted.is_none());
+    };
+    let (source, _) = look_up(shared, &wanted.source).await.map_err(of_source)?;
+    Ok(has
+        == ForkPoint {
+            source,
+            offset: wanted.offset.unwrap_or(has.offset),
+            sub_offset: wanted.sub_offset,
+        })
 }

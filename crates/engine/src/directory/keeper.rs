@@ -151,8 +151,12 @@ impl Round<'_> {
         Ok(())
     }
 
-    fn owns(&self, name: &StreamName, partition: Partition) -> bool {
-        self.cluster.served_by(self.shared.epoch, name, partition).is_some()
+    /// The job's partition, if this node is the one to do it.
+    fn accepts<'j>(&self, job: &'j Job) -> Option<(&'j StreamName, Partition)> {
+        let is_fork = matches!(job, Job::Create(new) if new.row.fork.is_some());
+        job.target().filter(|(name, partition)| {
+            is_fork || self.cluster.served_by(self.shared.epoch, name, *partition).is_some()
+        })
     }
 
     /// Retries a statement until it is settled, and lets callers know while it is failing.
@@ -173,7 +177,7 @@ impl Round<'_> {
         let mut wanted = BTreeMap::new();
         for job in jobs {
             if let Job::Create(new) = job
-                && self.owns(&new.row.name, Partition(0))
+                && self.accepts(job).is_some()
                 && !self.shared.directory.streams.contains_key(&new.row.name)
             {
                 wanted.entry(&new.row.name).or_insert_with(|| NewStream::clone(new));
@@ -203,19 +207,12 @@ impl Round<'_> {
 
     async fn load(&mut self, jobs: impl Iterator<Item = &Job>) -> Result<(), Error> {
         let mut names = BTreeSet::new();
-        for (name, partition) in jobs.filter_map(Job::target) {
-            if self.owns(name, partition) {
-                match self
-                    .shared
-                    .directory
-                    .get(name)
-                    .filter(|loaded| loaded.lock().partition(partition).is_some())
-                {
-                    Some(loaded) => {
-                        drop(self.findings.insert(name.clone(), Finding::Stream(loaded)))
-                    }
-                    None => drop(names.insert(name.clone())),
-                }
+        for job in jobs {
+            let Some((name, partition)) = self.accepts(job) else { continue };
+            let loaded = self.shared.directory.get(name);
+            match loaded.filter(|loaded| loaded.lock().partition(partition).is_some()) {
+                Some(loaded) => drop(self.findings.insert(name.clone(), Finding::Stream(loaded))),
+                None => drop(names.insert(name.clone())),
             }
         }
         let mut groups = vec![Vec::from_iter(names)];
@@ -301,7 +298,7 @@ impl Round<'_> {
 
     fn answer(&self, job: &Job) -> Result<Answer, Error> {
         let Some((name, partition)) = job.target() else { return Ok(Answer::Done) };
-        if !self.owns(name, partition) {
+        if self.accepts(job).is_none() {
             return Ok(Answer::Again);
         }
         match (job, self.findings.get(name)) {

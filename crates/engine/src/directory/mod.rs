@@ -18,7 +18,7 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 use pico_cluster::Route;
 use pico_meta::PartitionId;
-use pico_record::{Partition, StreamName};
+use pico_record::{Partition, Settings, StreamId, StreamName};
 use pico_runtime::Outage;
 use tokio::sync::{mpsc, oneshot};
 
@@ -26,6 +26,7 @@ pub(crate) use self::create::create;
 pub use self::create::{Create, Created};
 pub(crate) use self::evict::{evacuate, evict_now};
 pub use self::fork::Fork;
+pub(crate) use self::fork::inherited_settings;
 pub(crate) use self::keeper::run;
 use self::keeper::{Answer, Job, Request};
 pub(crate) use self::list::list;
@@ -133,6 +134,16 @@ async fn load(
             return Err(Error::Unavailable(format!("{name} is being moved or changed")));
         }
         tokio::time::sleep(PAUSE).await;
+    }
+}
+
+/// A stream's id and settings, at any node. One that has expired may still be found.
+async fn look_up(shared: &Shared, name: &StreamName) -> Result<(StreamId, Settings), Error> {
+    let load = shared.meta.load_by_name(std::slice::from_ref(name));
+    match shared.in_time("the metadata database", load).await??.pop().map(|stream| stream.row) {
+        None => Err(Error::NotFound(name.clone())),
+        Some(row) if row.deleted => Err(Error::Gone(name.clone())),
+        Some(row) => Ok((row.id, row.settings)),
     }
 }
 

@@ -8,6 +8,7 @@ mod compaction;
 mod expiry;
 mod fencing;
 mod file_wal;
+mod forks;
 mod golden;
 mod model;
 mod objects;

@@ -175,7 +175,7 @@ pub(crate) async fn fork(
     stream: &str,
     offset: Option<u64>,
 ) -> Stream {
-    let (mut request, mut fork) = (Create::default(), Fork::of(source.clone()));
+    let (mut request, mut fork) = (Create::default(), Fork::of(source.name().clone()));
     fork.offset = offset.map(Offset);
     request.fork = Some(fork);
     engine.create(&name(stream), request).await.unwrap().stream

@@ -102,7 +102,7 @@ fn partition_by_key(call: &Call<'_>, form: Form, stream: &Stream) -> Result<Part
 
 async fn create(call: &Call<'_>, name: &StreamName, form: Form) -> Result<Stream, ApiError> {
     let content_type = call.content_type()?.filter(|_| form == Form::OneRecord).unwrap_or_default();
-    let settings = call.settings(&headers::SETTINGS, Settings::of_type(content_type))?;
+    let settings = call.settings(&headers::VOCABULARY, Settings::of_type(content_type))?;
     match call.engine.create(name, Create::from(settings)).await {
         Ok(created) => Ok(created.stream),
         // Someone else got there first, which is as good.

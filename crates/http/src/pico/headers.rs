@@ -1,8 +1,10 @@
 //! The Pico protocol's headers.
 
 use http::HeaderName;
+use pico_record::Offset;
 
-use crate::request::SettingHeaders;
+use crate::creating::Vocabulary;
+use crate::request::parse_number;
 
 pub(super) const CLOSED: HeaderName = HeaderName::from_static("pico-closed");
 pub(super) const CREATE: HeaderName = HeaderName::from_static("pico-create");
@@ -24,10 +26,15 @@ pub(super) const UP_TO_DATE: HeaderName = HeaderName::from_static("pico-up-to-da
 
 pub(super) static PRODUCER: [HeaderName; 3] = [PRODUCER_ID, PRODUCER_EPOCH, PRODUCER_SEQ];
 
-pub(super) const SETTINGS: SettingHeaders = SettingHeaders {
+pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     partitions: HeaderName::from_static("pico-partitions"),
     ttl: HeaderName::from_static("pico-ttl"),
     expires_at: HeaderName::from_static("pico-expires-at"),
     retention_ms: HeaderName::from_static("pico-retention-ms"),
     retention_bytes: HeaderName::from_static("pico-retention-bytes"),
+    closed: CLOSED,
+    forked_from: HeaderName::from_static("pico-forked-from"),
+    fork_offset: HeaderName::from_static("pico-fork-seq"),
+    fork_sub_offset: HeaderName::from_static("pico-fork-sub-offset"),
+    parse_offset: |what, text| parse_number(what, text).map(Offset),
 };

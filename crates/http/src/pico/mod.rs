@@ -26,7 +26,7 @@ pub(crate) async fn handle(call: Call<'_>, name: StreamName) -> Result<Response,
         Method::GET => read::get(&call, &name).await,
         Method::PUT => Box::pin(lifecycle::put(&call, &name)).await,
         Method::HEAD => Box::pin(lifecycle::head(&call, &name)).await,
-        Method::DELETE => Box::pin(lifecycle::delete(&call, &name)).await,
+        Method::DELETE => Box::pin(call.delete(&name)).await,
         _ => Err(ApiError::method_not_allowed("GET, HEAD, PUT, POST and DELETE")),
     }
 }

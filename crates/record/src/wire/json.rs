@@ -181,11 +181,11 @@ fn from_base64(name: &str, text: &str) -> Result<Vec<u8>, Malformed> {
     decoded.map_err(|error| Malformed::new(format!("{name}_b64 is not padded base64: {error}")))
 }
 
-fn utf8(bytes: &[u8]) -> Result<&str, Malformed> {
+pub(super) fn utf8(bytes: &[u8]) -> Result<&str, Malformed> {
     str::from_utf8(bytes).map_err(|error| Malformed::new(error.to_string()))
 }
 
-fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Malformed> {
+pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Malformed> {
     serde_json::from_str(json).map_err(|error| Malformed::new(error.to_string()))
 }
 
@@ -197,7 +197,7 @@ fn parse_object<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Malformed> {
     }
 }
 
-fn for_each_element<'a, T: Deserialize<'a>>(
+pub(super) fn for_each_element<'a, T: Deserialize<'a>>(
     array: &'a str,
     mut visit: impl FnMut(T) -> Result<(), Malformed>,
 ) -> Result<(), Malformed> {

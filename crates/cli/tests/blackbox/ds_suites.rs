@@ -1,0 +1,82 @@
+//! The Durable Streams conformance suite, its official clients and a real browser, all from
+//! `tests/durable-streams`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use pico_testkit::Fault;
+use tokio::sync::Mutex;
+
+use crate::harness::{Node, program};
+use crate::remote::{Servers, Wal};
+
+const CONFORMANCE: &str = "--protocol ds --long-poll-timeout-sec 1";
+
+/// These have time-outs of their own, so they do not compete with each other for the cores.
+static TURN: Mutex<()> = Mutex::const_new(());
+
+async fn run(node: &Node, prefix: &str, command: &str) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/durable-streams");
+    let (name, args) = command.split_once(' ').unwrap();
+    let mut suite = program(name, &folder);
+    suite
+        .args(args.split(' '))
+        .env("DS_URL", format!("{}{prefix}", node.url))
+        .env("HOME", node.folder.path());
+    let output = suite.env("npm_config_update_notifier", "false").output().await.unwrap();
+    let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{out}\n{err}");
+    println!("{out}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs npm"]
+async fn the_npm_conformance_suite_passes_on_the_embedded_default() {
+    let _turn = TURN.lock().await;
+    run(&Node::started(CONFORMANCE).await, "", "npm run conformance").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs npm, Postgres and MinIO"]
+async fn the_npm_conformance_suite_passes_on_postgres_and_minio() {
+    let _turn = TURN.lock().await;
+    let servers = Servers::start().await;
+    let (node, _links) = servers.started(Wal::Bucket, "--long-poll-timeout-sec 1").await;
+    run(&node, "/_ds", "npm run conformance").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs npm, Postgres and MinIO"]
+async fn the_npm_client_pipelines_through_a_slow_wal_on_postgres_and_minio() {
+    let _turn = TURN.lock().await;
+    let servers = Servers::start().await;
+    let (node, links) = servers.started(Wal::Bucket, "").await;
+    links.s3.faults.inject(
+        "put",
+        "",
+        Fault::Slow(Duration::from_millis(25), Duration::ZERO),
+        usize::MAX,
+    );
+    run(&node, "/_ds", "npm run pipeline").await;
+}
+
+#[tokio::test]
+#[ignore = "needs npm"]
+async fn the_npm_client_works() {
+    let _turn = TURN.lock().await;
+    run(&Node::started("").await, "/_ds", "npm run client").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python"]
+async fn the_python_client_works() {
+    let _turn = TURN.lock().await;
+    run(&Node::started("").await, "/_ds", "../../.rig/python/bin/python python_client.py").await;
+}
+
+#[tokio::test]
+#[ignore = "needs npm and Chromium"]
+async fn chromium_driven_from_npm_runs_the_chat_example_and_reads_events() {
+    let _turn = TURN.lock().await;
+    run(&Node::started("--sse-max-duration-sec 1").await, "/_ds", "npm run browser").await;
+}

@@ -1,0 +1,118 @@
+//! What the protocols share of a create: settings and forks, under headers that each names itself.
+
+use http::header::{self, HeaderName};
+use pico_engine::{Create, Fork};
+use pico_record::{Expiry, Offset, Settings, StreamName, Timestamp};
+
+use crate::Response;
+use crate::error::ApiError;
+use crate::request::{Call, decode_name};
+use crate::response::{WithHeaders, content_type, printable};
+use crate::route::Route;
+
+/// What a protocol calls the headers that describe a stream.
+pub(crate) struct Vocabulary {
+    pub(crate) partitions: HeaderName,
+    pub(crate) ttl: HeaderName,
+    pub(crate) expires_at: HeaderName,
+    pub(crate) retention_ms: HeaderName,
+    pub(crate) retention_bytes: HeaderName,
+    pub(crate) closed: HeaderName,
+    pub(crate) forked_from: HeaderName,
+    pub(crate) fork_offset: HeaderName,
+    pub(crate) fork_sub_offset: HeaderName,
+    /// Reads an offset, given what it is called and its text.
+    pub(crate) parse_offset: fn(&str, &str) -> Result<Offset, ApiError>,
+}
+
+impl Vocabulary {
+    /// Adds a stream's settings to a response.
+    pub(crate) fn describe(&self, response: Response, settings: &Settings) -> Response {
+        response
+            .with(header::CONTENT_TYPE, content_type(&settings.content_type))
+            .with(self.partitions.clone(), settings.partitions)
+            .with_some(self.ttl.clone(), settings.expiry.ttl_sec())
+            .with_some(
+                self.expires_at.clone(),
+                settings.expiry.at().map(|at| printable(at.to_rfc3339())),
+            )
+            .with_some(self.retention_ms.clone(), settings.retention.age_ms)
+            .with_some(self.retention_bytes.clone(), settings.retention.size_bytes)
+    }
+}
+
+impl Call<'_> {
+    /// What a PUT's headers ask for. A fork has its source's settings, except those that it gives.
+    pub(crate) async fn create_request(&self, names: &Vocabulary) -> Result<Create, ApiError> {
+        let fork = self.fork(names)?;
+        let mut defaults = match &fork {
+            Some(fork) => self.engine.fork_settings(&fork.source).await?,
+            None => Settings::default(),
+        };
+        defaults.content_type = self.content_type()?.unwrap_or(defaults.content_type);
+        let mut request = Create::from(self.settings(names, defaults)?);
+        (request.closed, request.fork) = (self.flag(&names.closed), fork);
+        Ok(request)
+    }
+
+    fn fork(&self, names: &Vocabulary) -> Result<Option<Fork>, ApiError> {
+        let Vocabulary { forked_from, fork_offset, fork_sub_offset, .. } = names;
+        let offset = self
+            .text(fork_offset)?
+            .map(|text| (names.parse_offset)(fork_offset.as_str(), text))
+            .transpose()?;
+        let sub_offset = self.number(fork_sub_offset)?;
+        let Some(source) = self.text(forked_from)? else {
+            return match offset.is_some() || sub_offset.is_some() {
+                true => {
+                    Err(ApiError::bad_request(format!("a fork's position needs {forked_from}")))
+                }
+                false => Ok(None),
+            };
+        };
+        let mut fork =
+            Fork::of(source_name(source).map_err(|error| {
+                ApiError::bad_request(format!("{forked_from}: {}", error.message))
+            })?);
+        (fork.offset, fork.sub_offset) = (offset, sub_offset.unwrap_or(0));
+        if fork.sub_offset > 0 && offset.is_none() {
+            return Err(ApiError::bad_request(format!(
+                "{fork_sub_offset} counts from {fork_offset}, which is missing"
+            )));
+        }
+        Ok(Some(fork))
+    }
+
+    /// The settings in the request's headers, over `defaults`.
+    pub(crate) fn settings(
+        &self,
+        names: &Vocabulary,
+        defaults: Settings,
+    ) -> Result<Settings, ApiError> {
+        let not_a_time = || {
+            ApiError::bad_request(format!(
+                "{} is a time such as 2030-01-01T00:00:00Z",
+                names.expires_at
+            ))
+        };
+        let expires_at =
+            self.text(&names.expires_at)?.map(|text| Timestamp::parse(text).ok_or_else(not_a_time));
+        let expiry = Expiry::new(self.number(&names.ttl)?, expires_at.transpose()?)
+            .map_err(ApiError::bad_request)?;
+        let mut settings = defaults;
+        settings.partitions = self.number(&names.partitions)?.unwrap_or(settings.partitions);
+        settings.expiry = if expiry == Expiry::Never { settings.expiry } else { expiry };
+        settings.retention.age_ms = self.number(&names.retention_ms)?.or(settings.retention.age_ms);
+        settings.retention.size_bytes =
+            self.number(&names.retention_bytes)?.or(settings.retention.size_bytes);
+        Ok(settings)
+    }
+}
+
+/// The stream at a path, which may carry a protocol's prefix.
+fn source_name(path: &str) -> Result<StreamName, ApiError> {
+    match Route::of(path, Default::default()) {
+        Route::Stream(_, path) => decode_name(path),
+        Route::Settings(_) => decode_name(path),
+    }
+}

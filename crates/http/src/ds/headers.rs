@@ -1,0 +1,47 @@
+//! The Durable Streams protocol's headers, and its offsets as their values.
+
+use http::{HeaderName, HeaderValue};
+use pico_record::Offset;
+use pico_record::wire::ds;
+
+use crate::creating::Vocabulary;
+use crate::error::ApiError;
+use crate::response::printable;
+
+pub(super) const CLOSED: HeaderName = HeaderName::from_static("stream-closed");
+pub(super) const CURSOR: HeaderName = HeaderName::from_static("stream-cursor");
+pub(super) const EXPECTED_SEQ: HeaderName = HeaderName::from_static("producer-expected-seq");
+pub(super) const NEXT_OFFSET: HeaderName = HeaderName::from_static("stream-next-offset");
+pub(super) const PRODUCER_EPOCH: HeaderName = HeaderName::from_static("producer-epoch");
+pub(super) const PRODUCER_ID: HeaderName = HeaderName::from_static("producer-id");
+pub(super) const PRODUCER_SEQ: HeaderName = HeaderName::from_static("producer-seq");
+pub(super) const RECEIVED_SEQ: HeaderName = HeaderName::from_static("producer-received-seq");
+pub(super) const SEQ: HeaderName = HeaderName::from_static("stream-seq");
+pub(super) const SSE_ENCODING: HeaderName = HeaderName::from_static("stream-sse-data-encoding");
+pub(super) const START_OFFSET: HeaderName = HeaderName::from_static("stream-start-offset");
+pub(super) const UP_TO_DATE: HeaderName = HeaderName::from_static("stream-up-to-date");
+
+pub(super) static PRODUCER: [HeaderName; 3] = [PRODUCER_ID, PRODUCER_EPOCH, PRODUCER_SEQ];
+
+pub(super) static VOCABULARY: Vocabulary = Vocabulary {
+    partitions: HeaderName::from_static("stream-partitions"),
+    ttl: HeaderName::from_static("stream-ttl"),
+    expires_at: HeaderName::from_static("stream-expires-at"),
+    retention_ms: HeaderName::from_static("stream-retention-ms"),
+    retention_bytes: HeaderName::from_static("stream-retention-bytes"),
+    closed: CLOSED,
+    forked_from: HeaderName::from_static("stream-forked-from"),
+    fork_offset: HeaderName::from_static("stream-fork-offset"),
+    fork_sub_offset: HeaderName::from_static("stream-fork-sub-offset"),
+    parse_offset,
+};
+
+pub(super) fn offset(offset: Offset) -> HeaderValue {
+    printable(ds::format_offset(offset))
+}
+
+pub(super) fn parse_offset(what: &str, text: &str) -> Result<Offset, ApiError> {
+    ds::parse_offset(text).ok_or_else(|| {
+        ApiError::bad_request(format!("{what} is not an offset that Stream-Next-Offset gives"))
+    })
+}

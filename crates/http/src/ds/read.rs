@@ -1,0 +1,58 @@
+//! GET: catch-up reads and long polls, and the way into server-sent events.
+
+use http::StatusCode;
+use pico_engine::Position;
+use pico_record::StreamName;
+use pico_record::wire::ds::Joiner;
+
+use super::{events, headers};
+use crate::Response;
+use crate::error::ApiError;
+use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read};
+use crate::request::Call;
+use crate::response::{WithHeaders, content_type, empty, with_body};
+
+pub(super) async fn get(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+    let mode = call.mode()?;
+    let position = position(call, mode)?;
+    let max_bytes = call.page_bytes(call.query_number("bytes")?.filter(|_| mode != Mode::Sse));
+    let (stream, partition) = call.open(name).await?;
+    let read = Read { stream, partition, position, max_records: usize::MAX, max_bytes };
+    if mode == Mode::Sse {
+        return Box::pin(events::respond(call, read)).await;
+    }
+
+    let page = read.page(call, mode).await?;
+    let is_idle = mode == Mode::LongPoll && page.is_empty();
+    let (progress, response) = if is_idle {
+        (Progress::of(&page, page.next()), empty(StatusCode::NO_CONTENT))
+    } else {
+        let kind = &read.stream.settings().content_type;
+        let mut body = Joiner::new(kind.is_json(), page.size_bytes().min(max_bytes));
+        let progress = read.take(&page, |stored| body.push(stored.record.body))?;
+        (progress, with_body(StatusCode::OK, content_type(kind), body.finish()))
+    };
+    let response = response
+        .with(headers::START_OFFSET, headers::offset(progress.from))
+        .with(headers::NEXT_OFFSET, headers::offset(progress.next))
+        .with_some(headers::CURSOR, (mode == Mode::LongPoll).then(|| call.cursor()))
+        .with_flag(headers::UP_TO_DATE, progress.up_to_date)
+        .with_flag(headers::CLOSED, progress.finished);
+    Ok(if is_idle { response } else { read.cacheable(call, response, progress, "ds") })
+}
+
+/// `Last-Event-ID` outranks the URL, which a reconnecting `EventSource` sends unchanged.
+fn position(call: &Call<'_>, mode: Mode) -> Result<Position, ApiError> {
+    let query = call.head.uri.query().unwrap_or_default();
+    if query.split('&').filter(|pair| pair.starts_with("offset=")).count() > 1 {
+        return Err(ApiError::bad_request("give one offset"));
+    }
+    match call.text(&LAST_EVENT_ID)?.or(call.query("offset").as_deref()) {
+        None if mode != Mode::CatchUp => Err(ApiError::bad_request(
+            "a live read needs an offset; -1 is the start, and now the end",
+        )),
+        None | Some("-1") => Ok(Position::Start),
+        Some("now") => Ok(Position::End),
+        Some(text) => headers::parse_offset("offset", text).map(Position::At),
+    }
+}

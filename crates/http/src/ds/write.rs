@@ -1,0 +1,108 @@
+//! PUT and POST. A body is one record, or on a JSON stream one for each element of an array.
+
+use bytes::Bytes;
+use http::{StatusCode, header};
+use pico_engine::{Append, Error, Rejection, Stream};
+use pico_record::wire::ds;
+use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record, StreamName};
+
+use super::{describe, headers};
+use crate::Response;
+use crate::error::ApiError;
+use crate::request::Call;
+use crate::response::{WithHeaders, empty, printable};
+
+/// JavaScript's largest exact integer.
+const PRODUCER_NUMBER_MAX: u64 = (1 << 53) - 1;
+
+pub(super) async fn put(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+    let mut request = call.create_request(&headers::VOCABULARY).await?;
+    request.records = records(&call.body, &request.settings.content_type)?;
+    let created = call.engine.create(name, request).await?;
+    let status = if created.is_new { StatusCode::CREATED } else { StatusCode::OK };
+    let location = created.is_new.then(|| printable(call.url()));
+    Ok(describe(status, &created.stream, (created.tail, true))
+        .with_some(header::LOCATION, location))
+}
+
+pub(super) async fn post(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+    let mut request = Append::default();
+    request.close = call.flag(&headers::CLOSED);
+    request.producer = call.producer(&headers::PRODUCER)?;
+    request.expect_next = expected_end(call)?;
+    request.writer_seq =
+        call.text(&headers::SEQ)?.map(|token| Bytes::copy_from_slice(token.as_bytes()));
+    let epoch = request.producer.as_ref().map(|tag| tag.epoch);
+    if request.producer.as_ref().is_some_and(|tag| tag.epoch.max(tag.seq) > PRODUCER_NUMBER_MAX) {
+        return Err(ApiError::bad_request(format!(
+            "a producer's epoch and sequence number are at most {PRODUCER_NUMBER_MAX}"
+        )));
+    }
+
+    let (stream, partition) = call.open(name).await?;
+    if !call.body.is_empty() {
+        let content_type = &stream.settings().content_type;
+        match call.text(&header::CONTENT_TYPE)? {
+            Some(given) if ContentType::same(given, content_type.as_str()) => {}
+            Some(_) => return Err(Box::pin(type_mismatch(&stream, partition)).await.into()),
+            None => {
+                return Err(ApiError::bad_request(format!(
+                    "an append needs its stream's Content-Type, {content_type}"
+                )));
+            }
+        }
+        request.records = records(&call.body, content_type)?;
+        if request.records.count() == 0 {
+            return Err(ApiError::bad_request("an empty array holds nothing to append"));
+        }
+    }
+    request.partition = partition;
+    let appended = stream.append(request).await?;
+    let status = if epoch.is_some() && appended.written.is_some() {
+        StatusCode::OK
+    } else {
+        StatusCode::NO_CONTENT
+    };
+    Ok(empty(status)
+        .with(headers::NEXT_OFFSET, headers::offset(appended.next))
+        .with_some(headers::PRODUCER_EPOCH, epoch)
+        .with_some(headers::PRODUCER_SEQ, appended.producer_seq)
+        .with_flag(headers::CLOSED, appended.closed))
+}
+
+/// `If-Match` holds the offset at which the stream must end, in quotes or not.
+fn expected_end(call: &Call<'_>) -> Result<Option<Offset>, ApiError> {
+    let given = call.text(&header::IF_MATCH)?.filter(|text| *text != "*");
+    given.map(|text| headers::parse_offset("If-Match", text.trim_matches('"'))).transpose()
+}
+
+/// A writer would rather hear that the stream is closed, if it is.
+async fn type_mismatch(stream: &Stream, partition: Partition) -> Error {
+    match stream.tail(partition).await {
+        Ok(tail) if tail.closed => Rejection::Closed { next: tail.next }.into(),
+        Ok(_) => Error::Conflict(format!(
+            "the stream's Content-Type is {}",
+            stream.settings().content_type
+        )),
+        Err(error) => error,
+    }
+}
+
+fn records(body: &[u8], content_type: &ContentType) -> Result<BatchBuilder, ApiError> {
+    if body.is_empty() {
+        return Ok(BatchBuilder::default());
+    }
+    let mut records = BatchBuilder::with_capacity(body.len());
+    // One more than the limit is enough to be refused.
+    let mut push = |body| {
+        if records.count() <= Append::MAX_RECORDS {
+            records.push(Record::of_body(body));
+        }
+    };
+    match content_type.is_json() {
+        true => ds::for_each_message(body, push)
+            .map_err(|reason| ApiError::bad_request(format!("the body is not JSON: {reason}")))?,
+        false => push(body),
+    }
+    Ok(records)
+}
