@@ -2,13 +2,15 @@
 
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, HeaderValue};
-use pico_engine::Engine;
 use pico_http::{Body, Response};
 use serde_json::json;
 use tokio::sync::mpsc;
 
+use crate::call::Call;
+
 /// The last line says whether the check got to its end, so a response that is cut short shows.
-pub(crate) fn respond(engine: Engine, deep: bool) -> Response {
+pub(crate) fn respond(call: &Call<'_>) -> Response {
+    let (engine, deep) = (call.engine.clone(), call.flag("deep") == Some(true));
     let (sender, mut events) = mpsc::channel(64);
     let check = tokio::spawn(async move { engine.check(deep, sender).await });
     let events =

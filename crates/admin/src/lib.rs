@@ -1,26 +1,36 @@
 //! The admin listener: whether a node is alive and ready, and what an operator asks of the cluster.
+//!
+//! Replies have the fields of both generations of PicoMQ's API at once.
 
+mod call;
 mod check;
+mod nodes;
+mod partitions;
+mod transfers;
 
 use std::sync::Arc;
 
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
-use pico_engine::Engine;
-use pico_http::{Body, Handler, Response, json_response};
+use pico_engine::{Engine, Error};
+use pico_http::{ApiError, Body, Forwarder, Handler, Hops, Response, json_response, read_body};
 use pico_record::NodeId;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use self::call::Call;
+
+const BODY_MAX_BYTES: usize = 64 << 10;
+
 /// The handler of the admin listener.
-#[derive(Debug)]
 pub struct Admin {
-    pub node_id: NodeId,
-    /// `None` while the node is recovering.
-    pub engine: watch::Receiver<Option<Engine>>,
+    node_id: NodeId,
+    /// `None` while the node is recovering or rejoining.
+    engine: watch::Receiver<Option<Engine>>,
     /// Cancelled when the node has begun to stop.
-    pub draining: CancellationToken,
+    draining: CancellationToken,
+    forwarder: Forwarder,
 }
 
 impl Handler for Admin {
@@ -28,29 +38,53 @@ impl Handler for Admin {
         match (request.method(), request.uri().path()) {
             (&Method::GET | &Method::HEAD, "/health") => Response::new(Body::Whole("ok".into())),
             (&Method::GET | &Method::HEAD, "/ready") => self.ready(),
-            (&Method::GET, "/admin/check") => match self.engine.borrow().clone() {
-                Some(engine) => {
-                    let mut query = form_urlencoded::parse(
-                        request.uri().query().unwrap_or_default().as_bytes(),
-                    );
-                    check::respond(
-                        engine,
-                        query.any(|(key, value)| {
-                            key == "deep" && value.eq_ignore_ascii_case("true")
-                        }),
-                    )
-                }
-                None => json_response(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    &json!({ "error": "this node is starting" }),
-                ),
-            },
-            _ => json_response(StatusCode::NOT_FOUND, &json!({ "error": "no such route" })),
+            _ => self.answer(request).await.unwrap_or_else(|error| error.message_only()),
         }
     }
 }
 
 impl Admin {
+    pub fn new(
+        node_id: NodeId,
+        engine: watch::Receiver<Option<Engine>>,
+        draining: CancellationToken,
+    ) -> Self {
+        Self { node_id, engine, draining, forwarder: Forwarder::default() }
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response, ApiError> {
+        let (head, body) = request.into_parts();
+        let body = read_body(&head, body, BODY_MAX_BYTES).await?;
+        let no_route = || ApiError::new(StatusCode::NOT_FOUND, "not_found", "no such route");
+        let path = head.uri.path().strip_prefix("/admin/").ok_or_else(no_route)?;
+        let engine = self
+            .engine
+            .borrow()
+            .clone()
+            .ok_or_else(|| Error::Unavailable("this node is starting".to_owned()))?;
+        let hops = Hops::of(&engine, &head).await?;
+        // So that what an operator has just done through one node shows at any other.
+        let cluster = engine.catch_up().await;
+        let call = Call { engine, cluster, head: &head, body, hops, forwarder: &self.forwarder };
+        match (head.method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
+            ("GET", ["check"]) => Ok(check::respond(&call)),
+            ("GET", ["cluster"]) => nodes::cluster(&call).await,
+            ("GET", ["nodes"]) => nodes::list(&call),
+            ("GET", ["nodes", id]) => nodes::get(&call, id),
+            ("POST", ["nodes", id]) => nodes::set_slots(&call, id).await,
+            ("POST", ["nodes", id, "drain"]) => nodes::drain(&call, id).await,
+            ("GET", ["transfers"]) => call.page(transfers::pending(&call.cluster), "transfers"),
+            ("POST", ["transfers" | "transfer"]) => transfers::begin(&call).await,
+            ("GET", ["topics", topic, "partitions", index]) => {
+                partitions::get(&call, topic, Some(index)).await
+            }
+            ("GET", ["streams", ..]) => {
+                partitions::get(&call, &path["streams".len()..], None).await
+            }
+            _ => Err(no_route()),
+        }
+    }
+
     fn ready(&self) -> Response {
         let view = self.engine.borrow().as_ref().map(|engine| (engine.epoch(), engine.cluster()));
         let serving = view.is_some() && !self.draining.is_cancelled();

@@ -3,10 +3,10 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 use pico_engine::StoreUris;
-use pico_http::Origins;
+use pico_http::{Origins, Routing};
 use pico_node::{Config, Node, NodeError};
 use pico_record::NodeId;
 use pico_record::wire::Protocol;
@@ -68,6 +68,18 @@ pub(crate) struct Args {
     /// The URL at which clients reach this node [default: from --listen]
     #[arg(long, value_name = "URL", help_heading = "Network")]
     http_address: Option<String>,
+    /// The URL at which other nodes reach its admin listener [default: from --admin-listen]
+    #[arg(long, value_name = "URL", help_heading = "Network")]
+    admin_address: Option<String>,
+    /// How a request gets to its stream's owner
+    #[arg(
+        long,
+        value_enum,
+        default_value = "redirect",
+        ignore_case = true,
+        help_heading = "Network"
+    )]
+    routing: RoutingMode,
     /// Listen beyond loopback, though anyone who can connect can then do anything
     #[arg(long, help_heading = "Network")]
     insecure_allow_remote: bool,
@@ -100,10 +112,19 @@ pub(crate) struct Args {
         help_heading = "Node"
     )]
     node_id: i32,
+    /// Its weight when shards are shared out; with 0 it gets none while others can take them
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Node")]
+    slots: u32,
+    /// How often it tells the others that it is alive
+    #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = seconds, help_heading = "Node")]
+    heartbeat_interval_sec: Duration,
+    /// How long it may stay silent before they take over its streams
+    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = seconds, help_heading = "Node")]
+    node_timeout_sec: Duration,
     /// How long to keep serving after SIGTERM, while /ready fails
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds, help_heading = "Node")]
     shutdown_drain_sec: Duration,
-    /// How long to wait then for open requests, and for the last checkpoint
+    /// How long to wait then for the handover, for open requests, and for the last checkpoint
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds, help_heading = "Node")]
     shutdown_timeout_sec: Duration,
 
@@ -116,6 +137,15 @@ pub(crate) struct Args {
     schema_registry: Option<String>,
     #[arg(long, hide = true)]
     no_kafka: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum RoutingMode {
+    /// The client is sent there with a 307
+    Redirect,
+    /// This node passes it on, so that a cluster works behind one address
+    #[value(alias = "local")]
+    Proxy,
 }
 
 fn size(min: u64) -> RangedU64ValueParser<usize> {
@@ -155,8 +185,20 @@ impl Args {
 
         let engine = &mut config.engine;
         engine.node.id = NodeId(self.node_id);
-        engine.node.address =
-            self.http_address.unwrap_or_default().trim_end_matches('/').to_owned();
+        let tidy = |url: String| url.trim().trim_end_matches('/').to_owned();
+        engine.node.address = self.http_address.map(tidy).unwrap_or_default();
+        engine.node.admin_address = self.admin_address.map(tidy);
+        engine.node.slots = self.slots;
+        engine.heartbeat_interval = self.heartbeat_interval_sec;
+        engine.node.timeout_ms = self.node_timeout_sec.as_millis() as u64;
+        ensure!(
+            self.heartbeat_interval_sec >= Duration::from_millis(10),
+            "--heartbeat-interval-sec is at least 0.01"
+        );
+        ensure!(
+            self.node_timeout_sec > self.heartbeat_interval_sec,
+            "--node-timeout-sec must be longer than --heartbeat-interval-sec"
+        );
         engine.memtable_max_bytes = self.wal_cache_size;
         engine.block_cache_bytes = self.block_cache_size;
         engine.checkpoint_bytes = self.wal_upload_threshold;
@@ -168,6 +210,13 @@ impl Args {
 
         let http = &mut config.http;
         http.protocol = protocol;
+        if let RoutingMode::Proxy = self.routing {
+            ensure!(
+                !config.engine.node.address.starts_with("https:"),
+                "with --routing proxy, --http-address is this node's own http:// URL, which the other nodes call"
+            );
+            http.routing = Routing::Proxy;
+        }
         http.long_poll_timeout = self.long_poll_timeout_sec;
         http.sse_max_duration = self.sse_max_duration_sec;
         http.chunk_bytes = self.max_chunk_size;
@@ -200,7 +249,7 @@ pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
         let _ = say!("shutting down");
     };
     match node.run_until(stop).await {
-        Err(NodeError::Engine(pico_engine::Error::Fenced)) => {
+        Err(NodeError::Engine(pico_engine::Error::Replaced)) => {
             bail!(
                 "this node left the cluster, shutting down: another process has taken its --node-id"
             )

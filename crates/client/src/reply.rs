@@ -69,7 +69,10 @@ impl Reply {
             Err(_) if is_text && !self.body().is_empty() => {
                 (implied.to_owned(), String::from_utf8_lossy(self.body()).trim().to_owned())
             }
-            Err(_) if status == 410 => (implied.to_owned(), "the stream was deleted".to_owned()),
+            Err(_) if status == 410 => (
+                implied.to_owned(),
+                "the stream was deleted; its name stays taken while it has forks".to_owned(),
+            ),
             Err(_) => (implied.to_owned(), format!("the server answered {status}")),
         };
         Err(Error::Refused(Box::new(Refusal {

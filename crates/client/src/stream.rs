@@ -88,7 +88,10 @@ impl Stream {
 
     /// Returns whether there was a stream to delete.
     pub async fn delete(&self) -> Result<bool, Error> {
-        Ok(found(self.client.send(Request::new(Method::DELETE, self.path())).await)?.is_some())
+        match found(self.client.send(Request::new(Method::DELETE, self.path())).await) {
+            Err(error) if error.code() == Some("gone") => Ok(false),
+            deleted => Ok(deleted?.is_some()),
+        }
     }
 
     /// Adds partitions or changes retention.

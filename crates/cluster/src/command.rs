@@ -1,10 +1,10 @@
 //! The commands of the log. They are stored as JSON, and a node refuses one that it does not know.
 
 use pico_meta::EpochChange;
-use pico_record::{ClusterId, NodeEpoch, StreamName, Timestamp};
+use pico_record::{ClusterId, NodeEpoch, Partition, StreamName, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeInfo, Shard};
+use crate::{NodeInfo, Secret, Shard};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -15,6 +15,7 @@ pub enum Command {
         hash: String,
         shard_count: u16,
         format: u32,
+        secret: Secret,
     },
     /// A process starts, and fences those that it replaces. `nonce` lets it recognise this command.
     Join {
@@ -23,14 +24,43 @@ pub enum Command {
         node: NodeInfo,
         replaces: Vec<NodeEpoch>,
     },
+    /// An epoch has its WAL, and may be given streams.
+    Ready {
+        epoch: NodeEpoch,
+    },
+    /// Sets an epoch's weight, and ends its draining.
+    SetSlots {
+        epoch: NodeEpoch,
+        slots: u32,
+    },
+    /// An epoch is to hand over all that it has.
+    Drain {
+        epoch: NodeEpoch,
+    },
+    /// An epoch has stayed at this count of heartbeats for too long.
+    Fence {
+        epoch: NodeEpoch,
+        silent_at: u64,
+    },
     /// The catalog holds all that an epoch acknowledged. What it owned is free.
     Leave {
         epoch: NodeEpoch,
         at: Timestamp,
     },
-    /// Gives shards that have no owner one.
+    /// Gives shards an owner: at once if they have none, and else when theirs releases them.
     Assign {
         shards: Vec<(Shard, NodeEpoch)>,
+    },
+    /// Pins a partition to a node, once its owner releases it.
+    Transfer {
+        name: StreamName,
+        partition: Partition,
+        to: NodeEpoch,
+    },
+    /// Their owner has checkpointed and evicted these, which were moving.
+    Release {
+        shards: Vec<Shard>,
+        pins: Vec<(StreamName, Partition)>,
     },
     /// Every node is to let go of a stream, so that `by` can change it in the catalog alone.
     Freeze {
@@ -55,6 +85,9 @@ impl Command {
             Self::Join { epoch, replaces, .. } => {
                 let fences = replaces.iter().copied().map(EpochChange::Fence);
                 fences.chain([EpochChange::Begin(*epoch)]).collect()
+            }
+            Self::Fence { epoch, silent_at } => {
+                vec![EpochChange::StillSilent(*epoch, *silent_at), EpochChange::Fence(*epoch)]
             }
             Self::Leave { epoch, at } => vec![EpochChange::Recovered(*epoch, *at)],
             _ => Vec::new(),

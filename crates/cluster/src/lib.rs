@@ -7,6 +7,7 @@
 
 mod command;
 mod log;
+mod members;
 pub mod placement;
 mod route;
 mod state;
@@ -14,4 +15,4 @@ mod state;
 pub use command::Command;
 pub use log::{Cluster, identify};
 pub use route::{Route, Shard};
-pub use state::{Assignment, Freeze, Node, NodeInfo, NodeStatus, State};
+pub use state::{Assignment, Freeze, Node, NodeInfo, NodeStatus, Secret, State};

@@ -2,24 +2,26 @@
 
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use pico_meta::{LogIndex, Meta, MetaError, settle};
-use pico_record::ClusterId;
-use tokio::sync::{Mutex, watch};
+use pico_record::{ClusterId, NodeEpoch};
+use tokio::sync::{Mutex, Notify};
 
 use crate::route::{HASH, SHARD_COUNT};
-use crate::{Command, State};
+use crate::{Command, Secret, State};
 
 /// The newest stored format that this version reads and writes.
 const FORMAT: u32 = 1;
 const PAGE_COMMANDS: usize = 1000;
 
-/// The id of the cluster in this store. An empty store becomes a cluster with the id `random`.
-pub async fn identify(meta: &Meta, random: ClusterId) -> Result<ClusterId, MetaError> {
+/// The id of the cluster in this store. An empty store becomes a cluster with this id and secret.
+pub async fn identify(meta: &Meta, id: ClusterId, secret: Secret) -> Result<ClusterId, MetaError> {
     let found = Command::Found {
-        id: random,
+        id,
         hash: HASH.to_owned(),
         shard_count: SHARD_COUNT,
         format: FORMAT,
+        secret,
     };
     let cluster = Cluster::new(meta.clone());
     let state = cluster.propose(|state| state.id.is_none().then(|| found.clone())).await?;
@@ -29,7 +31,9 @@ pub async fn identify(meta: &Meta, random: ClusterId) -> Result<ClusterId, MetaE
 /// A node's view of the cluster, which may lag the log but never leaves it.
 pub struct Cluster {
     meta: Meta,
-    state: watch::Sender<Arc<State>>,
+    state: RwLock<Arc<State>>,
+    /// Unlike a `watch`, this wakes in order, which keeps a simulation repeatable.
+    changed: Notify,
     /// This node's proposals take turns, since all but one would lose the race.
     proposing: Mutex<()>,
 }
@@ -37,22 +41,21 @@ pub struct Cluster {
 impl Cluster {
     /// A view that has read nothing yet.
     pub fn new(meta: Meta) -> Self {
-        Self { meta, state: watch::Sender::default(), proposing: Mutex::new(()) }
+        Self { meta, state: RwLock::default(), changed: Notify::new(), proposing: Mutex::new(()) }
     }
 
     pub fn state(&self) -> Arc<State> {
-        self.state.borrow().clone()
+        self.state.read().clone()
     }
 
     /// Waits until this view gives `find` an answer.
     pub async fn wait_for<T>(&self, mut find: impl FnMut(&Arc<State>) -> Option<T>) -> T {
-        let mut states = self.state.subscribe();
         loop {
-            let state = states.borrow_and_update().clone();
-            if let Some(found) = find(&state) {
+            let changed = self.changed.notified();
+            if let Some(found) = find(&self.state()) {
                 return found;
             }
-            states.changed().await.expect("`self` holds the sender");
+            changed.await;
         }
     }
 
@@ -61,34 +64,39 @@ impl Cluster {
         loop {
             let mut state = self.state();
             let commands = self.meta.commands(LogIndex(state.applied), PAGE_COMMANDS).await?;
-            for (index, body) in &commands {
-                let command = serde_json::from_str(body).map_err(|error| too_new(&error))?;
+            let mut is_behind = commands.len() == PAGE_COMMANDS;
+            for (index, body) in commands {
                 if index.0 != state.applied + 1 {
-                    return Err(MetaError::Corrupt(format!(
-                        "the command before {} is missing",
-                        index.0
-                    )));
+                    (state, is_behind) = (self.snapshot_up_to(index).await?, true);
+                    break;
                 }
+                let command = serde_json::from_str(&body).map_err(|error| too_new(&error))?;
                 Arc::make_mut(&mut state).apply(command);
             }
             if state.id.is_some() && (state.format > FORMAT || state.hash != HASH) {
                 return Err(too_new(&format!("format {}, hash {}", state.format, state.hash)));
             }
             self.advance_to(state);
-            if commands.len() < PAGE_COMMANDS {
+            if !is_behind {
                 return Ok(self.state());
             }
         }
     }
 
+    /// The snapshot that has taken the place of the commands before `index`.
+    async fn snapshot_up_to(&self, index: LogIndex) -> Result<Arc<State>, MetaError> {
+        let snapshot = self.meta.snapshot().await?.map(|body| serde_json::from_str::<State>(&body));
+        let state = snapshot.transpose().map_err(|error| too_new(&error))?;
+        let missing = || MetaError::Corrupt(format!("the command before {} is missing", index.0));
+        state.filter(|state| state.applied >= index.0).map(Arc::new).ok_or_else(missing)
+    }
+
     fn advance_to(&self, state: Arc<State>) {
-        self.state.send_if_modified(|current| {
-            let newer = state.applied > current.applied;
-            if newer {
-                *current = state;
-            }
-            newer
-        });
+        let mut current = self.state.write();
+        if state.applied > current.applied {
+            *current = state;
+            self.changed.notify_waiters();
+        }
     }
 
     /// Logs what `decide` makes of the newest state, until it finds nothing left to do.
@@ -104,13 +112,26 @@ impl Cluster {
             loop {
                 let state = self.refresh().await?;
                 let Some(command) = decide(&state) else { return Ok(state) };
-                let body = serde_json::to_string(&command).expect("a command is plain data");
-                self.meta
-                    .append_command(LogIndex(state.applied), &body, &command.epoch_changes())
-                    .await?;
+                self.attempt(&state, &command).await?;
             }
         })
         .await
+    }
+
+    /// Logs a command if the log still ends at `state`, and returns whether it did.
+    pub async fn attempt(&self, state: &State, command: &Command) -> Result<bool, MetaError> {
+        let body = serde_json::to_string(command).expect("a command is plain data");
+        self.meta.append_command(LogIndex(state.applied), &body, &command.epoch_changes()).await
+    }
+
+    /// Puts a snapshot in place of the commands so far, if there are at least `commands` of them.
+    pub async fn truncate(&self, writer: NodeEpoch, commands: u64) -> Result<(), MetaError> {
+        let state = self.state();
+        if state.applied >= self.meta.snapshot_index().await?.0 + commands {
+            let body = serde_json::to_string(&*state).expect("the state is plain data");
+            self.meta.save_snapshot(writer, LogIndex(state.applied), &body).await?;
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use pico_record::{NodeEpoch, Partition, StreamEpoch, StreamName};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::State;
+use crate::{Assignment, State};
 
 pub(crate) const HASH: &str = "xxh3-64";
 pub(crate) const SHARD_COUNT: u16 = 1024;
@@ -14,7 +14,7 @@ pub(crate) const SHARD_COUNT: u16 = 1024;
 pub struct Shard(pub u16);
 
 impl Shard {
-    pub(crate) fn index(self) -> usize {
+    pub fn index(self) -> usize {
         self.0.into()
     }
 }
@@ -36,9 +36,15 @@ impl State {
         Shard((hash % self.shards.len() as u64) as u16)
     }
 
+    /// The partition's pin if it has one, or else its shard's.
+    pub fn assignment(&self, name: &StreamName, partition: Partition) -> Assignment {
+        let pin = self.pins.get(name).and_then(|pins| pins.get(&partition));
+        *pin.unwrap_or_else(|| &self.shards[self.shard(name, partition).index()])
+    }
+
     pub fn route(&self, name: &StreamName, partition: Partition) -> Route {
-        let assignment = self.shards[self.shard(name, partition).index()];
-        match assignment.owner {
+        let assignment = self.assignment(name, partition);
+        match assignment.owner.filter(|_| assignment.moving_to.is_none()) {
             Some(owner) if self.is_live(owner) && !self.frozen.contains_key(name) => {
                 Route::To { owner, stamp: assignment.stamp }
             }

@@ -1,14 +1,16 @@
 //! The cluster's state, and the pure function that advances it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use pico_record::{ClusterId, NodeEpoch, NodeId, StreamEpoch, StreamName};
+use pico_record::{ClusterId, NodeEpoch, NodeId, Partition, StreamEpoch, StreamName};
 use serde::{Deserialize, Serialize};
 
-use crate::Command;
+use crate::{Command, Shard};
 
 /// Its size follows the number of nodes, never the number of streams.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct State {
     /// How many commands made it.
     pub applied: u64,
@@ -16,14 +18,21 @@ pub struct State {
     pub hash: String,
     /// The newest stored format that nodes may write.
     pub format: u32,
+    pub secret: Secret,
     pub last_epoch: NodeEpoch,
     /// Rises with each command that changes an owner.
     pub stamp: StreamEpoch,
     /// Every epoch that has joined and not yet left.
     pub nodes: BTreeMap<NodeEpoch, Node>,
     pub shards: Vec<Assignment>,
+    /// Partitions that do not follow their shard. Each has an owner.
+    pub pins: BTreeMap<StreamName, BTreeMap<Partition, Assignment>>,
     pub frozen: BTreeMap<StreamName, Freeze>,
 }
+
+/// What nodes sign their calls to each other with. Whoever can read the database has it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(pub [u64; 2]);
 
 /// What a node says of itself when it joins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +42,9 @@ pub struct NodeInfo {
     pub slots: u32,
     /// The URL at which clients reach it.
     pub address: String,
+    pub admin_address: Option<String>,
+    /// Others fence it after this long without a heartbeat, and it stops trusting its tails then.
+    pub timeout_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,16 +57,22 @@ pub struct Node {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeStatus {
-    Live,
+    /// It cannot serve yet.
+    Joining,
+    Ready,
+    /// It serves what it has until another node takes that.
+    Draining,
     /// It keeps what it owns, unserved, until its WAL is recovered.
     Fenced,
 }
 
-/// The owner of a shard.
+/// The owner of a shard or of a pinned partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub owner: Option<NodeEpoch>,
     pub stamp: StreamEpoch,
+    /// While this is set no one serves it, and only its owner's release or departure ends that.
+    pub moving_to: Option<NodeEpoch>,
 }
 
 /// A stream that no node may serve for a moment.
@@ -70,25 +88,32 @@ impl State {
     pub fn apply(&mut self, command: Command) {
         self.applied += 1;
         match command {
-            Command::Found { id, hash, shard_count, format } => {
-                (self.id, self.hash, self.format) = (Some(id), hash, format);
+            Command::Found { id, hash, shard_count, format, secret } => {
+                (self.id, self.hash, self.format, self.secret) = (Some(id), hash, format, secret);
                 self.shards = vec![Assignment::default(); shard_count.into()];
             }
             Command::Join { epoch, nonce, node, replaces } => {
                 replaces.into_iter().for_each(|replaced| self.fence(replaced));
                 self.last_epoch = epoch;
-                self.nodes.insert(epoch, Node { info: node, nonce, status: NodeStatus::Live });
+                self.nodes.insert(epoch, Node { info: node, nonce, status: NodeStatus::Joining });
             }
+            Command::Ready { epoch } => self.node(epoch).status = NodeStatus::Ready,
+            Command::SetSlots { epoch, slots } => {
+                let node = self.node(epoch);
+                (node.status, node.info.slots) = (NodeStatus::Ready, slots);
+            }
+            Command::Drain { epoch } => self.drain(epoch),
+            Command::Fence { epoch, .. } => self.fence(epoch),
             Command::Leave { epoch, .. } => self.leave(epoch),
-            Command::Assign { shards } => {
-                self.stamp.0 += 1;
-                for (shard, owner) in shards {
-                    self.shards[shard.index()] =
-                        Assignment { owner: Some(owner), stamp: self.stamp };
-                }
+            Command::Assign { shards } => self.assign(shards),
+            Command::Transfer { name, partition, to } => {
+                let pin = Assignment { moving_to: Some(to), ..self.assignment(&name, partition) };
+                self.pins.entry(name).or_default().insert(partition, pin);
             }
+            Command::Release { shards, pins } => self.release(shards, pins),
             Command::Freeze { name, by, nonce } => {
-                let waiting_for = self.nodes.keys().copied().collect();
+                let waiting_for =
+                    self.nodes.keys().copied().filter(|&epoch| self.owns_any(epoch)).collect();
                 self.frozen.insert(name, Freeze { by, nonce, waiting_for });
             }
             Command::Evacuated { name, epoch } => {
@@ -100,10 +125,59 @@ impl State {
         }
     }
 
-    fn fence(&mut self, epoch: NodeEpoch) {
-        if let Some(node) = self.nodes.get_mut(&epoch) {
-            node.status = NodeStatus::Fenced;
+    fn node(&mut self, epoch: NodeEpoch) -> &mut Node {
+        self.nodes.get_mut(&epoch).expect("a command meets the state that its proposer saw")
+    }
+
+    fn assign(&mut self, shards: Vec<(Shard, NodeEpoch)>) {
+        self.stamp.0 += 1;
+        for (shard, to) in shards {
+            match &mut self.shards[shard.index()] {
+                Assignment { owner: Some(_), moving_to, .. } => *moving_to = Some(to),
+                free => *free = Assignment { owner: Some(to), stamp: self.stamp, moving_to: None },
+            }
         }
+    }
+
+    fn drain(&mut self, epoch: NodeEpoch) {
+        self.node(epoch).status = NodeStatus::Draining;
+        // A pin that is released to a draining node goes back to its shard.
+        for pin in self.pins.values_mut().flat_map(BTreeMap::values_mut) {
+            if pin.owner == Some(epoch) {
+                pin.moving_to.get_or_insert(epoch);
+            }
+        }
+    }
+
+    fn release(&mut self, shards: Vec<Shard>, pins: Vec<(StreamName, Partition)>) {
+        self.stamp.0 += 1;
+        for shard in shards {
+            self.shards[shard.index()] = self.released(self.shards[shard.index()]);
+        }
+        for (name, partition) in pins {
+            let (pin, shard) =
+                (self.released(self.assignment(&name, partition)), self.shard(&name, partition));
+            let shard = &mut self.shards[shard.index()];
+            let pins = self.pins.entry(name).or_default();
+            if pin.owner.is_none() || (pin.owner, None) == (shard.owner, shard.moving_to) {
+                // So that the partition's epoch does not fall.
+                shard.stamp = self.stamp;
+                pins.remove(&partition);
+            } else {
+                pins.insert(partition, pin);
+            }
+        }
+        self.pins.retain(|_, pins| !pins.is_empty());
+    }
+
+    /// If the target is no longer there to take it, placement finds another.
+    fn released(&self, moving: Assignment) -> Assignment {
+        let owner = moving.moving_to.filter(|&to| self.status(to) == Some(NodeStatus::Ready));
+        Assignment { owner, stamp: self.stamp, moving_to: None }
+    }
+
+    fn fence(&mut self, epoch: NodeEpoch) {
+        self.node(epoch).status = NodeStatus::Fenced;
         // Its change to a frozen stream has committed by now, or never will.
         self.frozen.retain(|_, freeze| freeze.by != epoch);
     }
@@ -111,20 +185,16 @@ impl State {
     fn leave(&mut self, epoch: NodeEpoch) {
         self.fence(epoch);
         self.nodes.remove(&epoch);
-        for shard in &mut self.shards {
-            shard.owner.take_if(|owner| *owner == epoch);
-        }
+        let (shards, pins) = self.holdings(|held| held.owner == Some(epoch));
+        self.release(shards, pins);
         for freeze in self.frozen.values_mut() {
             freeze.waiting_for.remove(&epoch);
         }
     }
+}
 
-    pub fn is_live(&self, epoch: NodeEpoch) -> bool {
-        self.nodes.get(&epoch).is_some_and(|node| node.status != NodeStatus::Fenced)
-    }
-
-    /// The epochs whose WAL awaits recovery.
-    pub fn fenced(&self) -> impl Iterator<Item = NodeEpoch> {
-        self.nodes.keys().copied().filter(|&epoch| !self.is_live(epoch))
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Secret")
     }
 }

@@ -11,6 +11,10 @@ use pico_runtime::Clock;
 #[non_exhaustive]
 pub struct Config {
     pub node: NodeInfo,
+    /// Well below `node.timeout_ms`. The command log is polled four times as often.
+    pub heartbeat_interval: Duration,
+    /// A snapshot takes the place of the command log when that has grown by this many.
+    pub snapshot_commands: u64,
     pub clock: Clock,
     /// All that the engine draws at random follows from this. No two nodes may share one.
     pub seed: u64,
@@ -46,7 +50,15 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            node: NodeInfo { id: NodeId(1), slots: 1, address: String::new() },
+            node: NodeInfo {
+                id: NodeId(1),
+                slots: 1,
+                address: String::new(),
+                admin_address: None,
+                timeout_ms: 3000,
+            },
+            heartbeat_interval: Duration::from_millis(500),
+            snapshot_commands: 256,
             clock: Clock::default(),
             seed: pico_runtime::entropy(),
             memtable_max_bytes: 200 << 20,
@@ -68,6 +80,10 @@ impl Default for Config {
 }
 
 impl Config {
+    pub(crate) fn node_timeout(&self) -> Duration {
+        Duration::from_millis(self.node.timeout_ms)
+    }
+
     /// Half of the purge deadline goes to waiting for an object to die by itself. This shortens the
     /// other waits on a dead record's way out, so that they fit well within the rest.
     pub(crate) fn within_purge_deadline(mut self) -> Self {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use pico_record::{NodeEpoch, Partition, Settings, StreamName, Timestamp};
 use tokio::sync::mpsc;
 
+use crate::membership::Rival;
 use crate::shared::Shared;
 use crate::{
     CheckEvent, Config, Create, Created, Error, Listing, Stores, Stream, check, directory,
@@ -26,11 +27,22 @@ impl Drop for Running {
 }
 
 impl Engine {
-    /// Joins the cluster under a new epoch, and recovers what this node's last run left in its WAL.
+    /// Joins the cluster under a new epoch. Any earlier run of this node is fenced, and what it left
+    /// in its WAL is recovered.
     pub async fn start(stores: Stores, config: Config) -> Result<Self, Error> {
-        let shared = Arc::new(membership::join(stores, config.within_purge_deadline()).await?);
+        Self::join(stores, config, Rival::Fence).await
+    }
+
+    /// Starts again after [`Error::Fenced`], unless another process has this node's id by now.
+    pub async fn rejoin(stores: Stores, config: Config) -> Result<Self, Error> {
+        Self::join(stores, config, Rival::Yield).await
+    }
+
+    async fn join(stores: Stores, config: Config, rival: Rival) -> Result<Self, Error> {
+        let shared =
+            Arc::new(membership::join(stores, config.within_purge_deadline(), rival).await?);
         let engine = Self(Arc::new(Running(shared.clone())));
-        if let Err(error) = membership::take_over(&shared).await {
+        if let Err(error) = shared.until_ended(membership::get_ready(&shared)).await {
             // This epoch has written nothing, so it need not be left for the next start to recover.
             let _ = shared.in_time("the metadata database", membership::leave(&shared)).await;
             return Err(error);
@@ -42,7 +54,7 @@ impl Engine {
         Ok(engine)
     }
 
-    fn shared(&self) -> &Arc<Shared> {
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.0
     }
 
@@ -115,7 +127,7 @@ impl Engine {
         self.shared().ended().await
     }
 
-    /// Checkpoints and leaves the cluster. If this fails or is cancelled, nothing is lost: the next
+    /// Checkpoints and leaves the cluster; [`hand_over`](Self::hand_over) first spares clients the wait. If this fails or is cancelled, nothing is lost: the next
     /// start recovers from the WAL.
     pub async fn stop(&self) -> Result<(), Error> {
         let shared = self.shared();

@@ -4,7 +4,7 @@
 use pico_cluster::NodeInfo;
 use pico_meta::MetaError;
 use pico_object::BucketError;
-use pico_record::{InvalidSettings, Malformed, Offset, Partition, StreamName};
+use pico_record::{InvalidSettings, Malformed, NodeId, Offset, Partition, StreamName};
 use pico_wal::WalError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,6 +48,10 @@ pub enum Error {
     Unusable(String),
     #[error("this node was fenced: another process has taken over its streams")]
     Fenced,
+    #[error("another process has taken this node's id")]
+    Replaced,
+    #[error("there is no live node {0}")]
+    NoNode(NodeId),
 }
 
 /// Why an append does not fit the state of its partition.

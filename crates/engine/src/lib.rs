@@ -23,7 +23,7 @@
 //! | `write` | decides appends, and logs them |
 //! | `read` | reads from the memtable and the bucket, and waits at the tail |
 //! | `durability` | checkpoints, and recovers a WAL |
-//! | `membership` | joins and leaves the cluster, and does what its state asks |
+//! | `membership` | joins and leaves the cluster, watches the other nodes, hands over and takes over |
 //! | `compaction` | merges small extents, and moves live ones out of dying objects |
 //! | `upkeep` | the other background work: expiry, retention and collection |
 //! | `check` | compares the catalog with the bucket |
@@ -49,6 +49,7 @@ pub use config::Config;
 pub use directory::{Create, Created, Fork, Listed, Listing};
 pub use engine::Engine;
 pub use error::{Error, Rejection};
+pub use membership::PartitionView;
 pub use read::{Page, Position};
 pub use stores::{StoreUris, Stores};
 pub use stream::{Stream, Tail};

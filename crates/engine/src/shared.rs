@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::directory::Directory;
 use crate::durability::Memtable;
+use crate::membership::Lease;
 use crate::read::ExtentCache;
 use crate::write::Logged;
 use crate::{Config, Error, Stores};
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) memtable: Memtable,
     pub(crate) blocks: Arc<BlockCache>,
     pub(crate) extents: ExtentCache,
+    pub(crate) lease: Lease,
     serial: AtomicU64,
     random: Mutex<fastrand::Rng>,
     /// Why this epoch no longer serves.
@@ -54,6 +56,7 @@ impl Shared {
             memtable: Memtable::new(&config, stores.tuning.replay_max_batches),
             blocks: BlockCache::new(stores.bucket.clone(), config.block_cache_bytes),
             extents: ExtentCache::new(),
+            lease: Lease::new(stores.meta.is_exclusive()),
             serial: AtomicU64::new(0),
             random: Mutex::new(fastrand::Rng::with_seed(config.seed ^ epoch.mint(0))),
             ended: SetOnce::new(),
@@ -76,11 +79,11 @@ impl Shared {
         self.epoch.mint(self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// The owner of the first shard looks after what belongs to no node in particular.
+    /// Which objects this node looks after.
     pub(crate) fn steward(&self) -> Steward {
         Steward {
             epoch: self.epoch,
-            of_departed: self.cluster.state().shards[0].owner == Some(self.epoch),
+            of_departed: self.cluster.state().steward() == Some(self.epoch),
         }
     }
 
@@ -132,6 +135,18 @@ impl Shared {
 
     pub(crate) async fn ended(&self) -> Error {
         self.ended.wait().await.clone()
+    }
+
+    /// Runs `work`, unless the epoch ends first.
+    pub(crate) async fn until_ended<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            biased;
+            done = work => done,
+            reason = self.ended() => Err(reason),
+        }
     }
 
     pub(crate) fn check_serving(&self) -> Result<(), Error> {

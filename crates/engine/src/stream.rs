@@ -54,7 +54,10 @@ impl Stream {
 
     /// A partition's bounds. Asking does not renew an idle TTL.
     pub async fn tail(&self, partition: Partition) -> Result<Tail, Error> {
-        self.with_partition(partition, |serving| Tail::from(&serving.partition.durable)).await
+        let tail = self
+            .with_partition(partition, |serving| Tail::from(&serving.partition.durable))
+            .await?;
+        self.shared.lease.check().map(|()| tail)
     }
 
     /// Runs `work` under the stream's lock, loading the partition again if it was let go.

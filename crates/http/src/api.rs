@@ -15,10 +15,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cors::{self, Origins};
 use crate::error::ApiError;
+use crate::forward::{Forwarder, Hops};
 use crate::live::EventCache;
 use crate::request::{Call, decode_name, read_body};
 use crate::response::{WithHeaders, empty};
 use crate::route::Route;
+use crate::routing::{Routing, reroute};
 use crate::{Body, Handler, Response, ds, pico};
 
 const PROTOCOL: HeaderName = HeaderName::from_static(Protocol::HEADER);
@@ -29,6 +31,7 @@ const PROTOCOL: HeaderName = HeaderName::from_static(Protocol::HEADER);
 pub struct Options {
     /// The one at the root.
     pub protocol: Protocol,
+    pub routing: Routing,
     pub long_poll_timeout: Duration,
     pub sse_max_duration: Duration,
     /// What a read returns unless it asks for another size.
@@ -41,6 +44,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             protocol: Protocol::Pico,
+            routing: Routing::Redirect,
             long_poll_timeout: Duration::from_secs(25),
             sse_max_duration: Duration::from_secs(55),
             chunk_bytes: 64 << 10,
@@ -58,6 +62,7 @@ pub struct Api {
     /// Ends live reads, so that their connections can close.
     pub(crate) stopping: CancellationToken,
     pub(crate) events: EventCache,
+    pub(crate) forwarder: Forwarder,
 }
 
 impl Api {
@@ -66,7 +71,13 @@ impl Api {
         options: Options,
         stopping: CancellationToken,
     ) -> Self {
-        Self { engine, options, stopping, events: EventCache::new() }
+        Self {
+            engine,
+            options,
+            stopping,
+            events: EventCache::new(),
+            forwarder: Forwarder::default(),
+        }
     }
 
     async fn answer(
@@ -84,12 +95,24 @@ impl Api {
         let engine = self.engine.borrow().clone();
         let engine = engine
             .ok_or_else(|| pico_engine::Error::Unavailable("this node is starting".to_owned()))?;
+        let hops = Hops::of(&engine, head).await?;
         let call = Call { api: self, engine, head, body };
+        match call.dispatch(route).await {
+            Err(error) if error.owner().is_some() => {
+                Box::pin(reroute(call, route, hops, error)).await
+            }
+            answer => answer,
+        }
+    }
+}
+
+impl Call<'_> {
+    pub(crate) async fn dispatch(&self, route: Route<'_>) -> Result<Response, ApiError> {
         match route {
-            Route::Settings(path) => Box::pin(pico::settings(call, decode_name(path)?)).await,
-            Route::Stream(Protocol::Ds, path) => ds::handle(call, decode_name(path)?).await,
-            Route::Stream(_, "/") => Box::pin(pico::list(call)).await,
-            Route::Stream(_, path) => pico::handle(call, decode_name(path)?).await,
+            Route::Settings(path) => Box::pin(pico::settings(self, decode_name(path)?)).await,
+            Route::Stream(Protocol::Ds, path) => ds::handle(self, decode_name(path)?).await,
+            Route::Stream(_, "/") => Box::pin(pico::list(self)).await,
+            Route::Stream(_, path) => pico::handle(self, decode_name(path)?).await,
         }
     }
 }

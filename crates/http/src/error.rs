@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use http::header::{self, HeaderValue};
 use http::{StatusCode, Uri};
+use pico_cluster::NodeInfo;
 use pico_engine::{Error, Rejection};
 use pico_record::StreamName;
 use serde_json::json;
@@ -11,8 +12,9 @@ use serde_json::json;
 use crate::response::{WithHeaders, empty};
 use crate::{Response, json_response};
 
+/// An error, with its status.
 #[derive(Debug)]
-pub(crate) struct ApiError {
+pub struct ApiError {
     pub(crate) status: StatusCode,
     /// The Pico protocol's name for it.
     pub(crate) code: &'static str,
@@ -21,11 +23,11 @@ pub(crate) struct ApiError {
 }
 
 impl ApiError {
-    pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
         Self { status, code, message: message.to_string(), cause: None }
     }
 
-    pub(crate) fn bad_request(message: impl Display) -> Self {
+    pub fn bad_request(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", message)
     }
 
@@ -57,9 +59,14 @@ impl ApiError {
         }
     }
 
+    /// The node to ask instead, if that is what is wrong.
+    pub(crate) fn owner(&self) -> Option<&NodeInfo> {
+        if let Error::NotOwner(owner) = self.cause.as_deref()? { Some(owner) } else { None }
+    }
+
     /// Sends the client to the owner, if that is what is wrong.
     pub(crate) fn redirect(&self, uri: &Uri) -> Option<Response> {
-        let Error::NotOwner(owner) = self.cause.as_deref()? else { return None };
+        let owner = self.owner()?;
         let location =
             HeaderValue::try_from(format!("{}{}", owner.address, uri.path_and_query()?)).ok()?;
         Some(empty(StatusCode::TEMPORARY_REDIRECT).with(header::LOCATION, location))
@@ -73,7 +80,7 @@ impl ApiError {
     }
 
     /// As `{"error": "<message>"}`.
-    pub(crate) fn message_only(&self) -> Response {
+    pub fn message_only(&self) -> Response {
         self.finish(json_response(self.status, &json!({ "error": self.message })))
     }
 }
@@ -86,7 +93,7 @@ impl From<Error> for ApiError {
             }
             Error::Rejected(Rejection::EpochNotAtZero) => (400, "bad_request"),
             Error::Rejected(Rejection::StaleEpoch { .. }) => (403, "fenced"),
-            Error::NotFound(_) | Error::NoPartition { .. } => (404, "not_found"),
+            Error::NotFound(_) | Error::NoPartition { .. } | Error::NoNode(_) => (404, "not_found"),
             Error::Rejected(Rejection::Closed { .. }) => (409, "closed"),
             Error::Rejected(Rejection::Gap { .. }) => (409, "sequence_gap"),
             Error::Rejected(Rejection::Mismatch { .. }) => (412, "match_failed"),

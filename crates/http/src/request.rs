@@ -27,7 +27,7 @@ pub(crate) struct Call<'a> {
 }
 
 /// Refuses a body that is, or claims to be, too large. Memory grows only as bytes arrive.
-pub(crate) async fn read_body(
+pub async fn read_body(
     head: &Parts,
     mut body: Incoming,
     max_bytes: usize,

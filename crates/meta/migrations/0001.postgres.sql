@@ -5,6 +5,8 @@ INSERT INTO pico.log_head VALUES (0);
 
 CREATE TABLE pico.command (log_index bigint PRIMARY KEY, body text NOT NULL);
 
+CREATE TABLE pico.snapshot (log_index bigint PRIMARY KEY, body text NOT NULL, checksum bigint NOT NULL);
+
 CREATE TABLE pico.node_epoch (
     epoch bigint PRIMARY KEY,
     state text NOT NULL,
@@ -12,6 +14,10 @@ CREATE TABLE pico.node_epoch (
     wal_position bigint,
     ended_ms bigint
 );
+
+CREATE TABLE pico.heartbeat (epoch bigint PRIMARY KEY, beats bigint NOT NULL);
+
+CREATE TABLE pico.stream_count (slot bigint PRIMARY KEY, streams bigint NOT NULL);
 
 CREATE TABLE pico.stream (
     id bigint PRIMARY KEY,

@@ -5,6 +5,8 @@ INSERT INTO log_head VALUES (0);
 
 CREATE TABLE command (log_index INTEGER PRIMARY KEY, body TEXT NOT NULL) STRICT;
 
+CREATE TABLE snapshot (log_index INTEGER PRIMARY KEY, body TEXT NOT NULL, checksum INTEGER NOT NULL) STRICT;
+
 CREATE TABLE node_epoch (
     epoch INTEGER PRIMARY KEY,
     state TEXT NOT NULL,
@@ -12,6 +14,10 @@ CREATE TABLE node_epoch (
     wal_position INTEGER,
     ended_ms INTEGER
 ) STRICT;
+
+CREATE TABLE heartbeat (epoch INTEGER PRIMARY KEY, beats INTEGER NOT NULL) STRICT;
+
+CREATE TABLE stream_count (slot INTEGER PRIMARY KEY, streams INTEGER NOT NULL) STRICT;
 
 CREATE TABLE stream (
     id INTEGER PRIMARY KEY,

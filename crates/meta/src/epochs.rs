@@ -1,10 +1,12 @@
-//! Node epochs: the fence on the catalog, and how far each WAL is checkpointed.
+//! Node epochs: the fence on the catalog, heartbeats, and how far each WAL is checkpointed.
+
+use std::collections::BTreeMap;
 
 use pico_record::{NodeEpoch, Timestamp, WalPosition};
 
 use crate::catalog::objects;
 use crate::sql::{Access, AnySession, Dialect, Row, Value, decode, row};
-use crate::{Meta, MetaError};
+use crate::{LogIndex, Meta, MetaError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EpochState {
@@ -30,6 +32,8 @@ pub struct EpochRow {
 pub enum EpochChange {
     Begin(NodeEpoch),
     Fence(NodeEpoch),
+    /// Changes nothing, but fails the command if the epoch's count of heartbeats is no longer this.
+    StillSilent(NodeEpoch, u64),
     Recovered(NodeEpoch, Timestamp),
 }
 
@@ -44,38 +48,51 @@ const INTERRUPT_EPOCH: &str = "SELECT $1 FROM pg_locks l JOIN pg_stat_activity a
                     AND datname = current_database() AND usename = session_user AND pid <> pg_backend_pid()
                THEN pg_terminate_backend(pid) END";
 
+/// Returns whether the command may go on.
 pub(crate) async fn apply(
     session: &mut AnySession,
     dialect: Dialect,
     change: EpochChange,
-) -> Result<(), MetaError> {
-    if dialect == Dialect::Postgres {
-        if let EpochChange::Fence(epoch) = change {
-            session.query(INTERRUPT_EPOCH, row![epoch]).await?;
-        }
-        if let EpochChange::Fence(epoch) | EpochChange::Recovered(epoch, _) = change {
-            session.query(TAKE_EPOCH, row![epoch]).await?;
-        }
-    }
+) -> Result<bool, MetaError> {
     match change {
         EpochChange::Begin(epoch) => {
             let sql = "INSERT INTO pico.node_epoch (epoch, state) VALUES ($1, 'live')";
             session.query(sql, row![epoch]).await?;
+            session.query("INSERT INTO pico.heartbeat VALUES ($1, 0)", row![epoch]).await?;
+        }
+        EpochChange::StillSilent(epoch, beats) => {
+            let sql = "SELECT epoch FROM pico.heartbeat WHERE epoch = $1 AND beats = $2 FOR UPDATE";
+            return Ok(!session.query(sql, row![epoch, beats]).await?.is_empty());
         }
         EpochChange::Fence(epoch) => {
-            let sql = "UPDATE pico.node_epoch SET state = 'fenced' WHERE epoch = $1";
-            session.query(sql, row![epoch]).await?;
+            if dialect == Dialect::Postgres {
+                session.query(INTERRUPT_EPOCH, row![epoch]).await?;
+            }
+            end(session, dialect, epoch, "fenced", None).await?;
         }
         EpochChange::Recovered(epoch, now) => {
-            let sql =
-                "UPDATE pico.node_epoch SET state = 'recovered', ended_ms = $2 WHERE epoch = $1";
-            session.query(sql, row![epoch, now]).await?;
+            end(session, dialect, epoch, "recovered", Some(now)).await?;
             let sql = "SELECT id FROM pico.object WHERE state = 'pending' AND epoch = $1";
             let abandoned: Vec<_> = decode(session.query(sql, row![epoch]).await?, Row::take)?;
             objects::publish(session, &abandoned, now).await?;
         }
     }
-    Ok(())
+    Ok(true)
+}
+
+async fn end(
+    session: &mut AnySession,
+    dialect: Dialect,
+    epoch: NodeEpoch,
+    state: &str,
+    ended: Option<Timestamp>,
+) -> Result<(), MetaError> {
+    if dialect == Dialect::Postgres {
+        session.query(TAKE_EPOCH, row![epoch]).await?;
+    }
+    let sql = "UPDATE pico.node_epoch SET state = $2, ended_ms = $3 WHERE epoch = $1";
+    session.query(sql, row![epoch, state, ended]).await?;
+    session.query("DELETE FROM pico.heartbeat WHERE epoch = $1", row![epoch]).await.map(drop)
 }
 
 impl Meta {
@@ -122,6 +139,25 @@ impl Meta {
         let mut session = self.write_as(epoch).await?;
         let rows = session.bulk(sql, rows).await?;
         session.commit().await.map(|()| rows)
+    }
+
+    /// Counts a heartbeat, unless the epoch is fenced.
+    pub async fn beat(&self, epoch: NodeEpoch) -> Result<(), MetaError> {
+        let sql = "UPDATE pico.heartbeat SET beats = beats + 1 WHERE epoch = $1 RETURNING epoch";
+        let counted = self.database.begin(Access::Heartbeat).await?.query(sql, row![epoch]).await?;
+        if counted.is_empty() { Err(MetaError::Fenced) } else { Ok(()) }
+    }
+
+    /// Where the command log ends, and each live epoch's count of heartbeats.
+    pub async fn pulse(&self) -> Result<(LogIndex, BTreeMap<NodeEpoch, u64>), MetaError> {
+        let sql =
+            "SELECT last_index, epoch, beats FROM pico.log_head LEFT JOIN pico.heartbeat ON true";
+        let (mut last, mut beats) = (LogIndex(0), BTreeMap::new());
+        for mut row in self.read(sql, row![]).await? {
+            last = row.take()?;
+            beats.extend(row.take::<Option<NodeEpoch>>()?.zip(row.take::<Option<u64>>()?));
+        }
+        Ok((last, beats))
     }
 
     /// Records that an epoch's WAL exists. Nothing is written to the WAL before this.

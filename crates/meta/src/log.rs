@@ -3,6 +3,9 @@
 //! The compare is on a one-row head, not on the commands' key. A key alone would let a writer that
 //! was paused refill an index that has since been truncated.
 
+use pico_record::NodeEpoch;
+use pico_record::codec::checksum;
+
 use crate::sql::{Access, decode, row};
 use crate::{EpochChange, Meta, MetaError, epochs};
 
@@ -32,7 +35,9 @@ impl Meta {
         }
         session.query("INSERT INTO pico.command VALUES ($1, $2)", row![last.next(), body]).await?;
         for change in changes {
-            epochs::apply(&mut *session, self.database.dialect(), *change).await?;
+            if !epochs::apply(&mut *session, self.database.dialect(), *change).await? {
+                return Ok(false);
+            }
         }
         session.commit().await.map(|()| true)
     }
@@ -45,5 +50,40 @@ impl Meta {
     ) -> Result<Vec<(LogIndex, String)>, MetaError> {
         let sql = "SELECT log_index, body FROM pico.command WHERE log_index > $1 ORDER BY log_index LIMIT $2";
         decode(self.read(sql, row![after, limit]).await?, |row| Ok((row.take()?, row.take()?)))
+    }
+
+    /// Saves the state that the commands up to `index` make, and drops those before `index`. That one
+    /// stays, so a reader who is behind always finds a command, and sees the gap before it.
+    pub async fn save_snapshot(
+        &self,
+        writer: NodeEpoch,
+        index: LogIndex,
+        body: &str,
+    ) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        let sql = "INSERT INTO pico.snapshot VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+        session.query(sql, row![index, body, checksum(body.as_bytes())]).await?;
+        session.query("DELETE FROM pico.snapshot WHERE log_index < $1", row![index]).await?;
+        session.query("DELETE FROM pico.command WHERE log_index < $1", row![index]).await?;
+        session.commit().await
+    }
+
+    /// The newest snapshot.
+    pub async fn snapshot(&self) -> Result<Option<String>, MetaError> {
+        let sql =
+            "SELECT log_index, body, checksum FROM pico.snapshot ORDER BY log_index DESC LIMIT 1";
+        let Some(mut row) = self.read(sql, row![]).await?.pop() else { return Ok(None) };
+        let (index, body, sum): (u64, String, u32) = (row.take()?, row.take()?, row.take()?);
+        match checksum(body.as_bytes()) == sum {
+            true => Ok(Some(body)),
+            false => Err(MetaError::Corrupt(format!(
+                "the snapshot at command {index} fails its checksum"
+            ))),
+        }
+    }
+
+    /// The index of the newest snapshot, or 0.
+    pub async fn snapshot_index(&self) -> Result<LogIndex, MetaError> {
+        self.read("SELECT COALESCE(MAX(log_index), 0) FROM pico.snapshot", row![]).await?[0].take()
     }
 }

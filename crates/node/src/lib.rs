@@ -1,5 +1,6 @@
 //! A whole node: stores, engine and listeners, wired together. Nothing is decided here.
 
+mod address;
 mod config;
 mod node;
 

@@ -5,14 +5,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use pico_admin::Admin;
-use pico_engine::{Engine, Stores};
+use pico_engine::{Engine, Error, Stores};
 use pico_http::{Api, serve};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
+use crate::address::advertise;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -24,14 +26,21 @@ pub enum NodeError {
     Exposed { flag: &'static str, address: SocketAddr },
     #[error("cannot listen on {address}: {cause}. Choose another address with {flag}")]
     Listen { flag: &'static str, address: SocketAddr, cause: io::Error },
+    #[error(
+        "this node would advertise {address}, where no one can reach it; give its URL with {flag}, as in http://node-1.example:{port}"
+    )]
+    Unreachable { flag: &'static str, address: String, port: u16 },
     #[error(transparent)]
-    Engine(#[from] pico_engine::Error),
+    Engine(#[from] Error),
 }
 
 /// A node that is serving. Dropping it stops it as a crash would.
 pub struct Node {
     config: Config,
+    stores: Stores,
     engine: Engine,
+    /// Where the listeners find the engine.
+    slot: watch::Sender<Option<Engine>>,
     draining: CancellationToken,
     stopping: CancellationToken,
     listeners: JoinSet<()>,
@@ -56,19 +65,14 @@ impl Node {
             .admin_listen
             .as_mut()
             .map(|address| bind("--admin-listen", address, config.backlog));
-        if config.engine.node.address.is_empty() {
-            config.engine.node.address = format!("http://{}", config.listen);
-        }
+        let admin_listener = admin_listener.transpose()?;
+        advertise(&mut config, stores.meta.is_exclusive())?;
 
         let (slot, engine) = watch::channel(None);
         let (draining, stopping) = (CancellationToken::new(), CancellationToken::new());
         let mut listeners = JoinSet::new();
-        if let Some(listener) = admin_listener.transpose()? {
-            let admin = Admin {
-                node_id: config.engine.node.id,
-                engine: engine.clone(),
-                draining: draining.clone(),
-            };
+        if let Some(listener) = admin_listener {
+            let admin = Admin::new(config.engine.node.id, engine.clone(), draining.clone());
             listeners.spawn(serve(
                 listener,
                 Arc::new(admin),
@@ -79,9 +83,12 @@ impl Node {
         let api = Api::new(engine, config.http.clone(), stopping.clone());
         listeners.spawn(serve(listener, Arc::new(api), stopping.clone(), config.shutdown_timeout));
 
-        let engine = Engine::start(stores, config.engine.clone()).await?;
+        let engine = match Engine::start(stores.clone(), config.engine.clone()).await {
+            Err(Error::Fenced) => rejoin(&stores, &config).await,
+            started => started,
+        }?;
         slot.send_replace(Some(engine.clone()));
-        Ok(Self { config, engine, draining, stopping, listeners })
+        Ok(Self { config, stores, engine, slot, draining, stopping, listeners })
     }
 
     /// Where it listens for streams.
@@ -100,27 +107,62 @@ impl Node {
 
     /// Serves until `stop` resolves and then stops cleanly, or until the node cannot go on.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), NodeError> {
+        let (draining, patience) = (self.draining.clone(), self.config.shutdown_timeout);
+        let drain = self.config.shutdown_drain;
         let asked_to_stop = async {
             stop.await;
-            self.draining.cancel();
-            tokio::time::sleep(self.config.shutdown_drain).await;
+            draining.cancel();
+            sleep(drain).await;
         };
         let failure = tokio::select! {
             () = asked_to_stop => None,
-            reason = self.engine.ended() => Some(reason),
+            reason = self.stay_in_cluster() => Some(reason),
         };
+        // The listeners stay open meanwhile, to send clients on to the new owners.
+        if failure.is_none() && timeout(patience, self.engine.hand_over()).await.is_err() {
+            tracing::warn!("the streams could not be handed over in time");
+        }
         self.stopping.cancel();
         while self.listeners.join_next().await.is_some() {}
         if let Some(reason) = failure {
             return Err(reason.into());
         }
-        match tokio::time::timeout(self.config.shutdown_timeout, self.engine.stop()).await {
-            Ok(stopped) => stopped?,
+        match timeout(patience, self.engine.stop()).await {
+            // Whoever fenced it recovers its WAL.
+            Ok(Ok(()) | Err(Error::Fenced | Error::Unavailable(_))) => {}
+            Ok(Err(error)) => return Err(error.into()),
             Err(_) => tracing::warn!(
-                "the last checkpoint did not finish in time; the next start recovers from the WAL"
+                "the last checkpoint did not finish in time; the WAL has what it lacks"
             ),
         }
         Ok(())
+    }
+
+    /// Takes a new epoch each time that this node is fenced. Returns why it cannot go on.
+    async fn stay_in_cluster(&mut self) -> Error {
+        loop {
+            match self.engine.ended().await {
+                Error::Fenced => {
+                    tracing::warn!("this node was fenced, and rejoins with a new epoch")
+                }
+                reason => return reason,
+            }
+            self.slot.send_replace(None);
+            self.engine = match rejoin(&self.stores, &self.config).await {
+                Ok(engine) => engine,
+                Err(reason) => return reason,
+            };
+            self.slot.send_replace(Some(self.engine.clone()));
+        }
+    }
+}
+
+async fn rejoin(stores: &Stores, config: &Config) -> Result<Engine, Error> {
+    loop {
+        match Engine::rejoin(stores.clone(), config.engine.clone()).await {
+            Err(Error::Fenced) => {}
+            rejoined => return rejoined,
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use tokio::time::sleep;
 /// One call through a seam.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
-    /// `put`, `get`, `delete` or `list` on a bucket; `begin`, `statement` or `commit` on a database.
+    /// `put`, `get`, `delete` or `list` on a bucket; on a database `begin`, `query`, and within a
+    /// transaction `statement` and `commit`.
     pub verb: &'static str,
     /// The key, or the statement. For a commit, all the transaction's statements.
     pub target: String,

@@ -20,6 +20,13 @@ struct FaultySession {
     statements: String,
 }
 
+/// Statements outside a transaction. They hold no connection while they are delayed.
+struct FaultyQueries {
+    database: Arc<dyn Database>,
+    faults: Faults,
+    access: Access,
+}
+
 fn injected() -> MetaError {
     MetaError::Unavailable("an injected fault".to_owned())
 }
@@ -41,6 +48,13 @@ impl Database for FaultyDatabase {
             .apply(async {})
             .await
             .ok_or_else(injected)?;
+        if access != Access::Write {
+            return Ok(Box::new(FaultyQueries {
+                database: self.inner.clone(),
+                faults: self.faults.clone(),
+                access,
+            }));
+        }
         let inner = self.inner.begin(access).await?;
         Ok(Box::new(FaultySession {
             inner,
@@ -76,6 +90,27 @@ impl Session for FaultySession {
             .apply(inner.commit())
             .await
             .ok_or_else(injected)?
+    }
+}
+
+#[async_trait]
+impl Session for FaultyQueries {
+    async fn run(
+        &mut self,
+        sql: &'static str,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<Vec<Vec<Value>>, MetaError> {
+        let (database, access) = (self.database.clone(), self.access);
+        let query = async move { database.begin(access).await?.run(sql, rows).await };
+        self.faults.decide("query", sql.to_owned()).await.apply(query).await.ok_or_else(injected)?
+    }
+
+    async fn script(&mut self, _: &'static str) -> Result<(), MetaError> {
+        unreachable!("a script runs in a transaction")
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), MetaError> {
+        unreachable!("only a transaction is committed")
     }
 }
 

@@ -10,7 +10,7 @@ use pico_meta::sql::{Database, Sqlite};
 use pico_object::Bucket;
 use pico_object::object_store::ObjectStore;
 use pico_object::object_store::memory::InMemory;
-use pico_record::{ClusterId, Timestamp};
+use pico_record::{ClusterId, NodeId, Timestamp};
 use pico_runtime::Clock;
 use pico_wal::{BucketWal, Tuning};
 
@@ -36,6 +36,8 @@ impl Default for World {
     fn default() -> Self {
         let mut config = Config::default();
         (config.clock, config.seed) = (Clock::starting_at(Timestamp(1_700_000_000_000)), 1);
+        // Most tests let hours pass, and are not about failover.
+        (config.heartbeat_interval, config.node.timeout_ms) = (Duration::from_secs(4), 60_000);
         let tuning = Tuning { batch_interval: Duration::ZERO, ..BucketWal::TUNING };
         Self {
             database: Arc::new(Sqlite::in_memory().unwrap()),
@@ -57,7 +59,7 @@ impl World {
         let database = FaultyDatabase { inner: self.database.clone(), faults: faults.clone() };
         let meta = Meta::open(Arc::new(database)).await?;
         let store = FaultyStore { inner: self.store.clone(), faults: faults.clone() };
-        let cluster = pico_cluster::identify(&meta, CLUSTER).await?;
+        let cluster = pico_cluster::identify(&meta, CLUSTER, pico_cluster::Secret([1, 2])).await?;
         let bucket = Bucket::new(Arc::new(store), "test://bucket").of_cluster(cluster);
         Ok(Stores {
             meta,
@@ -75,6 +77,13 @@ impl World {
     /// Starts a node, which fences and recovers any earlier one with its id.
     pub async fn start(&self) -> TestNode {
         self.start_with(Faults::default()).await.unwrap()
+    }
+
+    /// Starts another node of the cluster.
+    pub async fn start_node(&self, id: i32) -> TestNode {
+        let mut world = self.clone();
+        (world.config.node.id, world.config.seed) = (NodeId(id), id as u64);
+        world.start().await
     }
 
     /// Stops a node as a crash would, and starts its successor.

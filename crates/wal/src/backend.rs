@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use pico_object::BucketError;
 use pico_record::{Malformed, NodeEpoch, WalPosition};
 use pico_runtime::Backoff;
+use tokio::time::Instant;
 
 use crate::Frame;
 
@@ -70,6 +71,11 @@ pub trait Backend: Display + Send + Sync + 'static {
 
     /// Raises the floor, and then frees the batches below it.
     async fn trim(&self, epoch: NodeEpoch, floor: WalPosition) -> Result<(), WalError>;
+
+    /// When a trim should be repeated, for the sake of a write that may have landed after it.
+    fn trim_again_at(&self, _epoch: NodeEpoch, _floor: WalPosition) -> Option<Instant> {
+        None
+    }
 
     /// Frees all batches of an epoch that ended at `end`. Its seal, if it has one, stays for ever.
     async fn discard(&self, epoch: NodeEpoch, end: WalPosition) -> Result<(), WalError>;

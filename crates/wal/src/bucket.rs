@@ -1,5 +1,6 @@
 //! The WAL in a bucket: one object for each batch, written with `If-None-Match: *`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -7,12 +8,15 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use pico_object::Bucket;
 use pico_record::{NodeEpoch, WalPosition};
+use tokio::time::Instant;
 
 use crate::floor::Floor;
 use crate::{Backend, Frame, Tuning, WalError};
 
+const DOUBT_LASTS: Duration = Duration::from_secs(30);
 const PROBE_ROUNDS: usize = 3;
 const PROBE_RACERS: usize = 8;
 
@@ -20,6 +24,8 @@ const PROBE_RACERS: usize = 8;
 #[derive(Debug)]
 pub struct BucketWal {
     bucket: Bucket,
+    /// Batches with an attempt that may yet land, even after a trim, and until when it may.
+    in_doubt: Mutex<BTreeMap<(NodeEpoch, WalPosition), Instant>>,
 }
 
 impl BucketWal {
@@ -31,7 +37,7 @@ impl BucketWal {
     };
 
     pub fn new(bucket: Bucket) -> Self {
-        Self { bucket }
+        Self { bucket, in_doubt: Mutex::default() }
     }
 
     /// Proves that the bucket lets only one of several racing writes win. The fence rests on that,
@@ -66,6 +72,26 @@ impl BucketWal {
         Ok(marker.map_err(|reason| self.bucket.corrupt(&key, reason))?)
     }
 
+    /// Raises the floor and deletes what is below it. The marker goes on remembering the batches from
+    /// `unsure_from` on, so that the next call deletes them once more.
+    async fn free(
+        &self,
+        epoch: NodeEpoch,
+        floor: WalPosition,
+        unsure_from: WalPosition,
+    ) -> Result<(), WalError> {
+        let old = self.marker(epoch).await?.unwrap_or_default();
+        // The last call may have been cut short, so its deletes are repeated before the marker
+        // forgets them. Deleting in bulk makes that one more request.
+        self.delete(epoch, old.freed.0..old.floor.0).await?;
+        if floor > old.floor {
+            let freed = unsure_from.min(old.floor).max(old.freed);
+            self.bucket.put(&floor_key(epoch), Floor { floor, freed }.encode()).await?;
+            self.delete(epoch, old.floor.0..floor.0).await?;
+        }
+        Ok(())
+    }
+
     async fn delete(
         &self,
         epoch: NodeEpoch,
@@ -98,7 +124,13 @@ impl Backend for BucketWal {
 
     async fn put_if_absent(&self, frame: &Frame) -> Result<bool, WalError> {
         let key = batch_key(frame.epoch(), frame.number());
-        Ok(self.bucket.put_if_absent(&key, frame.bytes().clone()).await?)
+        let put = self.bucket.put_if_absent(&key, frame.bytes().clone()).await;
+        if put.is_err() && !frame.is_seal() {
+            self.in_doubt
+                .lock()
+                .insert((frame.epoch(), frame.number()), Instant::now() + DOUBT_LASTS);
+        }
+        Ok(put?)
     }
 
     async fn get(&self, epoch: NodeEpoch, number: WalPosition) -> Result<Option<Frame>, WalError> {
@@ -112,19 +144,25 @@ impl Backend for BucketWal {
     }
 
     async fn trim(&self, epoch: NodeEpoch, floor: WalPosition) -> Result<(), WalError> {
-        let old = self.marker(epoch).await?.unwrap_or_default();
-        // The last trim may have been cut short, so its deletes are repeated before the marker
-        // forgets them. Deleting in bulk makes that one more request.
-        self.delete(epoch, old.freed.0..old.floor.0).await?;
-        if floor > old.floor {
-            self.bucket.put(&floor_key(epoch), Floor { floor, freed: old.floor }.encode()).await?;
-            self.delete(epoch, old.floor.0..floor.0).await?;
-        }
+        let (began, of_epoch) = (Instant::now(), (epoch, WalPosition(0))..(epoch, floor));
+        let doubted =
+            self.in_doubt.lock().range(of_epoch.clone()).next().map(|((_, number), _)| *number);
+        self.free(epoch, floor, doubted.unwrap_or(floor)).await?;
+        self.in_doubt.lock().retain(|batch, until| !of_epoch.contains(batch) || *until > began);
         Ok(())
     }
 
+    fn trim_again_at(&self, epoch: NodeEpoch, floor: WalPosition) -> Option<Instant> {
+        self.in_doubt
+            .lock()
+            .range((epoch, WalPosition(0))..(epoch, floor))
+            .map(|(_, until)| *until)
+            .max()
+    }
+
     async fn discard(&self, epoch: NodeEpoch, end: WalPosition) -> Result<(), WalError> {
-        self.trim(epoch, end).await?;
+        self.in_doubt.lock().retain(|(other, _), _| *other != epoch);
+        self.free(epoch, end, WalPosition(0)).await?;
         // Batches that were never acknowledged may have landed past the end.
         let sealed = self.get(epoch, end).await?.is_some_and(|frame| frame.is_seal());
         self.delete(epoch, end.0 + u64::from(sealed)..end.0 + Tuning::IN_FLIGHT_LIMIT as u64).await

@@ -48,6 +48,7 @@ struct Queue<E> {
     waiting: VecDeque<Batch<E>>,
     /// Of the batches being written, oldest first.
     in_flight: VecDeque<Ticket>,
+    acknowledged: u64,
     ended: Option<WalError>,
 }
 
@@ -65,7 +66,12 @@ pub struct Writer<E> {
 
 impl<E: Entry> Writer<E> {
     pub fn new(backend: Arc<dyn Backend>, epoch: NodeEpoch, tuning: Tuning) -> Self {
-        let queue = Queue { waiting: VecDeque::new(), in_flight: VecDeque::new(), ended: None };
+        let queue = Queue {
+            waiting: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            acknowledged: 0,
+            ended: None,
+        };
         let (acknowledging, work, outage) = Default::default();
         Self { backend, epoch, tuning, queue: Mutex::new(queue), acknowledging, work, outage }
     }
@@ -91,6 +97,12 @@ impl<E: Entry> Writer<E> {
     pub fn last_ticket(&self) -> Option<Ticket> {
         let queue = self.queue.lock();
         queue.waiting.back().map(|batch| &batch.ticket).or(queue.in_flight.back()).cloned()
+    }
+
+    /// The batch that all others are waiting for, if any is being written.
+    pub fn awaited(&self) -> Option<WalPosition> {
+        let queue = self.queue.lock();
+        queue.in_flight.front().map(|_| WalPosition(queue.acknowledged))
     }
 
     /// Why writes have been failing for a while, if they have.
@@ -162,7 +174,10 @@ impl<E: Entry> Writer<E> {
         let _turn = self.acknowledging.lock();
         let Some(ticket) = self.queue.lock().in_flight.front().cloned() else { return };
         make_visible();
-        self.queue.lock().in_flight.pop_front();
+        let mut queue = self.queue.lock();
+        queue.in_flight.pop_front();
+        queue.acknowledged += 1;
+        drop(queue);
         let _ = ticket.0.set(Ok(()));
     }
 

@@ -29,6 +29,23 @@ impl Api {
         Ok(Self { http: http.build()?, endpoint, prints_json })
     }
 
+    pub(super) async fn get(&self, path: &str) -> Result<Value> {
+        self.call(Method::GET, path, None).await
+    }
+
+    pub(super) async fn post(&self, path: &str, body: Value) -> Result<Value> {
+        self.call(Method::POST, path, Some(body)).await
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+        let call = async {
+            Ok(serde_json::from_slice(&self.send(method, path, body).await?.bytes().await?)?)
+        };
+        tokio::time::timeout(Duration::from_secs(30), call)
+            .await
+            .with_context(|| format!("no answer from {}", self.endpoint))?
+    }
+
     /// The response, unless it is an error.
     pub(super) async fn send(
         &self,

@@ -2,6 +2,7 @@
 
 mod api;
 mod check;
+mod cluster;
 
 use anyhow::Result;
 
@@ -28,6 +29,8 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Cluster(cluster::Command),
     /// Compare the catalog with the bucket; it changes nothing, and fails if it finds anything
     Check {
         /// Also read every object, and verify its checksums
@@ -39,6 +42,7 @@ enum Command {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let api = Api::new(&args.admin_endpoint, args.json)?;
     match args.command {
+        Command::Cluster(command) => cluster::run(&api, command).await,
         Command::Check { deep } => check::run(&api, deep).await,
     }
 }

@@ -124,7 +124,9 @@ async fn forks_survive_sigkill_and_what_happens_to_their_source() {
     node.pipe(b"own\n", "append /part").await.ok();
     node.pico(&format!("--protocol ds --endpoint {}/_ds fork /part /nested", node.url)).await.ok();
     node.pico("trim /s --seq 3").await.ok();
-    node.pico("delete /s").await.ok();
+    for deleted in [true, false] {
+        assert_eq!(node.pico("delete /s").await.ok().err, format!("deleted={deleted}\n"));
+    }
 
     node.kill_and_restart().await;
     node.http("HEAD /_ds/s").await.is(410, "");

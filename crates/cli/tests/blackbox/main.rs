@@ -5,6 +5,8 @@
 mod append_command;
 mod bad_input;
 mod client;
+mod cluster;
+mod cluster_faults;
 mod commands;
 mod disk;
 mod ds;

@@ -65,6 +65,7 @@ pub(super) async fn cut(
     let look =
         |serving: Serving<'_>| (serving.partition.durable.clone(), serving.partition.saved.next);
     let (head, saved) = source.with_partition(ONLY, look).await?;
+    shared.lease.check()?;
     let offset = fork.offset.unwrap_or(head.next);
     if offset > head.next {
         return Err(Error::PastEnd { next: head.next });

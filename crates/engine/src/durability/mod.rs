@@ -8,11 +8,13 @@ mod upload;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use pico_meta::settle;
 use pico_record::WalPosition;
 use pico_runtime::Backoff;
 use pico_wal::WalError;
 use tokio::sync::watch;
+use tokio::time::timeout_at;
 
 pub(crate) use self::memtable::{Memtable, Reservation};
 pub(crate) use self::recovery::{discard_wal, recover};
@@ -51,27 +53,31 @@ async fn trim_wal(
     shared: Arc<Shared>,
     mut committed: watch::Receiver<WalPosition>,
 ) -> Result<(), Error> {
-    while committed.changed().await.is_ok() {
+    let (wal, epoch) = (&shared.wal_backend, shared.epoch);
+    loop {
+        let again_at = wal.trim_again_at(epoch, *committed.borrow());
+        let changed = match again_at {
+            Some(again_at) => timeout_at(again_at, committed.changed()).await.unwrap_or(Ok(())),
+            None => committed.changed().await,
+        };
+        if changed.is_err() {
+            return Ok(());
+        }
         let mut backoff = Backoff::new("trimming the WAL");
         loop {
             let floor = *committed.borrow_and_update();
-            match shared.wal_backend.trim(shared.epoch, floor).await {
+            match wal.trim(epoch, floor).await {
                 Ok(()) => break,
                 Err(error) => backoff.wait(&error).await,
             }
         }
     }
-    Ok(())
 }
 
 /// Returns once the catalog has all that was durable when this was called.
 pub(crate) async fn checkpoint_now(shared: &Shared) -> Result<(), Error> {
     let done = shared.memtable.demand_checkpoint();
-    tokio::select! {
-        biased;
-        _ = done.wait() => Ok(()),
-        reason = shared.ended() => Err(reason),
-    }
+    shared.until_ended(done.wait().map(|()| Ok(()))).await
 }
 
 /// Waits until every entry that has joined the WAL is durable.

@@ -23,17 +23,19 @@ const LOAD_STREAMS: usize = 1000;
 
 /// Returns once `subject` has left the cluster. After [`Error::Unavailable`], call it again.
 pub(crate) async fn recover(shared: &Arc<Shared>, subject: NodeEpoch) -> Result<(), Error> {
-    let epochs = settle("reading node epochs", || shared.meta.epochs()).await?;
-    let row =
-        epochs.into_iter().find(|row| row.epoch == subject && row.state == EpochState::Fenced);
     let mut end = None;
-    if let Some((location, committed)) = row.and_then(|row| row.wal) {
-        end = Some(replay_wal(shared, subject, committed).await.map_err(|error| match error {
-            Error::Unusable(cause) if location != shared.wal_backend.to_string() => Error::Unusable(format!(
-                "{cause}. It was kept in {location}; start with that WAL, and stop cleanly before changing it"
-            )),
-            error => error,
-        })?);
+    if let Some((location, committed)) = unrecovered_wal(shared, subject).await? {
+        end = match replay_wal(shared, subject, committed).await {
+            Ok(end) => Some(end),
+            // Another node has finished first, and freed the WAL under this one's feet.
+            Err(_) if unrecovered_wal(shared, subject).await?.is_none() => None,
+            Err(Error::Unusable(cause)) if location != shared.wal_backend.to_string() => {
+                return Err(Error::Unusable(format!(
+                    "{cause}. It was kept in {location}; start with that WAL, and stop cleanly before changing it"
+                )));
+            }
+            Err(error) => return Err(error),
+        };
     }
     let (epoch, at) = (subject, shared.now());
     shared
@@ -44,6 +46,18 @@ pub(crate) async fn recover(shared: &Arc<Shared>, subject: NodeEpoch) -> Result<
         discard_wal(shared, subject, end).await;
     }
     Ok(())
+}
+
+/// Where a fenced epoch's WAL is, and how far it is checkpointed.
+async fn unrecovered_wal(
+    shared: &Shared,
+    subject: NodeEpoch,
+) -> Result<Option<(String, WalPosition)>, Error> {
+    let epochs = settle("reading node epochs", || shared.meta.epochs()).await?;
+    Ok(epochs
+        .into_iter()
+        .find(|row| row.epoch == subject && row.state == EpochState::Fenced)
+        .and_then(|row| row.wal))
 }
 
 /// Frees the WAL of an epoch that has left. Upkeep tries again later, whatever comes of this.

@@ -3,48 +3,112 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pico_cluster::{Command, State};
-use pico_meta::settle;
+use pico_cluster::{Assignment, Command, NodeStatus, State, placement};
+use pico_record::NodeEpoch;
+use tokio::time::sleep;
 
+use crate::durability::recover;
 use crate::shared::Shared;
 use crate::{Error, directory};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const RECOVERY_RETRY: Duration = Duration::from_millis(250);
+/// After a failure that waiting will hardly mend.
+const RECOVERY_RETRY_SELDOM: Duration = Duration::from_secs(10);
 
 pub(crate) fn start(shared: &Arc<Shared>) {
-    shared.spawn(tail);
+    shared.spawn(place);
     shared.spawn(let_go);
+    shared.spawn(take_over);
 }
 
-/// Keeps the view fresh, and ends the epoch when it shows that this one is fenced.
-async fn tail(shared: Arc<Shared>) -> Result<(), Error> {
-    while settle("reading the command log", || shared.cluster.refresh())
-        .await?
-        .is_live(shared.epoch)
-    {
-        tokio::time::sleep(POLL_INTERVAL).await;
+/// Any node may propose a placement, and since they all think alike, the first one's stands.
+async fn place(shared: Arc<Shared>) -> Result<(), Error> {
+    loop {
+        shared.cluster.wait_for(|state| placement::plan(state)).await;
+        shared.cluster.propose(placement::plan).await?;
     }
-    Err(Error::Fenced)
 }
 
-/// Evacuates frozen streams, and says so.
+/// Evacuates what is moving away or is frozen, and says so.
 async fn let_go(shared: Arc<Shared>) -> Result<(), Error> {
     let epoch = shared.epoch;
     loop {
-        let is_awaited =
-            |state: &State| state.frozen.values().any(|freeze| freeze.waiting_for.contains(&epoch));
-        let seen = shared.cluster.wait_for(|state| is_awaited(state).then(|| state.clone())).await;
+        let seen = shared
+            .cluster
+            .wait_for(|state| report(epoch, state, state).map(|_| state.clone()))
+            .await;
         directory::evacuate(&shared, seen.clone()).await?;
-        let report = |state: &State| {
-            // A freeze that began after `seen` needs another evacuation.
-            let (name, _) = state.frozen.iter().find(|(name, freeze)| {
-                freeze.waiting_for.contains(&epoch)
-                    && seen.frozen.get(*name).is_some_and(|seen| seen.nonce == freeze.nonce)
-            })?;
-            state.is_live(epoch).then(|| Command::Evacuated { name: name.clone(), epoch })
-        };
-        if !shared.cluster.propose(report).await?.is_live(epoch) {
+        if !shared.cluster.propose(|state| report(epoch, &seen, state)).await?.is_live(epoch) {
             return Err(Error::Fenced);
         }
+    }
+}
+
+/// The next thing that an epoch has to say, having evacuated all that `seen` takes from it. A move
+/// or a freeze that began after that needs another evacuation.
+fn report(epoch: NodeEpoch, seen: &State, state: &State) -> Option<Command> {
+    if !state.is_live(epoch) {
+        return None;
+    }
+    let (mut shards, mut pins) =
+        seen.holdings(|held| held.owner == Some(epoch) && held.moving_to.is_some());
+    // Something that was released, has come back and is moving again has another stamp.
+    let is_unreleased = |now: Assignment, then: Assignment| {
+        now.owner == Some(epoch) && now.moving_to.is_some() && now.stamp == then.stamp
+    };
+    shards.retain(|shard| is_unreleased(state.shards[shard.index()], seen.shards[shard.index()]));
+    pins.retain(|(name, partition)| {
+        is_unreleased(state.assignment(name, *partition), seen.assignment(name, *partition))
+    });
+    if !shards.is_empty() || !pins.is_empty() {
+        return Some(Command::Release { shards, pins });
+    }
+    let (name, _) = state.frozen.iter().find(|(name, freeze)| {
+        freeze.waiting_for.contains(&epoch)
+            && seen.frozen.get(*name).is_some_and(|seen| seen.nonce == freeze.nonce)
+    })?;
+    Some(Command::Evacuated { name: name.clone(), epoch })
+}
+
+/// Recovers fenced nodes. One survivor begins at once, and the others join in if that takes long.
+async fn take_over(shared: Arc<Shared>) -> Result<(), Error> {
+    let cluster = &shared.cluster;
+    loop {
+        let fenced = |state: &Arc<State>| {
+            state.with_status(NodeStatus::Fenced).next().map(|_| state.clone())
+        };
+        let state = cluster.wait_for(fenced).await;
+        let survivors: Vec<_> = state.with_status(NodeStatus::Ready).collect();
+        let rank =
+            survivors.iter().position(|&epoch| epoch == shared.epoch).unwrap_or(survivors.len());
+        let recovered = cluster.wait_for(|state| fenced(state).is_none().then_some(()));
+        if rank > 0
+            && tokio::time::timeout(shared.config.node_timeout() * rank as u32, recovered)
+                .await
+                .is_ok()
+        {
+            continue;
+        }
+        let subjects =
+            state.with_status(NodeStatus::Fenced).filter(|&subject| subject != shared.epoch);
+        let mut pause = Duration::ZERO;
+        for subject in subjects {
+            match recover(&shared, subject).await {
+                Ok(()) => {}
+                Err(Error::Fenced) => return Err(Error::Fenced),
+                Err(Error::Unavailable(_)) => pause = pause.max(RECOVERY_RETRY),
+                Err(error) => {
+                    tracing::error!(
+                        "the streams of node {} are not served, since its WAL cannot be recovered: {error}",
+                        state.nodes[&subject].info.id
+                    );
+                    pause = RECOVERY_RETRY_SELDOM;
+                }
+            }
+        }
+        if !cluster.state().is_live(shared.epoch) {
+            return Err(Error::Fenced);
+        }
+        sleep(pause).await;
     }
 }

@@ -1,22 +1,33 @@
 //! This node's life in the cluster: joining it, doing what its state asks, and leaving it.
 
 mod duties;
+mod liveness;
+mod operator;
 
 use std::sync::Arc;
 
-use pico_cluster::{Cluster, Command, State, placement};
+use pico_cluster::{Cluster, Command, NodeStatus, State, placement};
 use pico_meta::settle;
 use pico_record::NodeEpoch;
 use pico_runtime::Backoff;
 use pico_wal::Backend;
 
 pub(crate) use self::duties::start;
+pub(crate) use self::liveness::Lease;
+pub use self::operator::PartitionView;
 use crate::durability::{discard_wal, recover};
 use crate::shared::Shared;
 use crate::{Config, Error, Stores};
 
-/// Takes a new epoch, and fences any earlier run of this node.
-pub(crate) async fn join(stores: Stores, config: Config) -> Result<Shared, Error> {
+/// What to do about a live process that has this node's id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rival {
+    Fence,
+    Yield,
+}
+
+/// Takes a new epoch.
+pub(crate) async fn join(stores: Stores, config: Config, rival: Rival) -> Result<Shared, Error> {
     let cluster = Cluster::new(stores.meta.clone());
     let (nonce, node) = (config.seed, &config.node);
     let first = next_epoch(&stores, &cluster).await?;
@@ -33,9 +44,15 @@ pub(crate) async fn join(stores: Stores, config: Config) -> Result<Shared, Error
             .filter(|(epoch, other)| state.is_live(**epoch) && is_replaced(other));
         let (epoch, replaces) =
             (NodeEpoch(state.last_epoch.0 + 1), replaced.map(|(epoch, _)| *epoch).collect());
-        mine(state).is_none().then(|| Command::Join { epoch, nonce, node: node.clone(), replaces })
+        let yields = rival == Rival::Yield && state.epoch_of(node.id).is_some();
+        (mine(state).is_none() && !yields).then(|| Command::Join {
+            epoch,
+            nonce,
+            node: node.clone(),
+            replaces,
+        })
     };
-    let epoch = mine(&*cluster.propose(join).await?).expect("proposing ends once it has joined");
+    let epoch = mine(&*cluster.propose(join).await?).ok_or(Error::Replaced)?;
     Ok(Shared::new(stores, config, cluster, epoch))
 }
 
@@ -63,10 +80,17 @@ fn lost_commits(wal: &dyn Backend, epoch: NodeEpoch) -> Error {
     ))
 }
 
-/// Opens this epoch's WAL, recovers its predecessors', and takes its share of the streams.
-pub(crate) async fn take_over(shared: &Arc<Shared>) -> Result<(), Error> {
+/// Opens this epoch's WAL, recovers those of this node's earlier runs, and asks for its share.
+pub(crate) async fn get_ready(shared: &Arc<Shared>) -> Result<(), Error> {
+    liveness::start(shared).await?;
     open_wal(shared).await?;
-    for predecessor in shared.cluster.state().fenced() {
+    let (state, epoch) = (shared.cluster.state(), shared.epoch);
+    let is_predecessor = |other: &NodeEpoch| {
+        state.nodes[other].info.id == shared.config.node.id || shared.meta.is_exclusive()
+    };
+    for predecessor in
+        state.with_status(NodeStatus::Fenced).filter(|&other| other < epoch).filter(is_predecessor)
+    {
         let mut backoff = Backoff::new("recovering a WAL");
         loop {
             match recover(shared, predecessor).await {
@@ -75,8 +99,11 @@ pub(crate) async fn take_over(shared: &Arc<Shared>) -> Result<(), Error> {
             }
         }
     }
-    shared.cluster.propose(placement::plan).await?;
-    Ok(())
+    let ready = |state: &State| match state.status(epoch)? {
+        NodeStatus::Joining => Some(Command::Ready { epoch }),
+        _ => placement::plan(state),
+    };
+    if shared.cluster.propose(ready).await?.is_live(epoch) { Ok(()) } else { Err(Error::Fenced) }
 }
 
 async fn open_wal(shared: &Shared) -> Result<(), Error> {

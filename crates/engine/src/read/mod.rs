@@ -128,10 +128,10 @@ impl Stream {
                     return Err(Error::Trimmed { start: tail.start });
                 }
                 Position::At(from) if from > tail.next => {
-                    return Err(Error::PastEnd { next: tail.next });
+                    return self.shared.lease.check().and(Err(Error::PastEnd { next: tail.next }));
                 }
                 Position::At(from) => from,
-                Position::End => tail.next,
+                Position::End => self.shared.lease.check().map(|()| tail.next)?,
                 _ => tail.start,
             };
             let name = self.name().clone();

@@ -28,7 +28,7 @@ impl Stream {
                 }
             }
             if page.next() == page.tail().next {
-                return Ok(page.next());
+                return self.shared.lease.check().map(|()| page.next());
             }
             from = page.next();
         }

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use pico_cluster::Secret;
 use pico_meta::sql::{Database, Postgres, Sqlite};
 use pico_meta::{Meta, PostgresWal};
 use pico_object::{Bucket, BucketUri};
 use pico_record::ClusterId;
+use pico_runtime::entropy;
 use pico_wal::{Backend, BucketWal, FileWal, Tuning};
 
 pub use self::uris::StoreUris;
@@ -58,7 +60,9 @@ impl Stores {
             MetaPlace::Postgres(url) => Arc::new(Postgres::open(url).await?),
         };
         let meta = Meta::open(database).await?;
-        let cluster = pico_cluster::identify(&meta, ClusterId(pico_runtime::entropy())).await?;
+        let cluster =
+            pico_cluster::identify(&meta, ClusterId(entropy()), Secret([entropy(), entropy()]))
+                .await?;
         let bucket = Bucket::open(&places.storage).map_err(unusable)?.of_cluster(cluster);
         check_bucket(&meta, &bucket).await?;
         let pacing = places.pacing;
@@ -95,7 +99,7 @@ async fn bucket_wal(bucket: Bucket, pacing: Pacing) -> Result<(Arc<dyn Backend>,
     let batch_interval =
         if bucket.is_remote() { BucketWal::TUNING.batch_interval } else { Duration::ZERO };
     let wal = BucketWal::new(bucket);
-    wal.check_conditional_writes(pico_runtime::entropy()).await.map_err(unusable)?;
+    wal.check_conditional_writes(entropy()).await.map_err(unusable)?;
     Ok((Arc::new(wal), pacing.apply(Tuning { batch_interval, ..BucketWal::TUNING })))
 }
 

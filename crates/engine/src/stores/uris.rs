@@ -37,7 +37,7 @@ pub(super) enum WalPlace {
 }
 
 /// What a URI says of how its WAL is to be written.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Pacing {
     interval_ms: Option<u32>,
     batch_max_bytes: Option<u32>,
@@ -53,7 +53,14 @@ impl StoreUris {
         let (storage, pacing) = parse_bucket(&self.storage).map_err(invalid("--storage"))?;
         let (wal, pacing) = match &self.wal {
             None => (WalPlace::Bucket(storage.clone()), pacing),
-            Some(uri) => parse_wal(uri).map_err(invalid("--wal"))?,
+            Some(uri) => {
+                if pacing != Pacing::default() {
+                    tracing::warn!(
+                        "the WAL's parameters in --storage have no effect, since --wal is given"
+                    );
+                }
+                parse_wal(uri).map_err(invalid("--wal"))?
+            }
         };
         Ok(Places {
             meta: parse_meta(&self.meta).map_err(invalid("--meta-url"))?,
@@ -85,7 +92,12 @@ fn parse_wal(uri: &str) -> Result<(WalPlace, Pacing), InvalidUri> {
     match PostgresUrl::matches(uri) {
         true => parse_postgres(uri)
             .map(|(url, options, pacing)| (WalPlace::Postgres(url, options), pacing)),
-        false => parse_bucket(uri).map(|(uri, pacing)| (WalPlace::Bucket(uri), pacing)),
+        false => match parse_bucket(uri) {
+            Ok((uri, pacing)) => Ok((WalPlace::Bucket(uri), pacing)),
+            Err(error) => Err(InvalidUri(format!(
+                "{error}; a WAL in Postgres is postgres://user@host/database"
+            ))),
+        },
     }
 }
 

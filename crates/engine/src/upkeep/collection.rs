@@ -14,6 +14,7 @@ pub(super) async fn run(shared: &Shared) -> Result<(), Error> {
     let (steward, now) = (shared.steward(), shared.now());
     if steward.of_departed {
         while meta.account_for_released(*epoch, now).await? {}
+        shared.cluster.truncate(*epoch, config.snapshot_commands).await?;
         while meta.forget_producers(*epoch, now - config.producer_expiry).await? {}
     }
     let chore = Chore::Delete(now - config.collection_grace);

@@ -51,7 +51,9 @@ impl Stream {
         } else {
             self.settled(ticket).await?
         }
-        let appended = answer?;
+        // A successor may have taken the very append whose absence is the reason for a refusal.
+        let appended = answer
+            .map_err(|rejection| self.shared.lease.check().err().unwrap_or(rejection.into()))?;
         if request.close && appended.closed {
             Box::pin(directory::mark_closed(self, request.partition)).await?;
         }
@@ -114,13 +116,17 @@ impl Stream {
         let room = self.reserve(0).await?;
         let trim = |mut serving: Serving<'_>| {
             let start = before.min(serving.partition.pending.next);
+            // If nothing is written, nothing proves that the end is still there.
+            if start < before {
+                self.shared.lease.check()?;
+            }
             if start > serving.partition.pending.start {
                 let entry = Entry { start: Some(start), ..serving.next_entry(partition) };
                 serving.log(&self.shared, entry, room.keep());
             }
-            (serving.partition.pending.start, serving.partition.ticket.clone())
+            Ok::<_, Error>((serving.partition.pending.start, serving.partition.ticket.clone()))
         };
-        let (start, ticket) = self.with_partition(partition, trim).await?;
+        let (start, ticket) = self.with_partition(partition, trim).await??;
         self.written(ticket).await.map(|()| start)
     }
 

@@ -132,3 +132,20 @@ async fn idle_producers_of_streams_that_no_one_loads_are_forgotten() {
         assert_eq!(number(&world, "SELECT COUNT(*) FROM pico.producer").await, rows);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wal_batch_that_lands_again_after_its_trim_is_collected() {
+    let world = World::default();
+    let node = world.start().await;
+    let stream = create(&node, "/s").await;
+    node.faults.inject("put", "wal/", Fault::Late(Duration::from_secs(5)), 1);
+    for body in ["late", "b", "c"] {
+        append(&stream, body).await;
+        node.checkpoint().await.unwrap();
+        pass(1.0).await;
+    }
+    for (wait, objects) in [(10.0, 2), (30.0, 1)] {
+        pass(wait).await;
+        assert_eq!(world.bucket().list("wal").await.unwrap().len(), objects);
+    }
+}

@@ -55,7 +55,8 @@ async fn stored_formats_are_unchanged() {
         .run("SELECT body FROM pico.command WHERE log_index = 1", vec![vec![]])
         .await
         .unwrap();
-    let expected = r#"{"found":{"id":193,"hash":"xxh3-64","shard_count":1024,"format":1}}"#;
+    let expected =
+        r#"{"found":{"id":193,"hash":"xxh3-64","shard_count":1024,"format":1,"secret":[1,2]}}"#;
     assert_eq!(found, [[Value::Text(Some(expected.to_owned()))]]);
     let shards =
         [0, 1].map(|partition| node.cluster().shard(stream.name(), Partition(partition)).0);

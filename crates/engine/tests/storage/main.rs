@@ -3,6 +3,7 @@
 mod appends;
 mod catalog_contract;
 mod check;
+mod cluster;
 mod collection;
 mod compaction;
 mod expiry;
@@ -12,6 +13,7 @@ mod forks;
 mod golden;
 mod model;
 mod objects;
+mod placement;
 mod reads;
 mod records;
 mod remote;

@@ -8,6 +8,7 @@ mod write;
 use http::{HeaderValue, Method, StatusCode};
 use pico_engine::{Error, Rejection, Stream, Tail};
 use pico_record::StreamName;
+use pico_record::wire::ds::format_offset;
 
 use self::headers::offset;
 use crate::Response;
@@ -16,11 +17,11 @@ use crate::request::Call;
 use crate::response::{WithHeaders, empty, with_body};
 
 /// Appends and reads run in place. The rest is boxed, which keeps this future small.
-pub(crate) async fn handle(call: Call<'_>, name: StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn handle(call: &Call<'_>, name: StreamName) -> Result<Response, ApiError> {
     match call.head.method {
-        Method::POST => write::post(&call, &name).await,
-        Method::GET => read::get(&call, &name).await,
-        Method::PUT => Box::pin(write::put(&call, &name)).await,
+        Method::POST => write::post(call, &name).await,
+        Method::GET => read::get(call, &name).await,
+        Method::PUT => Box::pin(write::put(call, &name)).await,
         Method::HEAD => {
             let (stream, tail) = Box::pin(call.inspect(&name)).await?;
             Ok(describe(StatusCode::OK, &stream, tail))
@@ -40,7 +41,19 @@ fn describe(status: StatusCode, stream: &Stream, (tail, with_offsets): (Tail, bo
 
 pub(crate) fn error_response(error: &ApiError) -> Response {
     let text = const { HeaderValue::from_static("text/plain; charset=utf-8") };
-    let response = error.finish(with_body(error.status, text, format!("{}\n", error.message)));
+    let message = match error.cause.as_deref() {
+        Some(Error::Trimmed { start }) => {
+            format!("that offset was trimmed; the stream starts at {}", format_offset(*start))
+        }
+        Some(Error::PastEnd { next }) => {
+            format!("that offset is past the end, which is {}", format_offset(*next))
+        }
+        Some(Error::Rejected(Rejection::Mismatch { next })) => {
+            format!("the stream ends at {}, not where If-Match says", format_offset(*next))
+        }
+        _ => error.message.clone(),
+    };
+    let response = error.finish(with_body(error.status, text, message + "\n"));
     if let Some(Error::Trimmed { start }) = error.cause.as_deref() {
         return response.with(headers::START_OFFSET, offset(*start));
     }

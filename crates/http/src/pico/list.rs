@@ -14,7 +14,7 @@ use crate::{Response, json_response};
 const LIMIT_DEFAULT: usize = 100;
 const LIMIT_MAX: usize = 1000;
 
-pub(crate) async fn list(call: Call<'_>) -> Result<Response, ApiError> {
+pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     match call.head.method {
         Method::GET | Method::HEAD => {}
         Method::PUT | Method::POST | Method::DELETE => {

@@ -20,12 +20,12 @@ use crate::response::WithHeaders;
 use crate::{Response, json_response};
 
 /// Appends and reads run in place. The rest is boxed, which keeps this future small.
-pub(crate) async fn handle(call: Call<'_>, name: StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn handle(call: &Call<'_>, name: StreamName) -> Result<Response, ApiError> {
     match call.head.method {
-        Method::POST => append::post(&call, &name).await,
-        Method::GET => read::get(&call, &name).await,
-        Method::PUT => Box::pin(lifecycle::put(&call, &name)).await,
-        Method::HEAD => Box::pin(lifecycle::head(&call, &name)).await,
+        Method::POST => append::post(call, &name).await,
+        Method::GET => read::get(call, &name).await,
+        Method::PUT => Box::pin(lifecycle::put(call, &name)).await,
+        Method::HEAD => Box::pin(lifecycle::head(call, &name)).await,
         Method::DELETE => Box::pin(call.delete(&name)).await,
         _ => Err(ApiError::method_not_allowed("GET, HEAD, PUT, POST and DELETE")),
     }

@@ -9,7 +9,7 @@ use crate::error::ApiError;
 use crate::request::Call;
 use crate::{Response, json_response};
 
-pub(crate) async fn settings(call: Call<'_>, name: StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn settings(call: &Call<'_>, name: StreamName) -> Result<Response, ApiError> {
     let settings = match call.head.method {
         Method::GET | Method::HEAD => call.engine.stream(&name).await?.settings().clone(),
         Method::PATCH => {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pico_object::Extent;
 use pico_record::{NodeEpoch, Offset, Partition, StreamId};
 
-use super::{ExtentRow, Head, PartitionId, StreamRow, extents, heads};
+use super::{ExtentRow, Head, PartitionId, StreamRow, census, extents, heads};
 use crate::sql::{AnySession, Row, decode, row};
 use crate::{Meta, MetaError};
 
@@ -63,6 +63,7 @@ impl Meta {
         extents::insert(&mut *session, &new_extents).await?;
         heads::schedule_retention(&mut *session, due).await?;
         count_forks(&mut *session, sources, 1).await?;
+        census::count_streams(&mut *session, writer, created.len() as i64).await?;
         session.commit().await.map(|()| created)
     }
 }

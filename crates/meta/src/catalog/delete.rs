@@ -3,7 +3,7 @@
 use pico_record::{NodeEpoch, StreamId};
 
 use super::create::count_forks;
-use super::objects;
+use super::{census, objects};
 use crate::sql::{Row, decode, row};
 use crate::{Meta, MetaError};
 
@@ -23,8 +23,9 @@ impl Meta {
         for sql in BELONGINGS {
             session.bulk(sql, ids(streams)).await?;
         }
-        let sql = "UPDATE pico.stream SET deleted = 1, deadline_ms = NULL WHERE id IN (SELECT id FROM input(id))";
-        session.bulk(sql, ids(streams)).await?;
+        let sql = "UPDATE pico.stream SET deleted = 1, deadline_ms = NULL
+                   WHERE id IN (SELECT id FROM input(id)) AND deleted = 0 RETURNING id";
+        let deleted = session.bulk(sql, ids(streams)).await?.len();
         let sql = "DELETE FROM pico.extent WHERE stream_id IN (SELECT id FROM input(id))
                    RETURNING object_id, stored_bytes";
         let freed = session.bulk(sql, ids(streams)).await?;
@@ -39,6 +40,7 @@ impl Meta {
             candidates = sources.into_iter().flatten().collect();
             count_forks(&mut *session, candidates.clone(), -1).await?;
         }
+        census::count_streams(&mut *session, writer, -(deleted as i64)).await?;
         session.commit().await
     }
 }

@@ -4,6 +4,7 @@
 //! number of streams.
 
 mod audit;
+mod census;
 mod chores;
 mod compaction;
 mod create;
@@ -15,6 +16,7 @@ mod retention;
 mod streams;
 
 pub use audit::{AuditedExtent, AuditedHead, AuditedObject};
+pub use census::Census;
 pub use chores::{Chore, Steward};
 pub use compaction::{Nominee, Replacement};
 pub use create::NewStream;

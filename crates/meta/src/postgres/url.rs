@@ -76,6 +76,12 @@ impl PostgresUrl {
                 "name a host, or the folder of a Unix socket as in ?host=/var/run/postgresql";
             return Err(InvalidUri(advice.to_owned()));
         }
+        if config.get_ports().len() > config.get_hosts().len().max(config.get_hostaddrs().len()) {
+            return Err(InvalidUri(
+                "write the port after its host, as in postgres://db.example:6432/streams"
+                    .to_owned(),
+            ));
+        }
         let (mode, tls) =
             tls::connector(parameters.take("sslmode")?, parameters.take("sslrootcert")?)?;
         config.ssl_mode(mode);

@@ -30,6 +30,8 @@ pub enum Access {
     Read,
     /// A transaction. Dropping it rolls it back.
     Write,
+    /// Each statement commits by itself, on a connection that no other work can hold up.
+    Heartbeat,
 }
 
 /// A database. It shows as its location, without secrets.

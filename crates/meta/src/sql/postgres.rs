@@ -25,13 +25,18 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
 pub struct Postgres {
     readers: Pool,
     writers: Pool,
+    heartbeats: Pool,
 }
 
 impl Postgres {
     /// Connects, and proves that the server can be relied on.
     pub async fn open(url: &PostgresUrl) -> Result<Self, MetaError> {
         url.check_server().await?;
-        Ok(Self { readers: Pool::new(url, 6, PATIENCE), writers: Pool::new(url, 4, PATIENCE) })
+        Ok(Self {
+            readers: Pool::new(url, 6, PATIENCE),
+            writers: Pool::new(url, 4, PATIENCE),
+            heartbeats: Pool::new(url, 1, PATIENCE),
+        })
     }
 }
 
@@ -48,6 +53,7 @@ impl Database for Postgres {
     async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {
         Ok(Box::new(match access {
             Access::Read => self.readers.connect().await?,
+            Access::Heartbeat => self.heartbeats.connect().await?,
             Access::Write => {
                 let mut connection = self.writers.connect().await?;
                 connection.in_transaction = true;

@@ -62,7 +62,7 @@ impl Sqlite {
         };
         let writer = handle(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY;
+             PRAGMA secure_delete = ON; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY;
              PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 33554432",
         )?;
         let readers =
@@ -180,7 +180,7 @@ impl Database for Sqlite {
 
     async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {
         let handle = match access {
-            Access::Write => &self.writer,
+            Access::Write | Access::Heartbeat => &self.writer,
             Access::Read => {
                 &self.readers[self.turn.fetch_add(1, Ordering::Relaxed) % self.readers.len()]
             }

@@ -1,0 +1,188 @@
+//! The commands that show a cluster, and move streams about in it.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use pico_client::StreamName;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::Api;
+use crate::args::Named;
+use crate::output::{notice, printable, say};
+
+const WAIT_MAX: Duration = Duration::from_secs(30);
+const WAIT_POLL: Duration = Duration::from_millis(20);
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show the cluster, as one node sees it
+    Cluster,
+    /// List the nodes
+    Nodes,
+    /// List the moves that are under way
+    Transfers,
+    /// Show where a stream is
+    Stream {
+        #[command(flatten)]
+        named: Named,
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        partition: u32,
+    },
+    /// Move a stream to a node, and keep it there
+    Transfer {
+        #[command(flatten)]
+        named: Named,
+        #[arg(long, value_name = "ID", allow_negative_numbers = true)]
+        to_node: i32,
+        /// Needed if the stream has several
+        #[arg(long, value_name = "N")]
+        partition: Option<u32>,
+        /// Wait until it has arrived, for up to 30 s
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Set a node's weight, and end its draining
+    SetSlots {
+        #[arg(allow_negative_numbers = true)]
+        node: i32,
+        #[arg(long, value_name = "N")]
+        slots: u32,
+    },
+    /// Move all of a node's streams to the others, and wait until they have gone
+    Drain {
+        #[arg(allow_negative_numbers = true)]
+        node: i32,
+    },
+}
+
+/// `word=value` for each `word:field`, or for each `field` under its own name.
+fn words(reply: &Value, fields: &str) -> String {
+    let word = |field: &str| {
+        let (word, field) = field.split_once(':').unwrap_or((field, field));
+        match reply.pointer(&format!("/{field}")) {
+            Some(Value::String(text)) => format!("{word}={}", printable(text)),
+            None | Some(Value::Null) => format!("{word}=-"),
+            Some(value) => format!("{word}={value}"),
+        }
+    };
+    fields.split(' ').map(word).collect::<Vec<_>>().join(" ")
+}
+
+fn partition_path(name: &StreamName, partition: u32) -> String {
+    format!(
+        "/admin/topics/{}/partitions/{partition}",
+        utf8_percent_encode(name.as_str(), NON_ALPHANUMERIC)
+    )
+}
+
+pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
+    let each = |reply: &Value, list: &str, line: fn(&Value) -> String| {
+        reply[list].as_array().into_iter().flatten().map(line).collect()
+    };
+    let (reply, lines): (_, Vec<_>) = match command {
+        Command::Cluster => {
+            let reply = api.get("/admin/cluster").await?;
+            let first = "cluster:clusterId node:nodeId epoch:nodeEpoch address:advertisedAddress registered appliedIndex";
+            let second = "streams:streamCount objects:objectCount gcBacklog:gc/backlog leaseHolder";
+            let lines = vec![words(&reply, first), words(&reply, second)];
+            (reply, lines)
+        }
+        Command::Nodes => {
+            let reply = api.get("/admin/nodes").await?;
+            let lines = each(&reply, "nodes", node_line);
+            (reply, lines)
+        }
+        Command::Transfers => {
+            let reply = api.get("/admin/transfers").await?;
+            let lines = each(&reply, "transfers", transfer_line);
+            (reply, lines)
+        }
+        Command::Stream { named, partition } => {
+            let reply = api.get(&partition_path(&named.name, partition)).await?;
+            let first = "stream:name partition:index id:streamId owner:ownerNodeId state epoch";
+            let second = "start:startOffset next:nextOffset current stored_bytes:storedBytes";
+            let lines = vec![words(&reply, first), words(&reply, second)];
+            (reply, lines)
+        }
+        Command::Transfer { named, to_node, partition, wait } => {
+            (transfer(api, &named.name, partition, to_node, wait).await?, vec![])
+        }
+        Command::SetSlots { node, slots } => {
+            let reply =
+                api.post(&format!("/admin/nodes/{node}"), json!({ "slots": slots })).await?;
+            notice!("{}", words(&reply, "node:nodeId slots"));
+            (reply, vec![])
+        }
+        Command::Drain { node } => {
+            api.post(&format!("/admin/nodes/{node}/drain"), json!({})).await?;
+            let reply =
+                poll(api, &format!("/admin/nodes/{node}"), |node| node["placedCount"] == 0).await?;
+            notice!("drained node={node}");
+            (reply, vec![])
+        }
+    };
+    for line in if api.prints_json { vec![reply.to_string()] } else { lines } {
+        say!("{line}")?;
+    }
+    Ok(())
+}
+
+fn node_line(node: &Value) -> String {
+    let fields = "node:nodeId epoch:nodeEpoch address:advertisedAddress slots opening:openingCount placed:placedCount fenced";
+    let draining = if node["status"] == "draining" { " (draining)" } else { "" };
+    words(node, fields) + draining + if node["local"] == true { " (this node)" } else { "" }
+}
+
+fn transfer_line(transfer: &Value) -> String {
+    let what = if transfer["log"].is_object() {
+        "stream:log/topic partition:log/partition"
+    } else {
+        "shard"
+    };
+    words(transfer, &format!("{what} from:fromNode to:toNode"))
+}
+
+async fn transfer(
+    api: &Api,
+    name: &StreamName,
+    partition: Option<u32>,
+    to_node: i32,
+    wait: bool,
+) -> Result<Value> {
+    let reply = api
+        .post(
+            "/admin/transfers",
+            json!({ "topic": name, "partition": partition, "toNode": to_node }),
+        )
+        .await?;
+    notice!("transfer accepted {}", transfer_line(&reply));
+    if wait {
+        let path = partition_path(name, partition.unwrap_or(0));
+        let arrived = poll(api, &path, |partition| partition["pendingTransfer"].is_null()).await?;
+        if arrived["ownerNodeId"] != to_node {
+            bail!(
+                "node {to_node} could not take the stream; now {}",
+                words(&arrived, "owner:ownerNodeId")
+            );
+        }
+        notice!("transfer complete");
+    }
+    Ok(reply)
+}
+
+async fn poll(api: &Api, path: &str, is_done: impl Fn(&Value) -> bool) -> Result<Value> {
+    let give_up = Instant::now() + WAIT_MAX;
+    while Instant::now() < give_up {
+        let reply = api.get(path).await?;
+        if is_done(&reply) {
+            return Ok(reply);
+        }
+        sleep(WAIT_POLL).await;
+    }
+    bail!(
+        "the move is still under way after {} s; `pico admin transfers` shows it",
+        WAIT_MAX.as_secs()
+    )
+}

@@ -1,0 +1,175 @@
+//! Passing a request on to the node that can answer it.
+//!
+//! A forwarded request says how far its sender has read the command log, and the receiver catches
+//! up before it routes, so requests only ever move towards a newer view. That claim is signed with
+//! the cluster's secret, together with the method and the target.
+
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::{self, HeaderName};
+use http::request::Parts;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use pico_cluster::{NodeInfo, State};
+use pico_engine::{Engine, Error};
+
+use crate::error::ApiError;
+use crate::response::printable;
+use crate::{Body, Response};
+
+const FORWARDED: HeaderName = HeaderName::from_static("pico-forwarded");
+/// Views that cannot be brought up to date, while the database is away, may disagree.
+const HOPS_MAX: u64 = 4;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// These are about one connection, not about the message.
+const HOP_BY_HOP: [HeaderName; 5] =
+    [header::CONNECTION, header::EXPECT, header::TE, header::TRANSFER_ENCODING, header::UPGRADE];
+
+/// Connections to other nodes.
+pub struct Forwarder(Client<HttpConnector, Full<Bytes>>);
+
+/// How many nodes have passed a request on.
+#[derive(Clone, Copy, Debug)]
+pub struct Hops(u64);
+
+impl Default for Forwarder {
+    fn default() -> Self {
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        Self(Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tcp))
+    }
+}
+
+fn key(state: &State) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, state.secret.0.map(u64::to_be_bytes).as_flattened())
+}
+
+fn target(head: &Parts) -> &str {
+    head.uri.path_and_query().map_or("/", |target| target.as_str())
+}
+
+fn signed_text(head: &Parts, claim: &str) -> String {
+    format!("{claim} {} {}", head.method, target(head))
+}
+
+impl Hops {
+    /// Whether the request comes straight from its client.
+    pub fn is_none(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Verifies a request's claim to come from another node, if it makes one, and catches up with it.
+    pub async fn of(engine: &Engine, head: &Parts) -> Result<Self, ApiError> {
+        let Some(value) = head.headers.get(FORWARDED) else { return Ok(Self(0)) };
+        let state = engine.cluster();
+        let verified = || {
+            let (claim, tag) = value.to_str().ok()?.rsplit_once('.')?;
+            hmac::verify(
+                &key(&state),
+                signed_text(head, claim).as_bytes(),
+                &BASE64_URL_SAFE_NO_PAD.decode(tag).ok()?,
+            )
+            .ok()?;
+            let (hops, applied) = claim.split_once('.')?;
+            hops.parse().ok().zip(applied.parse::<u64>().ok())
+        };
+        let refused = || {
+            ApiError::new(
+                StatusCode::FORBIDDEN,
+                "permission_denied",
+                "the request was not forwarded by a node of this cluster",
+            )
+        };
+        let (hops, applied) = verified().ok_or_else(refused)?;
+        if applied > state.applied {
+            engine.catch_up().await;
+        }
+        Ok(Self(hops))
+    }
+}
+
+impl Forwarder {
+    /// Sends a request to `node`, at `address`, and relays the response as it comes. After
+    /// [`Error::Unavailable`] the node has not seen it.
+    pub async fn forward(
+        &self,
+        engine: &Engine,
+        node: &NodeInfo,
+        address: &str,
+        head: &Parts,
+        body: Bytes,
+        hops: Hops,
+    ) -> Result<Response, Error> {
+        let unreachable = |cause: String| {
+            Error::Unavailable(format!("cannot reach node {} at {address}: {cause}", node.id))
+        };
+        if hops.0 >= HOPS_MAX {
+            return Err(Error::Unavailable("the nodes disagree on who owns the stream".to_owned()));
+        }
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.headers_mut()) =
+            (head.method.clone(), head.headers.clone());
+        *request.uri_mut() = format!("{address}{}", target(head))
+            .parse()
+            .map_err(|error| unreachable(format!("{error}")))?;
+        let (state, headers) = (engine.cluster(), request.headers_mut());
+        HOP_BY_HOP.iter().for_each(|name| drop(headers.remove(name)));
+        if let Some(host) = head.uri.authority() {
+            headers.insert(header::HOST, printable(host.as_str()));
+        }
+        let claim = format!("{}.{}", hops.0 + 1, state.applied);
+        let tag = BASE64_URL_SAFE_NO_PAD
+            .encode(hmac::sign(&key(&state), signed_text(head, &claim).as_bytes()));
+        headers.insert(FORWARDED, printable(format!("{claim}.{tag}")));
+
+        // A node that is paused, or cut off, would leave the request hanging.
+        let (engine, awaited) = (engine.clone(), node.clone());
+        let mut departure = Box::pin(async move {
+            tokio::select! {
+                () = engine.departure_of(&awaited) => {}
+                _ = engine.ended() => {}
+            }
+            // One that left in good order may have a last answer on its way.
+            tokio::time::sleep(CONNECT_TIMEOUT).await;
+        });
+        let response = tokio::select! {
+            response = self.0.request(request) => response,
+            () = &mut departure => return Err(Error::Unsettled(format!("node {} has left the cluster", node.id))),
+        };
+        match response {
+            Ok(response) => Ok(relay(response, departure)),
+            Err(error) if error.is_connect() || head.method.is_safe() => {
+                Err(unreachable(pico_runtime::with_causes(&error)))
+            }
+            Err(error) => Err(Error::Unsettled(format!(
+                "node {} gave no answer: {}",
+                node.id,
+                pico_runtime::with_causes(&error)
+            ))),
+        }
+    }
+}
+
+fn relay(
+    response: http::Response<Incoming>,
+    until: impl Future<Output = ()> + Send + 'static,
+) -> Response {
+    let (mut head, body) = response.into_parts();
+    HOP_BY_HOP.iter().for_each(|name| drop(head.headers.remove(name)));
+    // A body that is cut short then falls short of its `Content-Length`, which its client notices.
+    let chunks = stream::unfold(body, async |mut body| {
+        Some((body.frame().await?.ok()?.into_data().ok()?, body))
+    });
+    let mut response = Response::new(Body::Streamed(chunks.take_until(until).boxed()));
+    (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);
+    response
+}

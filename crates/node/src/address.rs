@@ -1,0 +1,44 @@
+//! The URLs that a node gives out for itself.
+
+use std::net::IpAddr;
+
+use http::Uri;
+
+use crate::{Config, NodeError};
+
+/// Fills in the URLs that were not given, from where the node listens. A node that is alone in its
+/// cluster sends no one anywhere, so it may listen on every interface without naming one.
+pub(crate) fn advertise(config: &mut Config, is_alone: bool) -> Result<(), NodeError> {
+    let node = &mut config.engine.node;
+    let is_given = !node.address.is_empty();
+    if !is_given {
+        node.address = format!("http://{}", config.listen);
+    }
+    if is_alone && !is_given {
+        return Ok(());
+    }
+    let host = reachable_host("--http-address", &node.address, config.listen.port())?;
+    if let Some(listen) = config.admin_listen {
+        let own = if listen.ip().is_unspecified() {
+            format!("{host}:{}", listen.port())
+        } else {
+            listen.to_string()
+        };
+        let address = node.admin_address.get_or_insert_with(|| format!("http://{own}"));
+        reachable_host("--admin-address", address, listen.port())?;
+    }
+    Ok(())
+}
+
+fn reachable_host(flag: &'static str, address: &str, port: u16) -> Result<String, NodeError> {
+    let url = address
+        .parse::<Uri>()
+        .ok()
+        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none());
+    let is_unspecified = |host: &str| {
+        host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+    };
+    let host =
+        url.and_then(|url| url.host().map(str::to_owned)).filter(|host| !is_unspecified(host));
+    host.ok_or_else(|| NodeError::Unreachable { flag, address: address.to_owned(), port })
+}

@@ -1,0 +1,228 @@
+//! The simulated processes, each a real engine behind seams that misbehave.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use pico_engine::{Engine, Error};
+use pico_record::NodeId;
+use pico_runtime::Clock;
+use pico_testkit::{Call, Fault, Faults, World};
+use tokio::task::{AbortHandle, spawn_local};
+use tokio::time::sleep;
+
+use crate::history::History;
+
+/// No node's clock is further than this from the truth.
+pub(crate) const SKEW_MAX: Duration = Duration::from_millis(700);
+
+pub(crate) struct Sim {
+    pub(crate) world: World,
+    pub(crate) history: RefCell<History>,
+    pub(crate) processes: RefCell<Vec<Rc<Process>>>,
+    /// How many calls in a thousand go wrong.
+    pub(crate) trouble: Arc<Mutex<u32>>,
+    pub(crate) is_ending: Cell<bool>,
+    random: RefCell<Rng>,
+}
+
+pub(crate) struct Process {
+    pub(crate) id: NodeId,
+    pub(crate) address: String,
+    pub(crate) engine: RefCell<Option<Engine>>,
+    pub(crate) condition: Arc<Mutex<Condition>>,
+    task: RefCell<Option<AbortHandle>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Healthy,
+    /// It reaches nothing, and no one reaches it. What it was about to send goes out afterwards.
+    Paused,
+    /// Its calls fail, or hang until the link is back.
+    NoSql {
+        hangs: bool,
+    },
+    NoBucket {
+        hangs: bool,
+    },
+}
+
+/// What happens to one call through a seam.
+fn fate(call: &Call, condition: Condition, trouble: u32, random: &mut Rng) -> Fault {
+    let in_transaction = ["statement", "commit"].contains(&call.verb);
+    let is_sql = in_transaction || ["begin", "query"].contains(&call.verb);
+    let hangs = match condition {
+        Condition::Paused => Some(true),
+        Condition::NoSql { hangs } if is_sql => Some(hangs),
+        Condition::NoBucket { hangs } if !is_sql => Some(hangs),
+        _ => None,
+    };
+    // A transaction that is held up is ended by the server, and so holds up no one else for long.
+    if let Some(hangs) = hangs {
+        return if hangs && !in_transaction { Fault::Hold } else { Fault::Fail };
+    }
+    let [usual_ms, longest_ms] = if in_transaction {
+        [1, 50]
+    } else if is_sql {
+        [2, 400]
+    } else {
+        [15, 1500]
+    };
+    let is_troubled = random.u32(0..1000) < trouble;
+    let mut delay = |max_ms| Duration::from_millis(random.u64(0..=max_ms));
+    let (there, back) = (
+        delay(if is_troubled { longest_ms } else { usual_ms }),
+        delay(if is_troubled { longest_ms } else { usual_ms }),
+    );
+    match is_troubled.then(|| random.u8(0..5)) {
+        Some(0) => Fault::Fail,
+        Some(1) => Fault::LoseReply,
+        Some(2) => Fault::Late(there),
+        Some(3) if call.verb == "put" => Fault::Conflict,
+        None if call.verb == "begin" => Fault::None,
+        _ => Fault::Slow(there, back),
+    }
+}
+
+impl Sim {
+    pub(crate) fn new(seed: u64) -> Rc<Self> {
+        let (mut world, mut random) = (World::default(), Rng::with_seed(seed));
+        let mut seconds = |range| Duration::from_secs(random.u64(range));
+        let config = &mut world.config;
+        (config.heartbeat_interval, config.node.timeout_ms) = (Duration::from_millis(500), 3000);
+        (config.checkpoint_interval, config.eviction_interval) = (seconds(1..8), seconds(1..8));
+        (config.upkeep_interval, config.quiet_after, config.request_timeout) =
+            (seconds(1..4), seconds(1..5), seconds(3..11));
+        // The grace outlasts any pause, as it must if a late upload is to be collected.
+        (config.collection_grace, config.purge_deadline) =
+            (Duration::from_secs(20), Duration::from_secs(320));
+        config.snapshot_commands = random.u64(1..20);
+        config.checkpoint_bytes = [2000, 1 << 20][random.usize(0..2)];
+        config.block_cache_bytes = [0, 1 << 20][random.usize(0..2)];
+        world.tuning.batch_interval = Duration::from_millis(random.u64(0..20));
+        let (processes, is_ending) = Default::default();
+        let trouble = Arc::new(Mutex::new([0, 5, 20, 50][random.usize(0..4)]));
+        Rc::new(Self {
+            world,
+            history: RefCell::new(History::new()),
+            processes,
+            trouble,
+            is_ending,
+            random: RefCell::new(random),
+        })
+    }
+
+    /// A generator of its own, for one actor.
+    pub(crate) fn random(&self) -> Rng {
+        self.random.borrow_mut().fork()
+    }
+
+    pub(crate) fn note(&self, event: std::fmt::Arguments<'_>) {
+        self.history.borrow_mut().note(event);
+    }
+
+    pub(crate) fn count(&self, what: &'static str) {
+        self.history.borrow_mut().count(what);
+    }
+
+    pub(crate) fn pick(&self, random: &mut Rng) -> Option<Rc<Process>> {
+        random.choice(self.processes.borrow().iter()).cloned()
+    }
+
+    pub(crate) fn start(self: &Rc<Self>, id: NodeId) -> Rc<Process> {
+        let mut random = self.random();
+        let address = format!("node {id}/{:04x}", random.u16(..));
+        self.note(format_args!("{address} starts"));
+        let condition = Arc::new(Mutex::new(Condition::Healthy));
+        let process = Rc::new(Process {
+            id,
+            address,
+            engine: RefCell::default(),
+            condition,
+            task: RefCell::default(),
+        });
+        *process.task.borrow_mut() =
+            Some(spawn_local(self.clone().live(process.clone(), random)).abort_handle());
+        self.processes.borrow_mut().push(process.clone());
+        process
+    }
+
+    /// What `pico serve` does: it starts, and rejoins whenever it is fenced.
+    async fn live(self: Rc<Self>, process: Rc<Process>, mut random: Rng) {
+        let mut config = self.world.config.clone();
+        (config.node.id, config.node.address, config.seed) =
+            (process.id, process.address.clone(), random.u64(..));
+        config.node.slots = random.u32(1..4);
+        config.clock = Clock::starting_at(
+            config.clock.now() - SKEW_MAX + SKEW_MAX.mul_f64(2.0 * random.f64()),
+        );
+        let (faults, condition, trouble) =
+            (Faults::default(), process.condition.clone(), self.trouble.clone());
+        faults.set(move |call| fate(call, *condition.lock(), *trouble.lock(), &mut random));
+        let stores = loop {
+            match self.world.stores(&faults).await {
+                Ok(stores) => break stores,
+                Err(_) => sleep(Duration::from_millis(200)).await,
+            }
+        };
+        let mut started = Engine::start(stores.clone(), config.clone()).await;
+        loop {
+            let reason = match started {
+                Ok(engine) => {
+                    self.note(format_args!(
+                        "{} serves as epoch {}",
+                        process.address,
+                        engine.epoch()
+                    ));
+                    process.engine.replace(Some(engine.clone()));
+                    engine.ended().await
+                }
+                Err(reason) => reason,
+            };
+            process.engine.take();
+            self.note(format_args!(
+                "{} ended after {} calls: {reason}",
+                process.address,
+                faults.take_calls().len()
+            ));
+            match reason {
+                Error::Fenced => self.count("fenced"),
+                Error::Replaced => {
+                    self.count("replaced");
+                    return self.forget(&process);
+                }
+                reason => panic!("{} cannot go on: {reason}", process.address),
+            }
+            started = Engine::rejoin(stores.clone(), config.clone()).await;
+        }
+    }
+
+    fn forget(&self, process: &Rc<Process>) {
+        self.processes.borrow_mut().retain(|other| !Rc::ptr_eq(other, process));
+    }
+
+    pub(crate) async fn crash(&self, process: &Rc<Process>) {
+        self.note(format_args!("{} crashes", process.address));
+        process.task.take().inspect(AbortHandle::abort);
+        self.forget(process);
+        if let Some(engine) = process.engine.take() {
+            engine.abort().await;
+        }
+    }
+
+    /// What SIGTERM does.
+    pub(crate) async fn terminate(&self, process: &Rc<Process>) {
+        self.note(format_args!("{} is terminated", process.address));
+        process.task.take().inspect(AbortHandle::abort);
+        let engine = process.engine.borrow().clone();
+        if let Some(engine) = engine {
+            let _ = tokio::time::timeout(Duration::from_secs(10), engine.hand_over()).await;
+            let _ = tokio::time::timeout(Duration::from_secs(10), engine.stop()).await;
+        }
+        self.crash(process).await;
+    }
+}

@@ -1,0 +1,90 @@
+//! Real nodes on one thread, with paused time, under faults that follow from a seed.
+//!
+//! | variable | meaning |
+//! | --- | --- |
+//! | `PICO_SIM_SEEDS=A..B` | the seeds to run |
+//! | `PICO_SIM_MINUTES=N` | stop after this long, if the seeds last |
+//! | `PICO_SIM_THREADS=N` | how many seeds run at once; by default, one for each core |
+//! | `PICO_SIM_TRACE=1` | print what happens, with `--nocapture` |
+
+mod client;
+mod cluster;
+mod history;
+mod nemesis;
+mod run;
+mod shared_streams;
+mod tenants;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+const SEEDS_IN_CI: std::ops::Range<u64> = 0..200;
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(format!("PICO_SIM_{name}")).ok()
+}
+
+#[test]
+#[expect(clippy::disallowed_methods, reason = "the budget is real time")]
+fn every_seed_keeps_the_invariants() {
+    let range = |text: String| {
+        let (first, end) =
+            text.split_once("..").expect("PICO_SIM_SEEDS is a range, such as 0..1000");
+        first.parse().unwrap()..end.parse().unwrap()
+    };
+    let seeds = variable("SEEDS").map_or(SEEDS_IN_CI, range);
+    let minutes = variable("MINUTES").map_or(f64::INFINITY, |text| text.parse().unwrap());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = variable("THREADS").map_or(cores, |text| text.parse().unwrap());
+    let (began, next, failed) =
+        (std::time::Instant::now(), AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let totals = Mutex::new(history::Counts::new());
+    let work = || {
+        while failed.lock().is_empty() && began.elapsed().as_secs_f64() < minutes * 60.0 {
+            let seed = next.fetch_add(1, Ordering::Relaxed);
+            if seed >= seeds.end {
+                return;
+            }
+            match run::run(seed) {
+                Some(outcome) => outcome
+                    .counts
+                    .into_iter()
+                    .for_each(|(what, count)| *totals.lock().entry(what).or_default() += count),
+                None => failed.lock().push(seed),
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    let (failed, totals) = (failed.into_inner(), totals.into_inner());
+    println!(
+        "seeds {}..{} in {:.0?}: {totals:#?}",
+        seeds.start,
+        next.into_inner().min(seeds.end),
+        began.elapsed()
+    );
+    assert!(
+        failed.is_empty(),
+        "these seeds failed: {failed:?}; run one with PICO_SIM_SEEDS=N..N+1 PICO_SIM_TRACE=1"
+    );
+    if seeds == SEEDS_IN_CI {
+        for what in [
+            "fenced",
+            "replaced",
+            "duplicate",
+            "in doubt",
+            "expired",
+            "forked",
+            "transferred",
+            "stale answer withheld",
+        ] {
+            assert!(totals.contains_key(what), "the faults no longer lead to: {what}");
+        }
+    }
+}
+
+#[test]
+fn the_same_seed_gives_the_same_trace() {
+    let traces = [1, 2, 1, 2].map(|seed| run::run(seed).unwrap().trace);
+    assert!(traces[..2] == traces[2..] && traces[0] != traces[1], "{traces:?}");
+}

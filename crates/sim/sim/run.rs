@@ -1,0 +1,170 @@
+//! One run: faults under load, then healing, then the demand that all is well and tidy.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
+use std::sync::Once;
+use std::time::Duration;
+
+use futures_util::future::{LocalBoxFuture, join_all};
+use pico_cluster::{NodeStatus, placement};
+use pico_engine::{CheckEvent, Create, Engine};
+use pico_record::{NodeId, Partition, StreamName};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use crate::client::Client;
+use crate::cluster::Sim;
+use crate::history::Counts;
+use crate::shared_streams::Target;
+
+const FAULTS_LAST: Duration = Duration::from_secs(30);
+/// After healing, everything must be done within this.
+const PATIENCE: Duration = Duration::from_secs(200);
+
+thread_local! {
+    /// The runtime would keep a panic in one of a node's tasks to itself.
+    static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) struct Outcome {
+    pub(crate) trace: u64,
+    pub(crate) counts: Counts,
+}
+
+/// `None` if anything panicked.
+pub(crate) fn run(seed: u64) -> Option<Outcome> {
+    static SET_UP: Once = Once::new();
+    SET_UP.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            report(panic);
+        }));
+        if crate::variable("TRACE").is_some() {
+            tracing_subscriber::fmt()
+                .without_time()
+                .with_ansi(false)
+                .with_target(false)
+                .with_test_writer()
+                .init();
+        }
+    });
+    HAS_PANICKED.set(false);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    let bounded = async {
+        timeout(FAULTS_LAST + PATIENCE, simulate(Sim::new(seed)))
+            .await
+            .expect("no progress after healing")
+    };
+    let outcome =
+        panic::catch_unwind(AssertUnwindSafe(|| LocalSet::new().block_on(&runtime, bounded)));
+    outcome.ok().filter(|_| !HAS_PANICKED.get())
+}
+
+async fn simulate(sim: Rc<Sim>) -> Outcome {
+    let client = |name: String| Client::new(&sim, name);
+    let name = |text: &str| StreamName::new(text).unwrap();
+    let nodes = sim.random().i32(3..=5);
+    let torment = |id| {
+        spawn_local(
+            client(format!("fate {id}")).torment(NodeId(id), if id > 3 { 15_000 } else { 200 }),
+        )
+    };
+    let tormentors: Vec<_> = (1..=nodes).map(torment).collect();
+
+    let mut admin = client("admin".to_owned());
+    let mut targets = Vec::new();
+    for (name, partitions) in [(name("/one"), 1), (name("/two"), 2)] {
+        let create = async |engine: Engine| {
+            let mut request = Create::default();
+            request.settings.partitions = partitions;
+            engine.create(&name, request).await
+        };
+        let id = admin.insist("create", create).await.unwrap().stream.id();
+        targets.extend(
+            (0..partitions).map(|index| Target { name: name.clone(), key: (id, Partition(index)) }),
+        );
+    }
+    let mut actors: Vec<LocalBoxFuture<'_, ()>> = Vec::new();
+    for (index, target) in targets.iter().enumerate() {
+        actors.push(Box::pin(client(format!("producer {index}a")).produce(target.clone())));
+        actors.push(Box::pin(client(format!("producer {index}b")).produce(target.clone())));
+        actors.push(Box::pin(client(format!("follower {index}")).follow(target.clone())));
+    }
+    let mut movable: Vec<_> =
+        targets.iter().map(|target| (target.name.clone(), target.key.1)).collect();
+    for index in 0..2 {
+        let own = name(&format!("/tenant/{index}"));
+        actors.push(Box::pin(client(format!("roamer {index}")).roam(targets.clone())));
+        actors.push(Box::pin(client(format!("tenant {index}")).churn(own.clone())));
+        movable.push((own, Partition(0)));
+    }
+    actors.push(Box::pin(client("lingerer".to_owned()).linger(name("/idle"))));
+    movable.push((name("/idle"), Partition(0)));
+    actors.push(Box::pin(client("operator".to_owned()).operate(movable, nodes)));
+    let actors: Vec<_> = actors.into_iter().map(spawn_local).chain(tormentors).collect();
+
+    sleep(FAULTS_LAST).await;
+    sim.note(format_args!("healing"));
+    sim.is_ending.set(true);
+    *sim.trouble.lock() = 0;
+    join_all(actors)
+        .await
+        .into_iter()
+        .for_each(|ended| ended.expect("a client has seen an invariant broken"));
+    for target in &targets {
+        admin.audit(target).await;
+    }
+    tidy_up(&sim, &mut admin).await;
+    let history = sim.history.borrow();
+    Outcome { trace: history.trace, counts: history.counts.clone() }
+}
+
+/// The cluster settles, a check finds no damage, and once every stream is deleted nothing is left.
+async fn tidy_up(sim: &Sim, admin: &mut Client) {
+    let findings = async |engine: Engine| {
+        let (sender, mut events) = tokio::sync::mpsc::channel(1 << 16);
+        engine.check(true, sender).await?;
+        Ok(Vec::from_iter(
+            std::iter::from_fn(|| events.try_recv().ok())
+                .filter(|event| !matches!(event, CheckEvent::Progress(_))),
+        ))
+    };
+    assert_eq!(admin.insist("check", findings).await.unwrap(), []);
+    loop {
+        for listed in admin
+            .insist("list", async |engine| engine.list("/", "", 100).await)
+            .await
+            .unwrap()
+            .streams
+        {
+            let _ = admin
+                .insist_on("delete", (&listed.name, Partition(0)), async |stream| {
+                    stream.delete().await
+                })
+                .await;
+        }
+        sleep(Duration::from_secs(5)).await;
+        let look = async |engine: Engine| Ok((engine.census().await?, engine.catch_up().await));
+        let (census, state) = admin.insist("census", look).await.unwrap();
+        let is_settled = placement::plan(&state).is_none()
+            && state.holdings(|held| held.owner.is_none() || held.moving_to.is_some())
+                == Default::default()
+            && state
+                .nodes
+                .values()
+                .all(|node| [NodeStatus::Ready, NodeStatus::Draining].contains(&node.status))
+            && state.frozen.is_empty();
+        let mut left = sim.world.bucket().list("").await.unwrap();
+        left.retain(|(key, size_bytes)| !key.starts_with("wal/") || *size_bytes > 32);
+        sim.note(format_args!("settled: {is_settled}; {census:?}; left: {left:?}"));
+        if is_settled && (census.streams, census.objects) == (0, 0) && left.is_empty() {
+            return;
+        }
+    }
+}
