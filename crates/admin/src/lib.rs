@@ -64,7 +64,8 @@ impl Admin {
             .ok_or_else(|| Error::Unavailable("this node is starting".to_owned()))?;
         let hops = Hops::of(&engine, &head).await?;
         // So that what an operator has just done through one node shows at any other.
-        let cluster = engine.catch_up().await;
+        engine.catch_up().await;
+        let cluster = engine.cluster();
         let call = Call { engine, cluster, head: &head, body, hops, forwarder: &self.forwarder };
         match (head.method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
             ("GET", ["check"]) => Ok(check::respond(&call)),

@@ -8,6 +8,7 @@ use pico_cluster::Cluster;
 use pico_meta::{Meta, Steward};
 use pico_object::{BlockCache, Bucket};
 use pico_record::{NodeEpoch, Timestamp};
+use pico_runtime::Outage;
 use pico_wal::{Backend, WalError, Writer};
 use tokio::sync::{Semaphore, SetOnce};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,10 @@ pub(crate) struct Shared {
     pub(crate) wal: Writer<Logged>,
     pub(crate) directory: Directory,
     pub(crate) memtable: Memtable,
+    /// Held while served partitions are saved, so that none is in two saves at once.
+    pub(crate) saving: tokio::sync::Mutex<()>,
+    /// Of uploads to the bucket.
+    pub(crate) upload_outage: Outage,
     pub(crate) blocks: Arc<BlockCache>,
     pub(crate) extents: ExtentCache,
     pub(crate) lease: Lease,
@@ -53,7 +58,9 @@ impl Shared {
             cluster,
             wal: Writer::new(stores.wal.clone(), epoch, stores.tuning),
             directory: Directory::new(config.seed),
-            memtable: Memtable::new(&config, stores.tuning.replay_max_batches),
+            memtable: Memtable::new(&config, &stores),
+            saving: tokio::sync::Mutex::new(()),
+            upload_outage: Outage::default(),
             blocks: BlockCache::new(stores.bucket.clone(), config.block_cache_bytes),
             extents: ExtentCache::new(),
             lease: Lease::new(stores.meta.is_exclusive()),

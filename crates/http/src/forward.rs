@@ -44,6 +44,12 @@ impl Default for Forwarder {
     fn default() -> Self {
         let mut tcp = HttpConnector::new();
         tcp.set_nodelay(true);
+        // An owner may be unreachable from here, and yet stay in the cluster.
+        tcp.set_keepalive(Some(Duration::from_secs(5)));
+        tcp.set_keepalive_interval(Some(Duration::from_secs(1)));
+        tcp.set_keepalive_retries(Some(5));
+        #[cfg(target_os = "linux")]
+        tcp.set_tcp_user_timeout(Some(Duration::from_secs(10)));
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         Self(Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tcp))
     }

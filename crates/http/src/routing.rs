@@ -34,9 +34,9 @@ pub(crate) async fn reroute(
     mut error: ApiError,
 ) -> Result<Response, ApiError> {
     let Call { api, engine, head, body } = &call;
-    if api.options.routing == Routing::Redirect && hops.is_none() {
-        // The next node will do the same, so its view cannot be older and send the client back.
-        engine.catch_up().await;
+    // The next node catches up too, so its view cannot be older and send the client back. Without
+    // the database there is no such promise, and the request is forwarded, which counts its hops.
+    if api.options.routing == Routing::Redirect && hops.is_none() && engine.catch_up().await {
         return call.dispatch(route).await;
     }
     let give_up = Instant::now() + PATIENCE;

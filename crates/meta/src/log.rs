@@ -28,12 +28,16 @@ impl Meta {
         changes: &[EpochChange],
     ) -> Result<bool, MetaError> {
         let mut session = self.database.begin(Access::Write).await?;
+        // The body goes first: a node that is cut off half way through sending it then holds no lock.
+        let insert =
+            "INSERT INTO pico.command VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING log_index";
         let advance =
             "UPDATE pico.log_head SET last_index = $2 WHERE last_index = $1 RETURNING last_index";
-        if session.query(advance, row![last, last.next()]).await?.is_empty() {
+        if session.query(insert, row![last.next(), body]).await?.is_empty()
+            || session.query(advance, row![last, last.next()]).await?.is_empty()
+        {
             return Ok(false);
         }
-        session.query("INSERT INTO pico.command VALUES ($1, $2)", row![last.next(), body]).await?;
         for change in changes {
             if !epochs::apply(&mut *session, self.database.dialect(), *change).await? {
                 return Ok(false);

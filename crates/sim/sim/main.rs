@@ -16,6 +16,7 @@ mod shared_streams;
 mod tenants;
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -23,6 +24,14 @@ const SEEDS_IN_CI: std::ops::Range<u64> = 0..200;
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(format!("PICO_SIM_{name}")).ok()
+}
+
+/// A loop that never waits keeps simulated time from passing, so only real time can catch it.
+fn watched(seed: u64) -> Option<run::Outcome> {
+    let (sender, outcome) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(run::run(seed)));
+    let outcome = outcome.recv_timeout(Duration::from_secs(60));
+    outcome.inspect_err(|_| println!("seed {seed} spins without letting time pass")).ok()?
 }
 
 #[test]
@@ -46,7 +55,7 @@ fn every_seed_keeps_the_invariants() {
             if seed >= seeds.end {
                 return;
             }
-            match run::run(seed) {
+            match watched(seed) {
                 Some(outcome) => outcome
                     .counts
                     .into_iter()

@@ -150,7 +150,7 @@ async fn tidy_up(sim: &Sim, admin: &mut Client) {
                 .await;
         }
         sleep(Duration::from_secs(5)).await;
-        let look = async |engine: Engine| Ok((engine.census().await?, engine.catch_up().await));
+        let look = async |engine: Engine| Ok((engine.census().await?, engine.cluster()));
         let (census, state) = admin.insist("census", look).await.unwrap();
         let is_settled = placement::plan(&state).is_none()
             && state.holdings(|held| held.owner.is_none() || held.moving_to.is_some())

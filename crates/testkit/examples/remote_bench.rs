@@ -132,10 +132,12 @@ async fn failover(pico: &str, streams: &str, wal_in_postgres: bool) {
     let load = format!("bench -b 256 -w 256 -d 600 --http2 --no-read --keep --streams {streams}");
     let mut load = rig.command(&one, &load).stderr(Stdio::piped()).spawn().unwrap();
     let mut progress = BufReader::new(load.stderr.take().unwrap()).lines();
-    let mut transfers = Vec::new();
+    let probe = Client::new(&two.url).unwrap().stream("/probe".parse().unwrap());
+    let (mut transfers, mut rate) = (Vec::new(), String::new());
     for second in 1..=20 {
-        progress.next_line().await.unwrap().expect("the load runs");
+        rate = progress.next_line().await.unwrap().expect("the load runs");
         if second % 3 == 0 && second <= 12 {
+            probe.append([Record::of_body(b"not yet checkpointed")]).await.unwrap();
             let began = Instant::now();
             rig.run(
                 &one,
@@ -145,13 +147,12 @@ async fn failover(pico: &str, streams: &str, wal_in_postgres: bool) {
             transfers.push(began.elapsed());
         }
     }
-    let probe = Client::new(&two.url).unwrap().stream("/probe".parse().unwrap());
-    probe.append([Record::of_body(b"before")]).await.unwrap();
+    let end = probe.append([Record::of_body(b"before")]).await.unwrap().next;
     let killed = Instant::now();
     one.process.kill().await.unwrap();
     load.kill().await.unwrap();
     let mut options = AppendOptions::default();
-    options.expect_next = Some(pico_client::Offset(1));
+    options.expect_next = Some(end);
     while probe.append_with([Record::of_body(b"after")], &options).await.is_err() {
         sleep(Duration::from_millis(10)).await;
     }
@@ -160,6 +161,7 @@ async fn failover(pico: &str, streams: &str, wal_in_postgres: bool) {
         "{wal} WAL, {streams} streams: transfers {transfers:.2?}, failover {:.2?}",
         killed.elapsed()
     );
+    println!("  the load at {}", rate.split("read").next().unwrap().trim());
 }
 
 #[tokio::main]

@@ -46,6 +46,12 @@ impl Replay<'_> {
         self.position
     }
 
+    /// Drops the reads that are under way. Left unpolled, they would hold on to connections that
+    /// this node's own WAL needs.
+    pub fn pause(&mut self) {
+        self.ahead = read_from(self.backend, self.epoch, self.position);
+    }
+
     /// The next batch, or `None` once a seal stands in its place.
     pub async fn next(&mut self) -> Result<Option<Frame>, WalError> {
         let mut backoff = Backoff::new("sealing the WAL");
@@ -60,9 +66,8 @@ impl Replay<'_> {
                 None if refused => backoff.wait(&"the seal met a conflicting write").await,
                 None => {}
             }
-            // What was read ahead may be stale by now, and if left unpolled it would hold on to
-            // connections that the seal needs.
-            self.ahead = read_from(self.backend, self.epoch, self.position);
+            // What was read ahead may be stale by now.
+            self.pause();
             let seal = Frame::seal(self.epoch, self.position);
             if retry(DOING, || self.backend.put_if_absent(&seal)).await? {
                 return Ok(None);

@@ -50,6 +50,8 @@ async fn a_postgres_that_cannot_be_relied_on_is_refused() {
     let url = PostgresServer::url(server.port);
     refused(&on(&url.replace("hunter2", "wrong-password")), "password authentication failed").await;
     refused(&on(&format!("{url}_typo")), "database \"postgres_typo\" does not exist").await;
+    server.query("CREATE DATABASE postgres_latin ENCODING LATIN1 TEMPLATE template0").await;
+    refused(&on(&format!("{url}_latin")), "use a UTF8 database").await;
 
     server.crash().await;
     server.resume("fsync=off").await;

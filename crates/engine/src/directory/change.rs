@@ -10,7 +10,7 @@ use pico_cluster::{Command, State};
 use pico_meta::{LoadedStream, settle};
 use pico_record::{Partition, Settings, SettingsChange};
 
-use super::{Answer, Job, ask, open};
+use super::{Answer, Job, ask, await_ownership, open};
 use crate::shared::Shared;
 use crate::state::Loaded;
 use crate::{Error, Stream};
@@ -25,6 +25,7 @@ impl Stream {
             {
                 return Ok(());
             }
+            await_ownership(&self.shared, self.name(), Partition(0)).await?;
             loaded = open(&self.shared, self.name(), Partition(0)).await?;
         }
         while_frozen(&self.shared, &self.loaded, async |shared, stream| {

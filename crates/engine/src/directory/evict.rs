@@ -31,13 +31,29 @@ pub(crate) async fn evict_now(shared: &Shared) -> Result<(), Error> {
 /// Returns once the catalog has all of every partition that `cluster` takes from this node, and
 /// none of them is loaded. Until the cluster changes again, none is loaded anew.
 pub(crate) async fn evacuate(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     cluster: Arc<pico_cluster::State>,
 ) -> Result<(), Error> {
     shared.directory.submit(Job::Sweep(Sweep::Suspend(cluster))).await?;
-    durability::flush(shared).await?;
-    durability::checkpoint_now(shared).await?;
+    let task = shared.clone();
+    let unsaved = offload(move || unsaved_leavers(&task)).await;
+    if !unsaved.is_empty() {
+        durability::flush(shared).await?;
+        durability::save_now(shared, unsaved).await?;
+    }
     shared.directory.submit(Job::Sweep(Sweep::Suspended)).await.map(drop)
+}
+
+fn unsaved_leavers(shared: &Shared) -> Vec<(Arc<Loaded>, Partition)> {
+    let mut unsaved = Vec::new();
+    for loaded in shared.directory.streams.iter() {
+        for (slot, index) in loaded.lock().partitions.iter().zip(0..) {
+            if slot.as_ref().is_some_and(|partition| partition.leaving && !partition.is_clean()) {
+                unsaved.push((loaded.clone(), Partition(index)));
+            }
+        }
+    }
+    unsaved
 }
 
 /// Evicts what is cold, and more if need be. Returns how many partitions may be loaded before it

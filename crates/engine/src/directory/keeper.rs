@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use pico_cluster::State;
 use pico_meta::{Head, LoadedPartition, LoadedStream, MetaError, NewStream, PartitionId, settle};
@@ -186,7 +187,27 @@ impl Round<'_> {
         let mut groups = vec![Vec::from_iter(wanted.into_values())];
         while let Some(wanted) = groups.pop().filter(|wanted| !wanted.is_empty()) {
             // After a lost reply the retry creates nothing, and the load that follows finds these ids.
-            match self.settle(|| self.shared.meta.create(self.shared.epoch, &wanted)).await {
+            // A fork that another node owns is not retried: that node may have deleted it since,
+            // and an id must never come back.
+            let is_owned = |new: &&NewStream| {
+                self.cluster.served_by(self.shared.epoch, &new.row.name, Partition(0)).is_some()
+            };
+            let is_retry = AtomicBool::new(false);
+            let attempt = || async {
+                match is_retry.swap(true, Ordering::Relaxed) {
+                    false => self.shared.meta.create(self.shared.epoch, &wanted).await,
+                    true => {
+                        self.shared
+                            .meta
+                            .create(
+                                self.shared.epoch,
+                                &Vec::from_iter(wanted.iter().filter(is_owned).cloned()),
+                            )
+                            .await
+                    }
+                }
+            };
+            match self.settle(attempt).await {
                 Ok(created) => {
                     for new in wanted.into_iter().filter(|new| created.contains(&new.row.id)) {
                         self.install(as_loaded(new));

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use pico_meta::{HeadUpdate, PartitionId, settle};
 use pico_object::Label;
 use pico_record::{Partition, Timestamp};
@@ -22,7 +23,11 @@ pub(super) async fn save(
 ) -> Result<(), Error> {
     let (now, for_snapshot) = (shared.now(), shared.clone());
     let (owners, (mut updates, runs)): (Vec<_>, (Vec<_>, Vec<_>)) = offload(move || {
-        dirty.sort_unstable_by_key(|(loaded, partition)| (loaded.id, *partition));
+        dirty.sort_unstable_by_key(|(loaded, partition)| {
+            (loaded.id, *partition, Arc::as_ptr(loaded))
+        });
+        // A partition that was handed over, and has come back, may be listed twice.
+        dirty.dedup_by(|one, other| Arc::ptr_eq(&one.0, &other.0) && one.1 == other.1);
         let take = |(loaded, partition): (Arc<Loaded>, _)| {
             snapshot(&for_snapshot, &loaded, partition, now).map(|taken| (loaded, taken))
         };
@@ -34,18 +39,28 @@ pub(super) async fn save(
     for (update, extents) in updates.iter_mut().zip(uploaded.extents) {
         update.extents = extents;
     }
-    for (updates, owners) in updates.chunks(CHUNK_PARTITIONS).zip(owners.chunks(CHUNK_PARTITIONS)) {
-        settle("committing a checkpoint", || shared.meta.commit_heads(shared.epoch, updates))
-            .await?;
-        for (update, loaded) in updates.iter().zip(owners) {
-            if let Some(partition) = loaded.lock().partition(update.id.partition) {
-                partition.mark_saved(&update.head);
-            }
-        }
-    }
+    // SQLite has one writer, so there a second chunk would only get in the way of foreground writes.
+    let in_flight = if shared.meta.is_exclusive() { 1 } else { 2 };
+    let chunks = updates.chunks(CHUNK_PARTITIONS).zip(owners.chunks(CHUNK_PARTITIONS));
+    let commits: Vec<_> = chunks.map(|(updates, owners)| commit(shared, updates, owners)).collect();
+    stream::iter(commits).buffer_unordered(in_flight).try_collect::<()>().await?;
     if !uploaded.objects.is_empty() {
         let publish = || shared.meta.publish_objects(shared.epoch, &uploaded.objects, now);
         settle("committing a checkpoint", publish).await?;
+    }
+    Ok(())
+}
+
+async fn commit(
+    shared: &Shared,
+    updates: &[HeadUpdate],
+    owners: &[Arc<Loaded>],
+) -> Result<(), Error> {
+    settle("committing a checkpoint", || shared.meta.commit_heads(shared.epoch, updates)).await?;
+    for (update, loaded) in updates.iter().zip(owners) {
+        if let Some(partition) = loaded.lock().partition(update.id.partition) {
+            partition.mark_saved(&update.head);
+        }
     }
     Ok(())
 }
@@ -65,6 +80,9 @@ fn snapshot(
     let partition = state.partition(index)?;
     partition.listed = false;
     let (saved, head) = (partition.saved, partition.durable.clone());
+    if saved.version == head.version {
+        return None;
+    }
     let run = Run {
         label: Label { stream: loaded.id, partition: index, name: loaded.name.clone() },
         offsets: saved.next.max(head.start)..head.next,

@@ -11,10 +11,14 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::state::{Loaded, Signal};
 use crate::write::Logged;
-use crate::{Config, Error};
+use crate::{Config, Error, Stores};
 
 /// What an entry takes beyond its records: its slot, its buffer's header and a checkpoint's copies.
 const ENTRY_OVERHEAD_BYTES: usize = 192;
+/// A survivor must load and commit each changed partition before it can serve any, so where there
+/// can be one, checkpoints keep their number down. The age keeps that to one checkpoint a second.
+const FAILOVER_PARTITIONS: usize = 5000;
+const FAILOVER_AGE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Memtable {
     /// A permit for each byte.
@@ -28,6 +32,8 @@ pub(crate) struct Memtable {
 struct Limits {
     size_bytes: usize,
     partitions: usize,
+    /// With this many, the age limit falls to [`FAILOVER_AGE`].
+    partitions_in_time: usize,
     wal_batches: u64,
     age: Duration,
 }
@@ -58,12 +64,17 @@ impl Reservation<'_> {
 }
 
 impl Memtable {
-    pub(crate) fn new(config: &Config, wal_batches: u64) -> Self {
+    pub(crate) fn new(config: &Config, stores: &Stores) -> Self {
         let max_bytes = config.memtable_max_bytes.clamp(1, Semaphore::MAX_PERMITS);
         let limits = Limits {
             size_bytes: config.checkpoint_bytes.min(max_bytes / 5 * 2).max(1),
             partitions: config.checkpoint_partitions,
-            wal_batches,
+            partitions_in_time: if stores.meta.is_exclusive() {
+                usize::MAX
+            } else {
+                FAILOVER_PARTITIONS
+            },
+            wal_batches: stores.tuning.replay_max_batches,
             age: config.checkpoint_interval,
         };
         let (current, changed) = Default::default();
@@ -102,6 +113,7 @@ impl Memtable {
     /// Makes the entries of a durable WAL batch readable.
     pub(super) fn commit(&self, position: WalPosition, entries: Vec<Logged>) {
         let mut current = self.current.lock();
+        let age = self.age_limit(&current);
         for Logged { loaded, entry, reserved_bytes } in entries {
             let index = entry.id.partition;
             let mut state = loaded.lock();
@@ -117,10 +129,20 @@ impl Memtable {
         }
         current.position = Some(position);
         current.wal_batches += 1;
-        if current.since.is_none() || self.is_due(&current) {
+        if current.since.is_none() || self.is_due(&current) || self.age_limit(&current) < age {
             current.since.get_or_insert_with(Instant::now);
             self.changed.notify_one();
         }
+    }
+
+    fn age_limit(&self, generation: &Generation) -> Duration {
+        let is_many = generation.dirty.len() >= self.limits.partitions_in_time;
+        if is_many { self.limits.age.min(FAILOVER_AGE) } else { self.limits.age }
+    }
+
+    /// Whether appends are waiting for room.
+    pub(crate) fn is_full(&self) -> bool {
+        self.room.available_permits() == 0
     }
 
     fn is_due(&self, generation: &Generation) -> bool {
@@ -129,7 +151,7 @@ impl Memtable {
             || generation.dirty.len() >= self.limits.partitions
             || generation.wal_batches >= self.limits.wal_batches
             // Someone is waiting for room, who has been given all that there is.
-            || (generation.reserved_bytes > 0 && self.room.available_permits() == 0)
+            || (generation.reserved_bytes > 0 && self.is_full())
     }
 
     /// Makes a checkpoint due. The signal fires when it is done.
@@ -145,7 +167,8 @@ impl Memtable {
         loop {
             let due_at = {
                 let mut current = self.current.lock();
-                let due_at = current.since.and_then(|since| since.checked_add(self.limits.age));
+                let due_at =
+                    current.since.and_then(|since| since.checked_add(self.age_limit(&current)));
                 if self.is_due(&current) || due_at.is_some_and(|due_at| due_at <= Instant::now()) {
                     return std::mem::take(&mut current);
                 }

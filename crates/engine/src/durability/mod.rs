@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use pico_meta::settle;
-use pico_record::WalPosition;
+use pico_record::{Partition, WalPosition};
 use pico_runtime::Backoff;
 use pico_wal::WalError;
 use tokio::sync::watch;
@@ -21,6 +21,7 @@ pub(crate) use self::recovery::{discard_wal, recover};
 pub(crate) use self::upload::{Maker, Run, upload};
 use crate::Error;
 use crate::shared::Shared;
+use crate::state::Loaded;
 
 pub(crate) fn start(shared: &Arc<Shared>) {
     let (committed, to_trim) = watch::channel(WalPosition(0));
@@ -39,13 +40,23 @@ async fn run_checkpoints(
     loop {
         let mut generation = shared.memtable.take_when_due().await;
         if let Some(position) = generation.position {
-            checkpoint::save(&shared, std::mem::take(&mut generation.dirty)).await?;
+            save_now(&shared, std::mem::take(&mut generation.dirty)).await?;
             let commit = || shared.meta.commit_wal_position(shared.epoch, shared.epoch, position);
             settle("committing a checkpoint", commit).await?;
             committed.send_replace(position);
         }
         shared.memtable.release(generation);
     }
+}
+
+/// Saves what is durable of some partitions that this node serves. Only the end of the epoch may
+/// cancel this.
+pub(crate) async fn save_now(
+    shared: &Arc<Shared>,
+    partitions: Vec<(Arc<Loaded>, Partition)>,
+) -> Result<(), Error> {
+    let _turn = shared.saving.lock().await;
+    checkpoint::save(shared, partitions).await
 }
 
 /// Frees the WAL below each position, once that is known to be committed.

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
 use pico_cluster::Command;
 use pico_meta::{EpochState, settle};
 use pico_record::{Malformed, NodeEpoch, StreamId, WalPosition};
@@ -20,6 +21,7 @@ use crate::write::Entry;
 /// Replay checkpoints as it goes, so that it needs no more memory than this and a WAL batch.
 const ROUND_MAX_BYTES: usize = 48 << 20;
 const LOAD_STREAMS: usize = 1000;
+const LOADS_IN_FLIGHT: usize = 3;
 
 /// Returns once `subject` has left the cluster. After [`Error::Unavailable`], call it again.
 pub(crate) async fn recover(shared: &Arc<Shared>, subject: NodeEpoch) -> Result<(), Error> {
@@ -90,6 +92,7 @@ async fn replay_wal(
                 entries.push(entry);
             }
         }
+        wal.pause();
         save(shared, subject, entries).await?;
         let position = wal.position();
         settle("committing a recovery", || {
@@ -108,8 +111,13 @@ async fn save(shared: &Arc<Shared>, subject: NodeEpoch, entries: Vec<Entry>) -> 
     let corrupt = |reason| corrupt(shared, subject, reason);
     let ids: BTreeSet<StreamId> = entries.iter().map(|entry| entry.id.stream).collect();
     let mut streams = BTreeMap::new();
-    for ids in Vec::from_iter(ids).chunks(LOAD_STREAMS) {
-        for stored in settle("loading streams", || shared.meta.load_by_id(ids)).await? {
+    let load = |ids: Vec<StreamId>| async move {
+        settle("loading streams", || shared.meta.load_by_id(&ids)).await
+    };
+    let groups: Vec<_> = Vec::from_iter(ids).chunks(LOAD_STREAMS).map(<[_]>::to_vec).collect();
+    let mut loads = stream::iter(groups).map(load).buffered(LOADS_IN_FLIGHT);
+    while let Some(group) = loads.next().await {
+        for stored in group? {
             let loaded = Loaded::new(stored.row);
             for (slot, stored) in loaded.lock().partitions.iter_mut().zip(stored.partitions) {
                 let epoch = stored.head.epoch;

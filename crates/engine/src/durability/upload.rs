@@ -74,8 +74,10 @@ pub(crate) async fn upload(
         let (key, bytes) = (Bucket::data_key(id), writer.finish());
         let mut backoff = Backoff::new("uploading an object");
         while let Err(error) = shared.bucket.put(&key, bytes.clone()).await {
+            shared.upload_outage.note(&error);
             backoff.wait(&error).await;
         }
+        shared.upload_outage.clear();
         uploaded.objects.push(id);
         for (run_index, extent) in extents {
             uploaded.extents[run_index].push(extent);

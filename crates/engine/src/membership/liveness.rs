@@ -166,12 +166,15 @@ impl Watcher<'_> {
     }
 
     fn mind_own_wal(&mut self, state: &State, elapsed: Duration) {
-        let Shared { wal, config, epoch, lease, .. } = self.shared;
-        let stalled = self.wal.observe(wal.awaited().map(|number| number.0), elapsed);
+        let Shared { wal, config, epoch, lease, memtable, upload_outage, .. } = self.shared;
+        // A WAL that works is no use once checkpoints have failed for long enough to fill the memtable.
+        let is_blocked = memtable.is_full() && upload_outage.cause().is_some();
+        let awaited = is_blocked.then_some(u64::MAX).or(wal.awaited().map(|number| number.0));
+        let stalled = self.wal.observe(awaited, elapsed);
         let resigns = stalled >= config.node_timeout() && state.has_successor(*epoch);
         if !lease.is_resigning.swap(resigns, Ordering::Relaxed) && resigns {
             tracing::warn!(
-                "this node cannot write its WAL, and stops its heartbeats so that another takes over"
+                "this node cannot store appends, and stops its heartbeats so that another takes over"
             );
         }
     }

@@ -1,7 +1,5 @@
 //! What an operator, or a node that is stopping, asks of the cluster. Any node can be asked.
 
-use std::sync::Arc;
-
 use pico_cluster::{Assignment, Command, NodeInfo, NodeStatus, Route, State};
 use pico_meta::{Census, PartitionId};
 use pico_record::{NodeEpoch, NodeId, Offset, Partition, Settings, StreamId, StreamName};
@@ -114,15 +112,12 @@ impl Engine {
         decide(&state).map(drop)
     }
 
-    /// Brings this node's view up to date, if the database can be reached, and returns it.
-    pub async fn catch_up(&self) -> Arc<State> {
+    /// Brings this node's view up to date, and returns whether the database let it.
+    pub async fn catch_up(&self) -> bool {
         let shared = self.shared();
-        if shared.lease.check().is_ok() {
-            let _ =
-                tokio::time::timeout(shared.config.heartbeat_interval, shared.cluster.refresh())
-                    .await;
-        }
-        shared.cluster.state()
+        let refresh =
+            tokio::time::timeout(shared.config.heartbeat_interval, shared.cluster.refresh());
+        shared.lease.check().is_ok() && matches!(refresh.await, Ok(Ok(_)))
     }
 
     /// Resolves when a node that owned something is no longer live.

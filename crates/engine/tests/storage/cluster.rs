@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pico_cluster::{Cluster, Command};
-use pico_engine::{Engine, Error, Position};
+use pico_engine::{Config, Engine, Error, Position};
 use pico_meta::sql::Access;
 use pico_record::{NodeId, Offset};
 use pico_testkit::{Fault, Faults, TestNode, World};
@@ -12,7 +12,12 @@ use crate::support::*;
 
 /// Two nodes at the default pace, and `/s`, which the first one owns.
 async fn pair() -> (World, TestNode, TestNode) {
+    pair_with(|_| {}).await
+}
+
+async fn pair_with(set: impl FnOnce(&mut Config)) -> (World, TestNode, TestNode) {
     let mut world = World::default();
+    set(&mut world.config);
     (world.config.heartbeat_interval, world.config.node.timeout_ms) =
         (Duration::from_millis(500), 3000);
     world.config.snapshot_commands = 2;
@@ -159,4 +164,45 @@ async fn a_wal_that_cannot_be_recovered_takes_no_survivor_down() {
     bucket.put(key, good).await.unwrap();
     pass(11.0).await;
     assert_eq!(bodies(&open(&two, "/s").await).await, ["x"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_can_log_but_not_checkpoint_resigns_once_it_is_full() {
+    let (_world, one, two) = pair_with(|config| config.memtable_max_bytes = 100_000).await;
+    let stream = open(&one, "/s").await;
+    one.faults.inject("put", "data/", Fault::Fail, usize::MAX);
+    append(&stream, &noise(1, 60_000)).await;
+    pass(60.0).await;
+    assert!(two.cluster().is_live(one.epoch()));
+    assert!(stream.append(of(&[&noise(2, 60_000)])).await.is_err());
+    assert_eq!(one.ended().await, Error::Fenced);
+    assert_eq!(bodies(&open(&two, "/s").await).await, [noise(1, 60_000)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_whose_reply_was_lost_does_not_come_back_under_its_old_id() {
+    let (_world, one, two) = pair().await;
+    let mut names = (0..).map(|index| format!("/fork/{index}"));
+    let forked = names
+        .find(|other| two.cluster().served_by(two.epoch(), &name(other), FIRST).is_some())
+        .unwrap();
+    let (source, mut is_lost) = (open(&one, "/s").await, false);
+    one.faults.set(move |call| match call.verb {
+        "commit"
+            if call.target.contains("INSERT INTO pico.stream ")
+                && !std::mem::replace(&mut is_lost, true) =>
+        {
+            Fault::LoseReply
+        }
+        "begin" if is_lost && call.target == "Write" => Fault::Hold,
+        _ => Fault::None,
+    });
+    let (created, deleted) = tokio::join!(fork(&one, &source, &forked, None), async {
+        pass(1.0).await;
+        let stream = open(&two, &forked).await;
+        stream.delete().await.unwrap();
+        one.faults.heal();
+        stream.id()
+    });
+    assert_ne!(created.id(), deleted);
 }

@@ -8,7 +8,8 @@ use crate::MetaError;
 impl PostgresUrl {
     /// Proves that the server takes writes and keeps what it commits.
     pub async fn check_server(&self) -> Result<(), MetaError> {
-        let sql = "SELECT current_setting('fsync'), current_setting('synchronous_standby_names')";
+        let sql = "SELECT current_setting('fsync'), current_setting('synchronous_standby_names'),
+                          current_setting('server_encoding')";
         let settings = async {
             Pool::new(self, 1, Duration::from_secs(10)).connect().await?.query(sql, &[]).await
         }
@@ -23,6 +24,12 @@ impl PostgresUrl {
             return Err(MetaError::Unusable(format!(
                 "{self} runs with fsync=off, so a crash can lose what it has committed; \
                  turn that on, or add allowUnsafe=true to the URL"
+            )));
+        }
+        let encoding: &str = settings[0].get(2);
+        if !["UTF8", "SQL_ASCII"].contains(&encoding) {
+            return Err(MetaError::Unusable(format!(
+                "{self} has the encoding {encoding}, which cannot hold every stream's name; use a UTF8 database"
             )));
         }
         if settings[0].get::<_, &str>(1).is_empty() {
