@@ -83,11 +83,7 @@ impl Stream {
                 }
             };
             let Some(rest) = from_offset(&extents, page.next) else {
-                return Err(Error::Corrupt(format!(
-                    "no extent of {} holds offset {}",
-                    self.name(),
-                    page.next
-                )));
+                return Err(self.explain_gap(id, page.next).await?);
             };
             match self.read_extents(rest, page, max_bytes).await? {
                 // Compaction may have moved the records. If it has not, they are lost.
@@ -97,6 +93,25 @@ impl Stream {
                 read => return Ok(read?),
             }
         }
+    }
+
+    /// Why no extent holds an offset. A successor that this node has yet to hear of may have trimmed
+    /// or deleted the stream, and that is no damage.
+    async fn explain_gap(&self, id: PartitionId, offset: Offset) -> Result<Error, Error> {
+        let ids = [id.stream];
+        let stored = self
+            .shared
+            .in_time("the metadata database", self.shared.meta.load_by_id(&ids))
+            .await??
+            .pop();
+        let head =
+            stored.as_ref().and_then(|stored| stored.partitions.get(id.partition.0 as usize));
+        Ok(match head.is_some_and(|stored| stored.head.start <= offset) {
+            true => Error::Corrupt(format!("no extent of {} holds offset {offset}", self.name())),
+            false => {
+                Error::Unavailable(format!("{} has been changed by another node", self.name()))
+            }
+        })
     }
 
     async fn read_extents(

@@ -206,3 +206,16 @@ async fn a_fork_whose_reply_was_lost_does_not_come_back_under_its_old_id() {
     });
     assert_ne!(created.id(), deleted);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_zombie_does_not_take_its_successors_trim_for_damage() {
+    let (_world, zombie, two) = pair().await;
+    let stream = open(&zombie, "/s").await;
+    append(&stream, "x").await;
+    zombie.checkpoint().await.unwrap();
+    zombie.faults.inject("query", "pico.heartbeat", Fault::Fail, usize::MAX);
+    pass(5.0).await;
+    open(&two, "/s").await.trim(FIRST, Offset(1)).await.unwrap();
+    two.checkpoint().await.unwrap();
+    assert!(matches!(stream.read(FIRST, Position::Start, 1).await, Err(Error::Unavailable(_))));
+}
