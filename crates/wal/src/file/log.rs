@@ -27,6 +27,8 @@ pub(super) struct Log {
     epoch: NodeEpoch,
     /// Read from the folder on first use.
     state: Mutex<Option<State>>,
+    /// A trim whose caller has stopped runs on, and must not overlap the discard that follows.
+    freeing: Mutex<()>,
 }
 
 #[derive(Debug)]
@@ -57,7 +59,7 @@ impl State {
 
 impl Log {
     pub(super) fn new(folder: PathBuf, epoch: NodeEpoch) -> Self {
-        Self { folder, epoch, state: Mutex::default() }
+        Self { folder, epoch, state: Mutex::default(), freeing: Mutex::default() }
     }
 
     pub(super) fn create(&self) -> Result<(), WalError> {
@@ -157,6 +159,7 @@ impl Log {
     }
 
     pub(super) fn trim(&self, floor: WalPosition) -> Result<(), WalError> {
+        let _turn = self.freeing.lock();
         self.raise_floor(floor)?;
         let mut state = self.state()?;
         while state.first < floor && state.slots.pop_front().is_some() {
@@ -170,6 +173,7 @@ impl Log {
     }
 
     pub(super) fn discard(&self, end: WalPosition) -> Result<(), WalError> {
+        let _turn = self.freeing.lock();
         self.raise_floor(end)?;
         self.delete_segments(|_| true)
     }
