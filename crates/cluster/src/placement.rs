@@ -27,12 +27,12 @@ pub fn plan(state: &State) -> Option<Command> {
         }
     }
     let mut wanting = shortfalls(&weights, &counts, placeable().count() as u64);
+    // Nothing is gained by moving from one draining node to another.
+    let all_are_draining = state.with_status(NodeStatus::Ready).next().is_none();
     let mut shards = Vec::new();
     for (held, shard) in placeable().filter(|(held, _)| held.moving_to.is_none()) {
         let giver = held.owner.filter(|owner| wanting.contains_key(owner));
-        // Nothing is gained by moving from one draining node to another.
-        let has_nowhere_to_go =
-            held.owner.is_some() && state.with_status(NodeStatus::Ready).next().is_none();
+        let has_nowhere_to_go = held.owner.is_some() && all_are_draining;
         if has_nowhere_to_go || giver.is_some_and(|giver| wanting[&giver] >= 0) {
             continue;
         }

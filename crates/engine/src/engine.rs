@@ -127,8 +127,8 @@ impl Engine {
         self.shared().ended().await
     }
 
-    /// Checkpoints and leaves the cluster; [`hand_over`](Self::hand_over) first spares clients the wait. If this fails or is cancelled, nothing is lost: the next
-    /// start recovers from the WAL.
+    /// Checkpoints and leaves the cluster; [`hand_over`](Self::hand_over) first spares clients the
+    /// wait. If this fails or is cancelled, nothing is lost: the next start recovers from the WAL.
     pub async fn stop(&self) -> Result<(), Error> {
         let shared = self.shared();
         let drained = durability::drain(shared).await;

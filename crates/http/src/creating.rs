@@ -1,45 +1,12 @@
 //! What the protocols share of a create: settings and forks, under headers that each names itself.
 
-use http::header::{self, HeaderName};
 use pico_engine::{Create, Fork};
-use pico_record::{Expiry, Offset, Settings, StreamName, Timestamp};
+use pico_record::{Expiry, Settings, StreamName, Timestamp};
 
-use crate::Response;
 use crate::error::ApiError;
 use crate::request::{Call, decode_name};
-use crate::response::{WithHeaders, content_type, printable};
 use crate::route::Route;
-
-/// What a protocol calls the headers that describe a stream.
-pub(crate) struct Vocabulary {
-    pub(crate) partitions: HeaderName,
-    pub(crate) ttl: HeaderName,
-    pub(crate) expires_at: HeaderName,
-    pub(crate) retention_ms: HeaderName,
-    pub(crate) retention_bytes: HeaderName,
-    pub(crate) closed: HeaderName,
-    pub(crate) forked_from: HeaderName,
-    pub(crate) fork_offset: HeaderName,
-    pub(crate) fork_sub_offset: HeaderName,
-    /// Reads an offset, given what it is called and its text.
-    pub(crate) parse_offset: fn(&str, &str) -> Result<Offset, ApiError>,
-}
-
-impl Vocabulary {
-    /// Adds a stream's settings to a response.
-    pub(crate) fn describe(&self, response: Response, settings: &Settings) -> Response {
-        response
-            .with(header::CONTENT_TYPE, content_type(&settings.content_type))
-            .with(self.partitions.clone(), settings.partitions)
-            .with_some(self.ttl.clone(), settings.expiry.ttl_sec())
-            .with_some(
-                self.expires_at.clone(),
-                settings.expiry.at().map(|at| printable(at.to_rfc3339())),
-            )
-            .with_some(self.retention_ms.clone(), settings.retention.age_ms)
-            .with_some(self.retention_bytes.clone(), settings.retention.size_bytes)
-    }
-}
+use crate::vocabulary::Vocabulary;
 
 impl Call<'_> {
     /// What a PUT's headers ask for. A fork has its source's settings, except those that it gives.
@@ -111,8 +78,6 @@ impl Call<'_> {
 
 /// The stream at a path, which may carry a protocol's prefix.
 fn source_name(path: &str) -> Result<StreamName, ApiError> {
-    match Route::of(path, Default::default()) {
-        Route::Stream(_, path) => decode_name(path),
-        Route::Settings(_) => decode_name(path),
-    }
+    let (Route::Stream(_, path) | Route::Settings(path)) = Route::of(path, Default::default());
+    decode_name(path)
 }

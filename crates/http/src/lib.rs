@@ -17,6 +17,7 @@ mod response;
 mod route;
 mod routing;
 mod server;
+mod vocabulary;
 
 pub use api::{Api, Options};
 pub use cors::Origins;

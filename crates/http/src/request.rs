@@ -141,12 +141,12 @@ impl Call<'_> {
     pub(crate) async fn inspect(
         &self,
         name: &StreamName,
-    ) -> Result<(Stream, (Tail, bool)), ApiError> {
+    ) -> Result<(Stream, Tail, bool), ApiError> {
         let partition = self.partition()?;
         let stream = self.engine.stream_at(name, partition.unwrap_or_default()).await?;
         let tail = stream.tail(partition.unwrap_or_default()).await?;
         let is_clear = partition.is_some() || stream.settings().partitions == 1;
-        Ok((stream, (tail, is_clear)))
+        Ok((stream, tail, is_clear))
     }
 
     pub(crate) async fn delete(&self, name: &StreamName) -> Result<Response, ApiError> {

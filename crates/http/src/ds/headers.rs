@@ -4,9 +4,9 @@ use http::{HeaderName, HeaderValue};
 use pico_record::Offset;
 use pico_record::wire::ds;
 
-use crate::creating::Vocabulary;
 use crate::error::ApiError;
 use crate::response::printable;
+use crate::vocabulary::Vocabulary;
 
 pub(super) const CLOSED: HeaderName = HeaderName::from_static("stream-closed");
 pub(super) const CURSOR: HeaderName = HeaderName::from_static("stream-cursor");
@@ -30,10 +30,16 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     retention_ms: HeaderName::from_static("stream-retention-ms"),
     retention_bytes: HeaderName::from_static("stream-retention-bytes"),
     closed: CLOSED,
+    start: START_OFFSET,
+    next: NEXT_OFFSET,
+    producer_epoch: PRODUCER_EPOCH,
+    expected_seq: EXPECTED_SEQ,
+    received_seq: RECEIVED_SEQ,
     forked_from: HeaderName::from_static("stream-forked-from"),
     fork_offset: HeaderName::from_static("stream-fork-offset"),
     fork_sub_offset: HeaderName::from_static("stream-fork-sub-offset"),
     parse_offset,
+    write_offset: offset,
 };
 
 pub(super) fn offset(offset: Offset) -> HeaderValue {

@@ -6,7 +6,7 @@ use pico_engine::{Append, Error, Rejection, Stream};
 use pico_record::wire::ds;
 use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record, StreamName};
 
-use super::{describe, headers};
+use super::headers;
 use crate::Response;
 use crate::error::ApiError;
 use crate::request::Call;
@@ -21,7 +21,8 @@ pub(super) async fn put(call: &Call<'_>, name: &StreamName) -> Result<Response, 
     let created = call.engine.create(name, request).await?;
     let status = if created.is_new { StatusCode::CREATED } else { StatusCode::OK };
     let location = created.is_new.then(|| printable(call.url()));
-    Ok(describe(status, &created.stream, (created.tail, true))
+    Ok(headers::VOCABULARY
+        .describe(status, &created.stream, created.tail, true)
         .with_some(header::LOCATION, location))
 }
 

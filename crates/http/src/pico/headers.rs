@@ -3,8 +3,8 @@
 use http::HeaderName;
 use pico_record::Offset;
 
-use crate::creating::Vocabulary;
 use crate::request::parse_number;
+use crate::vocabulary::Vocabulary;
 
 pub(super) const CLOSED: HeaderName = HeaderName::from_static("pico-closed");
 pub(super) const CREATE: HeaderName = HeaderName::from_static("pico-create");
@@ -33,8 +33,14 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     retention_ms: HeaderName::from_static("pico-retention-ms"),
     retention_bytes: HeaderName::from_static("pico-retention-bytes"),
     closed: CLOSED,
+    start: START_SEQ,
+    next: NEXT_SEQ,
+    producer_epoch: PRODUCER_EPOCH,
+    expected_seq: EXPECTED_SEQ,
+    received_seq: RECEIVED_SEQ,
     forked_from: HeaderName::from_static("pico-forked-from"),
     fork_offset: HeaderName::from_static("pico-fork-seq"),
     fork_sub_offset: HeaderName::from_static("pico-fork-sub-offset"),
     parse_offset: |what, text| parse_number(what, text).map(Offset),
+    write_offset: |offset| offset.0.into(),
 };

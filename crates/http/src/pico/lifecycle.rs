@@ -8,7 +8,7 @@ use super::headers;
 use crate::Response;
 use crate::error::ApiError;
 use crate::request::Call;
-use crate::response::{WithHeaders, empty, printable};
+use crate::response::{WithHeaders, printable};
 
 pub(super) async fn put(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
     if !call.body.is_empty() {
@@ -24,15 +24,12 @@ pub(super) async fn put(call: &Call<'_>, name: &StreamName) -> Result<Response, 
 }
 
 pub(super) async fn head(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
-    let (stream, (tail, with_offsets)) = call.inspect(name).await?;
+    let (stream, tail, with_offsets) = call.inspect(name).await?;
     Ok(describe(StatusCode::OK, &stream, tail, with_offsets))
 }
 
 fn describe(status: StatusCode, stream: &Stream, tail: Tail, with_offsets: bool) -> Response {
     headers::VOCABULARY
-        .describe(empty(status), stream.settings())
-        .with_some(headers::START_SEQ, with_offsets.then_some(tail.start.0))
-        .with_some(headers::NEXT_SEQ, with_offsets.then_some(tail.next.0))
-        .with_flag(headers::CLOSED, tail.closed)
+        .describe(status, stream, tail, with_offsets)
         .with_some(headers::KAFKA_TOPIC, stream.name().kafka_topic().map(printable))
 }

@@ -16,7 +16,6 @@ pub(crate) use self::list::list;
 pub(crate) use self::settings::settings;
 use crate::error::ApiError;
 use crate::request::Call;
-use crate::response::WithHeaders;
 use crate::{Response, json_response};
 
 /// Appends and reads run in place. The rest is boxed, which keeps this future small.
@@ -40,19 +39,5 @@ pub(crate) fn error_response(error: &ApiError) -> Response {
         Some(Error::NotJson { index, .. }) => body["record"] = (*index).into(),
         _ => {}
     }
-    let response = error.finish(json_response(error.status, &body));
-    if let Some(Error::Trimmed { start }) = error.cause.as_deref() {
-        return response.with(headers::START_SEQ, start.0);
-    }
-    match error.rejection() {
-        Some(Rejection::Closed { next }) => {
-            response.with(headers::NEXT_SEQ, next.0).with_flag(headers::CLOSED, true)
-        }
-        Some(Rejection::Mismatch { next }) => response.with(headers::NEXT_SEQ, next.0),
-        Some(Rejection::StaleEpoch { current }) => response.with(headers::PRODUCER_EPOCH, current),
-        Some(Rejection::Gap { expected, received }) => {
-            response.with(headers::EXPECTED_SEQ, expected).with(headers::RECEIVED_SEQ, received)
-        }
-        _ => response,
-    }
+    headers::VOCABULARY.explain(error, json_response(error.status, &body))
 }
