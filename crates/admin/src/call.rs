@@ -5,18 +5,16 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::StatusCode;
 use http::request::Parts;
-use pico_cluster::State;
-use pico_engine::Engine;
-use pico_http::{ApiError, Forwarder, Hops, Response, json_response};
+use http::{Request, StatusCode};
+use http_body_util::BodyExt;
+use pico_cluster::{NodeInfo, State};
+use pico_engine::{Engine, Error};
+use pico_groups::Groups;
+use pico_http::{ApiError, Forwarder, Hops, Paging, Response, json_response, parse_json, query};
 use pico_record::StreamName;
-use pico_record::wire::without_bom;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-
-const LIMIT_DEFAULT: usize = 100;
-const LIMIT_MAX: usize = 1000;
 
 pub(crate) struct Call<'a> {
     pub(crate) engine: Engine,
@@ -25,6 +23,7 @@ pub(crate) struct Call<'a> {
     pub(crate) body: Bytes,
     pub(crate) hops: Hops,
     pub(crate) forwarder: &'a Forwarder,
+    pub(crate) groups: &'a Groups,
 }
 
 pub(crate) fn number<T: FromStr>(what: &str, text: &str) -> Result<T, ApiError> {
@@ -39,8 +38,7 @@ pub(crate) fn stream_name(text: &str) -> Result<StreamName, ApiError> {
 
 impl Call<'_> {
     pub(crate) fn query(&self, name: &str) -> Option<Cow<'_, str>> {
-        let mut pairs = form_urlencoded::parse(self.head.uri.query()?.as_bytes());
-        pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
+        query(&self.head.uri, name).filter(|value| !value.is_empty())
     }
 
     pub(crate) fn flag(&self, name: &str) -> Option<bool> {
@@ -48,26 +46,50 @@ impl Call<'_> {
     }
 
     pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
-        serde_json::from_slice(without_bom(&self.body))
-            .map_err(|error| ApiError::bad_request(format!("the body is malformed: {error}")))
+        parse_json(&self.body)
     }
 
-    /// A page of a list that is small enough to hold, and all of it under its older name.
-    pub(crate) fn page(&self, all: Vec<Value>, older_name: &str) -> Result<Response, ApiError> {
-        let limit = self.query("limit").map_or(Ok(LIMIT_DEFAULT), |text| number("limit", &text))?;
-        if !(1..=LIMIT_MAX).contains(&limit) {
-            return Err(ApiError::bad_request(format!("limit is 1 to {LIMIT_MAX}")));
+    /// A page of a list that is small enough to hold, and all of it under its older name, if any.
+    pub(crate) fn page(
+        &self,
+        all: Vec<Value>,
+        older_name: Option<&str>,
+    ) -> Result<Response, ApiError> {
+        let paging = Paging::of(&self.head.uri, "")?;
+        let first =
+            paging.after.as_ref().map_or(Ok(0), |count| number("a cursor", count))?.min(all.len());
+        let end = all.len().min(first + paging.limit);
+        let next = (end < all.len()).then(|| paging.cursor(&end.to_string()));
+        let mut body = json!({ "items": all[first..end], "next": next });
+        if let Some(name) = older_name {
+            body[name] = all.into();
         }
-        let garbled = |_| ApiError::bad_request("the cursor is garbled");
-        let first = self
-            .query("cursor")
-            .map_or(Ok(0), |text| text.parse().map_err(garbled))?
-            .min(all.len());
-        let end = all.len().min(first + limit);
-        let next = (end < all.len()).then(|| end.to_string());
-        Ok(json_response(
-            StatusCode::OK,
-            &json!({ "items": all[first..end], "next": next, older_name: all }),
-        ))
+        Ok(json_response(StatusCode::OK, &body))
+    }
+
+    /// Has another node answer this request.
+    pub(crate) async fn pass_to(&self, node: &NodeInfo) -> Result<Response, Error> {
+        self.send(node, self.head, self.body.clone()).await
+    }
+
+    /// Asks another node a question of this one's own.
+    pub(crate) async fn ask(&self, node: &NodeInfo, target: &str) -> Result<Value, Error> {
+        let unanswered = || Error::Unavailable(format!("node {} gave no answer", node.id));
+        let (head, ()) = Request::get(target).body(()).map_err(|_| unanswered())?.into_parts();
+        let reply = self.send(node, &head, Bytes::new()).await?;
+        let body =
+            Some(reply).filter(|reply| reply.status().is_success()).ok_or_else(unanswered)?;
+        let Ok(body) = body.into_body().collect().await;
+        serde_json::from_slice(&body.to_bytes()).map_err(|_| unanswered())
+    }
+
+    async fn send(&self, node: &NodeInfo, head: &Parts, body: Bytes) -> Result<Response, Error> {
+        let address = node.admin_address.as_ref().ok_or_else(|| {
+            Error::Unavailable(format!(
+                "only node {} can answer, and it has no admin listener",
+                node.id
+            ))
+        })?;
+        self.forwarder.forward(&self.engine, node, address, head, body, self.hops).await
     }
 }

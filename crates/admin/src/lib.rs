@@ -4,6 +4,7 @@
 
 mod call;
 mod check;
+mod groups;
 mod nodes;
 mod partitions;
 mod transfers;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use pico_engine::{Engine, Error};
+use pico_groups::Groups;
 use pico_http::{ApiError, Body, Forwarder, Handler, Hops, Response, json_response, read_body};
 use pico_record::NodeId;
 use serde_json::json;
@@ -20,6 +22,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::call::Call;
+use self::groups::group_id;
 
 const BODY_MAX_BYTES: usize = 64 << 10;
 
@@ -28,6 +31,7 @@ pub struct Admin {
     node_id: NodeId,
     /// `None` while the node is recovering or rejoining.
     engine: watch::Receiver<Option<Engine>>,
+    groups: Groups,
     /// Cancelled when the node has begun to stop.
     draining: CancellationToken,
     forwarder: Forwarder,
@@ -47,15 +51,15 @@ impl Admin {
     pub fn new(
         node_id: NodeId,
         engine: watch::Receiver<Option<Engine>>,
+        groups: Groups,
         draining: CancellationToken,
     ) -> Self {
-        Self { node_id, engine, draining, forwarder: Forwarder::default() }
+        Self { node_id, engine, groups, draining, forwarder: Forwarder::default() }
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Response, ApiError> {
         let (head, body) = request.into_parts();
         let body = read_body(&head, body, BODY_MAX_BYTES).await?;
-        let no_route = || ApiError::new(StatusCode::NOT_FOUND, "not_found", "no such route");
         let path = head.uri.path().strip_prefix("/admin/").ok_or_else(no_route)?;
         let engine = self
             .engine
@@ -66,23 +70,12 @@ impl Admin {
         // So that what an operator has just done through one node shows at any other.
         engine.catch_up().await;
         let cluster = engine.cluster();
-        let call = Call { engine, cluster, head: &head, body, hops, forwarder: &self.forwarder };
-        match (head.method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
-            ("GET", ["check"]) => Ok(check::respond(&call)),
-            ("GET", ["cluster"]) => nodes::cluster(&call).await,
-            ("GET", ["nodes"]) => nodes::list(&call),
-            ("GET", ["nodes", id]) => nodes::get(&call, id),
-            ("POST", ["nodes", id]) => nodes::set_slots(&call, id).await,
-            ("POST", ["nodes", id, "drain"]) => nodes::drain(&call, id).await,
-            ("GET", ["transfers"]) => call.page(transfers::pending(&call.cluster), "transfers"),
-            ("POST", ["transfers" | "transfer"]) => transfers::begin(&call).await,
-            ("GET", ["topics", topic, "partitions", index]) => {
-                partitions::get(&call, topic, Some(index)).await
-            }
-            ("GET", ["streams", ..]) => {
-                partitions::get(&call, &path["streams".len()..], None).await
-            }
-            _ => Err(no_route()),
+        let Self { forwarder, groups, .. } = self;
+        let call = Call { engine, cluster, head: &head, body, hops, forwarder, groups };
+        let answer = dispatch(&call, path).await;
+        match answer.as_ref().err().and_then(ApiError::owner) {
+            Some(owner) => Ok(call.pass_to(owner).await?),
+            None => answer,
         }
     }
 
@@ -100,5 +93,37 @@ impl Admin {
             "nodeId": self.node_id,
         });
         json_response(if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, &body)
+    }
+}
+
+fn no_route() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "not_found", "no such route")
+}
+
+async fn dispatch(call: &Call<'_>, path: &str) -> Result<Response, ApiError> {
+    match (call.head.method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
+        ("GET", ["check"]) => Ok(check::respond(call)),
+        ("GET", ["cluster"]) => nodes::cluster(call).await,
+        ("GET", ["nodes"]) => nodes::list(call),
+        ("GET", ["nodes", id]) => nodes::get(call, id),
+        ("POST", ["nodes", id]) => nodes::set_slots(call, id).await,
+        ("POST", ["nodes", id, "drain"]) => nodes::drain(call, id).await,
+        ("GET", ["transfers"]) => call.page(transfers::pending(&call.cluster), Some("transfers")),
+        ("POST", ["transfers" | "transfer"]) => transfers::begin(call).await,
+        ("GET", ["topics", topic, "partitions", index]) => {
+            partitions::get(call, topic, Some(index)).await
+        }
+        ("GET", ["topics", topic, "partitions", index, "bounds"]) => {
+            partitions::get_bounds(call, topic, index).await
+        }
+        ("GET", ["streams", ..]) => partitions::get(call, &path["streams".len()..], None).await,
+        ("GET", ["groups"]) => groups::list(call).await,
+        ("GET", ["groups", id]) => groups::get(call, group_id(id)?).await,
+        ("DELETE", ["groups", id]) => groups::delete(call, group_id(id)?).await,
+        ("GET", ["groups", id, "members"]) => groups::members(call, group_id(id)?).await,
+        ("GET", ["groups", id, "offsets"]) => groups::offsets(call, group_id(id)?).await,
+        ("DELETE", ["groups", id, "offsets"]) => groups::delete_offsets(call, group_id(id)?).await,
+        ("POST", ["groups", id, "offsets", "reset"]) => groups::reset(call, group_id(id)?).await,
+        _ => Err(no_route()),
     }
 }

@@ -38,7 +38,7 @@ pub(crate) fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let mut epochs: Vec<_> =
         state.nodes.keys().copied().filter(|&epoch| fenced != Some(state.is_live(epoch))).collect();
     epochs.sort_by_key(|epoch| state.nodes[epoch].info.id);
-    call.page(epochs.into_iter().map(|epoch| describe(call, state, epoch)).collect(), "nodes")
+    call.page(epochs.into_iter().map(|epoch| describe(call, state, epoch)).collect(), Some("nodes"))
 }
 
 pub(crate) fn get(call: &Call<'_>, id: &str) -> Result<Response, ApiError> {

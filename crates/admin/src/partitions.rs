@@ -1,10 +1,11 @@
 //! Where a partition is, and where it stands.
 
 use http::StatusCode;
-use percent_encoding::percent_decode_str;
-use pico_engine::PartitionView;
-use pico_http::{ApiError, Response, json_response};
-use pico_record::Partition;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use pico_engine::{Error, PartitionView};
+use pico_http::{ApiError, Response, decode_segment, json_response};
+use pico_record::{Offset, Partition, StreamName, Timestamp};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::call::{Call, number, stream_name};
@@ -16,9 +17,7 @@ pub(crate) async fn get(
     name: &str,
     index: Option<&str>,
 ) -> Result<Response, ApiError> {
-    let name = percent_decode_str(name)
-        .decode_utf8()
-        .map_err(|_| ApiError::bad_request("the name is not UTF-8"))?;
+    let name = decode_segment(name)?;
     let name =
         stream_name(name.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(&name))?;
     let partition = Partition(index.map_or(Ok(0), |index| number("a partition", index))?);
@@ -36,11 +35,7 @@ pub(crate) async fn get(
     let owner = assignment.owner.and_then(|epoch| state.nodes.get(&epoch)).map(|node| &node.info);
     let is_local = assignment.owner == Some(call.engine.epoch());
     if let Some(owner) = owner.filter(|_| !is_local && call.hops.is_none())
-        && let Some(address) = &owner.admin_address
-        && let Ok(reply) = call
-            .forwarder
-            .forward(&call.engine, owner, address, call.head, Default::default(), call.hops)
-            .await
+        && let Ok(reply) = call.pass_to(owner).await
         && reply.status().is_success()
     {
         return Ok(reply);
@@ -68,4 +63,55 @@ pub(crate) async fn get(
         "endOffset": tail.next,
     });
     Ok(json_response(StatusCode::OK, &body))
+}
+
+/// Where a partition begins and ends, and where a time falls in it.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Bounds {
+    pub(crate) start_offset: Offset,
+    pub(crate) next_offset: Offset,
+    /// Of the first record with that timestamp or a later one, or else the end.
+    pub(crate) offset: Offset,
+}
+
+pub(crate) async fn get_bounds(
+    call: &Call<'_>,
+    name: &str,
+    index: &str,
+) -> Result<Response, ApiError> {
+    let (name, partition) =
+        (stream_name(&decode_segment(name)?)?, Partition(number("a partition", index)?));
+    let time = call
+        .query("timestamp")
+        .map(|text| number("timestamp", &text).map(Timestamp))
+        .transpose()?;
+    Ok(json_response(StatusCode::OK, &json!(bounds(call, &name, partition, time).await?)))
+}
+
+/// As its owner has them, whichever node that is.
+pub(crate) async fn bounds(
+    call: &Call<'_>,
+    name: &StreamName,
+    partition: Partition,
+    time: Option<Timestamp>,
+) -> Result<Bounds, Error> {
+    let stream = match call.engine.stream_at(name, partition).await {
+        Err(Error::NotOwner(owner)) => {
+            let name = utf8_percent_encode(name.as_str(), NON_ALPHANUMERIC);
+            let query = time.map(|time| format!("?timestamp={time}")).unwrap_or_default();
+            let target = format!("/admin/topics/{name}/partitions/{partition}/bounds{query}");
+            let answer = serde_json::from_value(call.ask(&owner, &target).await?);
+            return answer
+                .map_err(|error| Error::Unavailable(format!("node {}: {error}", owner.id)));
+        }
+        stream => stream?,
+    };
+    let tail = stream.tail(partition).await?;
+    let found = match time {
+        Some(time) => stream.first_since(partition, time).await?,
+        None => None,
+    };
+    let offset = found.map_or(tail.next, |(offset, _)| offset);
+    Ok(Bounds { start_offset: tail.start, next_offset: tail.next, offset })
 }

@@ -1,6 +1,6 @@
 //! The command line. A flag outranks its `PICO_*` variable, which outranks the profile.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use pico_client::{Client, ClientOptions, Partition, Protocol, Stream, StreamName};
@@ -25,9 +25,9 @@ pub(crate) struct Globals {
     /// A node's URL, or several separated by commas [default: http://127.0.0.1:4437]
     #[arg(long, global = true, value_name = "URL")]
     pub(crate) endpoint: Option<String>,
-    /// pico or ds (Durable Streams); for `serve`, the one at the root [default: pico]
-    #[arg(long, global = true, value_name = "NAME")]
-    pub(crate) protocol: Option<Protocol>,
+    /// pico or ds (Durable Streams), or kafka for `bench`; for `serve`, the one at the root [default: pico]
+    #[arg(long, global = true, value_name = "NAME", value_parser = parse_wire)]
+    pub(crate) protocol: Option<Wire>,
     /// Speak HTTP/2 from the first byte, with no fallback
     #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true",
           value_parser = BoolishValueParser::new(), value_name = "BOOL")]
@@ -35,6 +35,22 @@ pub(crate) struct Globals {
     /// Take the connection's settings from this profile (see `pico config`)
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) profile: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wire {
+    Http(Protocol),
+    Kafka,
+}
+
+fn parse_wire(text: &str) -> Result<Wire, &'static str> {
+    match text.trim().eq_ignore_ascii_case("kafka") {
+        true => Ok(Wire::Kafka),
+        false => text
+            .parse()
+            .map(Wire::Http)
+            .map_err(|_| "the protocol is pico or ds, or kafka for bench"),
+    }
 }
 
 #[derive(Subcommand)]
@@ -53,6 +69,8 @@ pub(crate) enum Command {
     Bench(bench::Args),
     /// Inspect and operate a cluster
     Admin(admin::Args),
+    /// List, describe, reset and delete consumer groups
+    Groups(admin::GroupArgs),
     /// Manage connection profiles
     #[command(subcommand)]
     Config(profiles::Command),
@@ -86,6 +104,21 @@ fn with_variable(arg: Arg) -> Arg {
 }
 
 impl Globals {
+    pub(crate) fn http_protocol(&self) -> Result<Option<Protocol>> {
+        match self.protocol {
+            Some(Wire::Kafka) => bail!(
+                "--protocol kafka is only for `pico bench`; a node serves Kafka on --kafka-listen"
+            ),
+            Some(Wire::Http(protocol)) => Ok(Some(protocol)),
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) fn endpoint(&self) -> Result<String> {
+        let saved = profiles::selected(self.profile.as_deref())?.endpoint;
+        Ok(self.endpoint.clone().or(saved).unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned()))
+    }
+
     pub(crate) fn client(&self) -> Result<Client> {
         let profile = profiles::selected(self.profile.as_deref())?;
         let mut options = ClientOptions::default();
@@ -93,9 +126,8 @@ impl Globals {
         let saved = profile.protocol.as_deref().map(str::parse).transpose();
         let saved = saved.map_err(|reason| anyhow!("in the profile, {reason}"));
         options.protocol =
-            self.protocol.map_or_else(|| saved.map(Option::unwrap_or_default), Ok)?;
-        let endpoint = self.endpoint.as_deref().or(profile.endpoint.as_deref());
-        Ok(Client::with_options(endpoint.unwrap_or(DEFAULT_ENDPOINT), options)?)
+            self.http_protocol()?.map_or_else(|| saved.map(Option::unwrap_or_default), Ok)?;
+        Ok(Client::with_options(&self.endpoint()?, options)?)
     }
 }
 

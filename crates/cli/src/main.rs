@@ -55,13 +55,16 @@ fn main() -> ExitCode {
 
 async fn run(Cli { globals, command }: Cli) -> Result<()> {
     match command {
-        Command::Serve(args) => serve::run(*args, globals.protocol.unwrap_or_default()).await,
+        Command::Serve(args) => {
+            serve::run(*args, globals.http_protocol()?.unwrap_or_default()).await
+        }
         Command::Stream(command) => streams::run(&globals.client()?, command).await,
         Command::Append(args) => append::run(&globals.client()?, args).await,
         Command::Read(args) => read::read(&globals.client()?, args).await,
         Command::Tail(args) => read::tail(&globals.client()?, args).await,
         Command::Bench(args) => bench::run(&globals, args).await,
         Command::Admin(args) => admin::run(args).await,
+        Command::Groups(args) => admin::groups(args).await,
         Command::Config(command) => profiles::run(&globals, command),
         Command::Completions { shell } => {
             let mut script = Vec::new();

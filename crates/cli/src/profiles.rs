@@ -125,7 +125,7 @@ pub(crate) fn run(globals: &Globals, command: Command) -> Result<()> {
             let http2 = if no_http2 { Some(false) } else { globals.http2 };
             let given = Profile {
                 endpoint: globals.endpoint.clone(),
-                protocol: globals.protocol.map(|protocol| protocol.to_string()),
+                protocol: globals.http_protocol()?.map(|protocol| protocol.to_string()),
                 http2,
             };
             ensure!(

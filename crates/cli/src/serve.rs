@@ -90,6 +90,22 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 1024, help_heading = "Network")]
     backlog: u32,
 
+    /// The address for Kafka clients
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9092", value_parser = address, help_heading = "Kafka")]
+    kafka_listen: SocketAddr,
+    /// Where Kafka clients are told to find this node [default: from --kafka-listen]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Kafka")]
+    kafka_advertise: Option<String>,
+    /// Do not open the Kafka listener
+    #[arg(long, help_heading = "Kafka")]
+    no_kafka: bool,
+    /// How many topics a client that asks for all of them is told of
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count(0, 200_000), help_heading = "Kafka")]
+    kafka_max_listed_topics: usize,
+    /// How many consumer groups with members this node coordinates at most
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = size(1), help_heading = "Kafka")]
+    max_groups: usize,
+
     /// How long a long poll waits
     #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds, help_heading = "Requests")]
     long_poll_timeout_sec: Duration,
@@ -135,8 +151,6 @@ pub(crate) struct Args {
     node_epoch: Option<String>,
     #[arg(long, hide = true, allow_hyphen_values = true)]
     schema_registry: Option<String>,
-    #[arg(long, hide = true)]
-    no_kafka: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -150,6 +164,10 @@ enum RoutingMode {
 
 fn size(min: u64) -> RangedU64ValueParser<usize> {
     (min..=1 << 40).into()
+}
+
+fn count(min: u64, max: u64) -> RangedU64ValueParser<usize> {
+    (min..=max).into()
 }
 
 fn request_size() -> RangedU64ValueParser<usize> {
@@ -178,6 +196,10 @@ impl Args {
         config.stores = StoreUris { meta: self.meta_url, storage: self.storage, wal: self.wal };
         config.listen = self.listen;
         config.admin_listen = (!self.no_admin).then_some(self.admin_listen);
+        config.kafka_listen = (!self.no_kafka).then_some(self.kafka_listen);
+        config.kafka.request_max_bytes = self.max_request_size;
+        config.kafka.listed_topics_max = self.kafka_max_listed_topics;
+        config.groups_max = self.max_groups;
         config.insecure_allow_remote = self.insecure_allow_remote;
         config.backlog = self.backlog;
         config.shutdown_drain = self.shutdown_drain_sec;
@@ -188,6 +210,7 @@ impl Args {
         let tidy = |url: String| url.trim().trim_end_matches('/').to_owned();
         engine.node.address = self.http_address.map(tidy).unwrap_or_default();
         engine.node.admin_address = self.admin_address.map(tidy);
+        engine.node.kafka_address = self.kafka_advertise.map(tidy);
         engine.node.slots = self.slots;
         engine.heartbeat_interval = self.heartbeat_interval_sec;
         engine.node.timeout_ms = self.node_timeout_sec.as_millis() as u64;
@@ -243,6 +266,9 @@ pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
     let _ = say!("serving on http://{} (advertised {})", node.address(), node.advertised_url());
     if let Some(address) = node.admin_address() {
         let _ = say!("admin on http://{address}");
+    }
+    if let Some((address, advertised)) = node.kafka_addresses() {
+        let _ = say!("kafka on {address} (advertised {advertised})");
     }
     let stop = async {
         stop.await;

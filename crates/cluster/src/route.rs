@@ -32,7 +32,11 @@ pub enum Route {
 
 impl State {
     pub fn shard(&self, name: &StreamName, partition: Partition) -> Shard {
-        let hash = xxh3_64_with_seed(name.as_str().as_bytes(), partition.0.into());
+        self.shard_of(name.as_str(), partition.0.into())
+    }
+
+    fn shard_of(&self, key: &str, seed: u64) -> Shard {
+        let hash = xxh3_64_with_seed(key.as_bytes(), seed);
         Shard((hash % self.shards.len() as u64) as u16)
     }
 
@@ -43,11 +47,20 @@ impl State {
     }
 
     pub fn route(&self, name: &StreamName, partition: Partition) -> Route {
-        let assignment = self.assignment(name, partition);
+        match self.frozen.contains_key(name) {
+            true => Route::Wait,
+            false => self.route_to(self.assignment(name, partition)),
+        }
+    }
+
+    /// Who coordinates something that is not a stream, such as a consumer group.
+    pub fn route_key(&self, key: &str) -> Route {
+        self.route_to(self.shards[self.shard_of(key, 0).index()])
+    }
+
+    fn route_to(&self, assignment: Assignment) -> Route {
         match assignment.owner.filter(|_| assignment.moving_to.is_none()) {
-            Some(owner) if self.is_live(owner) && !self.frozen.contains_key(name) => {
-                Route::To { owner, stamp: assignment.stamp }
-            }
+            Some(owner) if self.is_live(owner) => Route::To { owner, stamp: assignment.stamp },
             _ => Route::Wait,
         }
     }

@@ -43,6 +43,8 @@ pub struct NodeInfo {
     /// The URL at which clients reach it.
     pub address: String,
     pub admin_address: Option<String>,
+    /// The `host:port` at which Kafka clients reach it.
+    pub kafka_address: Option<String>,
     /// Others fence it after this long without a heartbeat, and it stops trusting its tails then.
     pub timeout_ms: u64,
 }

@@ -55,6 +55,7 @@ impl Default for Config {
                 slots: 1,
                 address: String::new(),
                 admin_address: None,
+                kafka_address: None,
                 timeout_ms: 3000,
             },
             heartbeat_interval: Duration::from_millis(500),

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use pico_record::{NodeEpoch, Partition, Settings, StreamName, Timestamp};
+use pico_record::{NodeEpoch, Partition, Settings, StreamEpoch, StreamName, Timestamp};
 use tokio::sync::mpsc;
 
 use crate::membership::Rival;
 use crate::shared::Shared;
 use crate::{
-    CheckEvent, Config, Create, Created, Error, Listing, Stores, Stream, check, directory,
-    durability, membership, upkeep,
+    CheckEvent, Config, Create, Created, Description, Error, Listing, Stores, Stream, check,
+    directory, durability, membership, upkeep,
 };
 
 /// A running node. Cloning is cheap. Dropping the last clone stops it as a crash would, which loses
@@ -78,6 +78,16 @@ impl Engine {
         directory::create(self.shared(), name, request).await
     }
 
+    /// Creates an empty stream at any node, and marks it for listings that cannot hold every stream.
+    /// Returns the stream of that name whatever its settings, and whether it is new.
+    pub async fn create_prominent(
+        &self,
+        name: &StreamName,
+        settings: Settings,
+    ) -> Result<(Description, bool), Error> {
+        directory::create_anywhere(self.shared(), name, settings).await
+    }
+
     /// The settings that a fork of `source` starts from. Any node can tell.
     pub async fn fork_settings(&self, source: &StreamName) -> Result<Settings, Error> {
         directory::inherited_settings(self.shared(), source).await
@@ -116,6 +126,33 @@ impl Engine {
     /// This node's view of the cluster.
     pub fn cluster(&self) -> Arc<pico_cluster::State> {
         self.shared().cluster.state()
+    }
+
+    /// A number that no node of this cluster has been given, or will be.
+    pub fn mint(&self) -> u64 {
+        self.shared().mint()
+    }
+
+    /// The metadata store, for services that keep tables of their own beside the catalog.
+    pub fn meta(&self) -> &pico_meta::Meta {
+        &self.shared().meta
+    }
+
+    /// Fails unless this node coordinates what is named `key`. Returns a stamp that is higher than
+    /// that of any earlier coordinator.
+    pub async fn coordinate(&self, key: &str) -> Result<StreamEpoch, Error> {
+        self.shared().check_serving()?;
+        self.shared().await_route(|state| state.route_key(key)).await
+    }
+
+    /// Resolves when this node no longer coordinates `key` under that stamp.
+    pub async fn loss_of(&self, key: &str, stamp: StreamEpoch) {
+        let held = pico_cluster::Route::To { owner: self.epoch(), stamp };
+        let lost = self
+            .shared()
+            .cluster
+            .wait_for(|state| (state.route_key(key) != held).then_some(Ok(())));
+        let _ = self.shared().until_ended(lost).await;
     }
 
     pub fn now(&self) -> Timestamp {

@@ -4,7 +4,9 @@
 use pico_cluster::NodeInfo;
 use pico_meta::MetaError;
 use pico_object::BucketError;
-use pico_record::{InvalidSettings, Malformed, NodeId, Offset, Partition, StreamName};
+use pico_record::{
+    InvalidBatch, InvalidSettings, Malformed, NodeId, Offset, Partition, StreamName,
+};
 use pico_wal::WalError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +22,8 @@ pub enum Error {
     Invalid(String),
     #[error("record {index} is not JSON, which this stream requires: {reason}")]
     NotJson { index: u64, reason: Malformed },
+    #[error(transparent)]
+    InvalidBatch(#[from] InvalidBatch),
     #[error("{0}")]
     Conflict(String),
     #[error(transparent)]
@@ -29,7 +33,7 @@ pub enum Error {
     #[error("that position is past the end, which is {next}")]
     PastEnd { next: Offset },
     /// Ask that node instead.
-    #[error("node {} owns this stream", .0.id)]
+    #[error("node {} is the owner", .0.id)]
     NotOwner(Box<NodeInfo>),
     /// Nothing happened. Retry.
     #[error("{0}")]

@@ -46,11 +46,11 @@ mod write;
 
 pub use check::{CheckEvent, CheckProgress};
 pub use config::Config;
-pub use directory::{Create, Created, Fork, Listed, Listing};
+pub use directory::{Create, Created, Description, Fork, Listed, Listing};
 pub use engine::Engine;
 pub use error::{Error, Rejection};
 pub use membership::PartitionView;
 pub use read::{Page, Position};
 pub use stores::{StoreUris, Stores};
 pub use stream::{Stream, Tail};
-pub use write::{Append, Appended, ProducerTag};
+pub use write::{Append, Appended, ProducerTag, Submitted};

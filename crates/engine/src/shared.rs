@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use pico_cluster::Cluster;
+use pico_cluster::{Cluster, Route, State};
 use pico_meta::{Meta, Steward};
 use pico_object::{BlockCache, Bucket};
-use pico_record::{NodeEpoch, Timestamp};
+use pico_record::{NodeEpoch, StreamEpoch, Timestamp};
 use pico_runtime::Outage;
 use pico_wal::{Backend, WalError, Writer};
 use tokio::sync::{Semaphore, SetOnce};
@@ -92,6 +92,21 @@ impl Shared {
             epoch: self.epoch,
             of_departed: self.cluster.state().steward() == Some(self.epoch),
         }
+    }
+
+    /// Waits until `route` leads to some node, and fails unless that is this one.
+    pub(crate) async fn await_route(
+        &self,
+        route: impl Fn(&State) -> Route,
+    ) -> Result<StreamEpoch, Error> {
+        let routed = self.cluster.wait_for(|state| match route(state) {
+            Route::To { owner, stamp } if owner == self.epoch => Some(Ok(stamp)),
+            Route::To { owner, .. } => {
+                Some(Err(Error::NotOwner(Box::new(state.nodes[&owner].info.clone()))))
+            }
+            Route::Wait => None,
+        });
+        self.in_time("an owner", routed).await?
     }
 
     pub(crate) fn random(&self) -> u64 {

@@ -9,6 +9,7 @@ use http::request::Parts;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use pico_engine::Engine;
+use pico_groups::Groups;
 use pico_record::wire::Protocol;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -58,6 +59,7 @@ impl Default for Options {
 pub struct Api {
     /// `None` while the node is recovering.
     engine: watch::Receiver<Option<Engine>>,
+    pub(crate) groups: Groups,
     pub(crate) options: Options,
     /// Ends live reads, so that their connections can close.
     pub(crate) stopping: CancellationToken,
@@ -68,11 +70,13 @@ pub struct Api {
 impl Api {
     pub fn new(
         engine: watch::Receiver<Option<Engine>>,
+        groups: Groups,
         options: Options,
         stopping: CancellationToken,
     ) -> Self {
         Self {
             engine,
+            groups,
             options,
             stopping,
             events: EventCache::new(),
@@ -110,6 +114,7 @@ impl Call<'_> {
     pub(crate) async fn dispatch(&self, route: Route<'_>) -> Result<Response, ApiError> {
         match route {
             Route::Settings(path) => Box::pin(pico::settings(self, decode_name(path)?)).await,
+            Route::Groups(path) => Box::pin(pico::groups(self, path)).await,
             Route::Stream(Protocol::Ds, path) => ds::handle(self, decode_name(path)?).await,
             Route::Stream(_, "/") => Box::pin(pico::list(self)).await,
             Route::Stream(_, path) => pico::handle(self, decode_name(path)?).await,
@@ -130,7 +135,9 @@ fn error_response(error: &ApiError, head: &Parts, route: Route<'_>) -> Response 
     error.redirect(&head.uri).unwrap_or_else(|| match route {
         Route::Settings(_) => error.message_only(),
         Route::Stream(Protocol::Ds, _) => ds::error_response(error),
-        _ if head.method == Method::DELETE && error.status == StatusCode::NOT_FOUND => {
+        Route::Stream(..)
+            if head.method == Method::DELETE && error.status == StatusCode::NOT_FOUND =>
+        {
             empty(error.status)
         }
         _ => pico::error_response(error),

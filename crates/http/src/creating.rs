@@ -78,6 +78,7 @@ impl Call<'_> {
 
 /// The stream at a path, which may carry a protocol's prefix.
 fn source_name(path: &str) -> Result<StreamName, ApiError> {
-    let (Route::Stream(_, path) | Route::Settings(path)) = Route::of(path, Default::default());
+    let (Route::Stream(_, path) | Route::Settings(path) | Route::Groups(path)) =
+        Route::of(path, Default::default());
     decode_name(path)
 }

@@ -6,6 +6,7 @@ use http::header::{self, HeaderValue};
 use http::{StatusCode, Uri};
 use pico_cluster::NodeInfo;
 use pico_engine::{Error, Rejection};
+use pico_groups::GroupError;
 use pico_record::StreamName;
 use serde_json::json;
 
@@ -60,7 +61,7 @@ impl ApiError {
     }
 
     /// The node to ask instead, if that is what is wrong.
-    pub(crate) fn owner(&self) -> Option<&NodeInfo> {
+    pub fn owner(&self) -> Option<&NodeInfo> {
         if let Error::NotOwner(owner) = self.cause.as_deref()? { Some(owner) } else { None }
     }
 
@@ -114,5 +115,26 @@ impl From<Error> for ApiError {
         }
         let status = StatusCode::from_u16(status).expect("these are statuses");
         Self { status, code, message, cause: Some(Box::new(error)) }
+    }
+}
+
+impl From<GroupError> for ApiError {
+    fn from(error: GroupError) -> Self {
+        let (status, code) = match error {
+            GroupError::Engine(Error::Unavailable(_) | Error::Fenced) | GroupError::Moved => {
+                (StatusCode::SERVICE_UNAVAILABLE, "coordinator_unavailable")
+            }
+            GroupError::Engine(error) => return error.into(),
+            GroupError::Fenced => (StatusCode::FORBIDDEN, "fenced"),
+            GroupError::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            GroupError::UnknownMember => (StatusCode::NOT_FOUND, "unknown_member"),
+            GroupError::Rebalancing => (StatusCode::CONFLICT, "rebalance_in_progress"),
+            GroupError::IllegalGeneration => (StatusCode::CONFLICT, "illegal_generation"),
+            GroupError::InconsistentProtocol => (StatusCode::CONFLICT, "inconsistent_protocol"),
+            GroupError::NotEmpty | GroupError::Superseded => (StatusCode::CONFLICT, "conflict"),
+            GroupError::Full(_) => (StatusCode::TOO_MANY_REQUESTS, "capacity_exceeded"),
+            _ => (StatusCode::BAD_REQUEST, "bad_request"),
+        };
+        Self::new(status, code, error)
     }
 }

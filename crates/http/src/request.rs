@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
 use http::header::{self, HeaderName};
 use http::request::Parts;
+use http::{StatusCode, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
 use pico_engine::{Engine, ProducerTag, Stream, Tail};
+use pico_record::wire::without_bom;
 use pico_record::{ContentType, Partition, StreamName};
+use serde::de::DeserializeOwned;
 
 use crate::error::ApiError;
 use crate::response::empty;
@@ -54,11 +56,26 @@ pub async fn read_body(
     Err(ApiError::too_large(max_bytes))
 }
 
+/// Part of a path, percent-decoded.
+pub fn decode_segment(segment: &str) -> Result<Cow<'_, str>, ApiError> {
+    let text = percent_decode_str(segment).decode_utf8();
+    text.map_err(|_| ApiError::bad_request("the path is not UTF-8 once percent-decoded"))
+}
+
+/// The first value of a query parameter.
+pub fn query<'a>(uri: &'a Uri, name: &str) -> Option<Cow<'a, str>> {
+    let mut pairs = form_urlencoded::parse(uri.query()?.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value)
+}
+
+pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(without_bom(body))
+        .map_err(|error| ApiError::bad_request(format!("the body is malformed: {error}")))
+}
+
 /// The stream that a path names.
 pub(crate) fn decode_name(path: &str) -> Result<StreamName, ApiError> {
-    let name = percent_decode_str(path).decode_utf8();
-    let name =
-        name.map_err(|_| ApiError::bad_request("the path is not UTF-8 once percent-decoded"))?;
+    let name = decode_segment(path)?;
     if name.starts_with("/_") {
         return Err(ApiError::bad_request(
             "paths that begin with /_ are routes, not streams, and this is none",
@@ -112,10 +129,8 @@ impl Call<'_> {
         origin.unwrap_or_default() + uri.path()
     }
 
-    /// The first value of a query parameter.
     pub(crate) fn query(&self, name: &str) -> Option<Cow<'_, str>> {
-        let mut pairs = form_urlencoded::parse(self.head.uri.query()?.as_bytes());
-        pairs.find(|(key, _)| key == name).map(|(_, value)| value)
+        query(&self.head.uri, name)
     }
 
     pub(crate) fn query_number<T: TryFrom<u64>>(&self, name: &str) -> Result<Option<T>, ApiError> {

@@ -7,6 +7,7 @@ use pico_record::wire::Protocol;
 pub(crate) enum Route<'a> {
     Stream(Protocol, &'a str),
     Settings(&'a str),
+    Groups(&'a str),
 }
 
 impl<'a> Route<'a> {
@@ -16,7 +17,9 @@ impl<'a> Route<'a> {
             (_, Some(rest)) => (Protocol::Ds, rest),
             _ => (at_root, path),
         };
-        under("/_streams", path).map_or(Self::Stream(protocol, path), Self::Settings)
+        let settings = under("/_streams", path).map(Self::Settings);
+        let groups = || under("/_groups", path).map(Self::Groups);
+        settings.or_else(groups).unwrap_or(Self::Stream(protocol, path))
     }
 }
 

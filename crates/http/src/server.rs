@@ -10,8 +10,8 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::GracefulShutdown;
-use pico_runtime::Backoff;
-use tokio::net::{TcpListener, TcpStream};
+use pico_net::accept;
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::Response;
@@ -59,18 +59,4 @@ pub async fn serve(
     }
     drop(listener);
     let _ = tokio::time::timeout(grace, connections.shutdown()).await;
-}
-
-/// Running out of file descriptors pauses accepting; it does not end the node.
-async fn accept(listener: &TcpListener) -> TcpStream {
-    let mut backoff = Backoff::new("accepting a connection");
-    loop {
-        match listener.accept().await {
-            Ok((socket, _)) => {
-                let _ = socket.set_nodelay(true);
-                return socket;
-            }
-            Err(error) => backoff.wait(&error).await,
-        }
-    }
 }

@@ -33,10 +33,12 @@ CREATE TABLE pico.stream (
     fork_source bigint,
     fork_offset bigint,
     fork_sub_offset bigint,
+    prominent bigint NOT NULL,
     forks bigint NOT NULL DEFAULT 0,
     deleted bigint NOT NULL DEFAULT 0
 );
 CREATE INDEX stream_by_deadline ON pico.stream (deadline_ms, id) WHERE deadline_ms IS NOT NULL;
+CREATE INDEX stream_prominent ON pico.stream (id) WHERE prominent = 1;
 
 CREATE TABLE pico.head (
     stream_id bigint NOT NULL,
@@ -105,3 +107,20 @@ CREATE TABLE pico.retention_due (
     PRIMARY KEY (stream_id, part)
 );
 CREATE INDEX retention_by_time ON pico.retention_due (due_ms, stream_id, part);
+
+CREATE TABLE pico.consumer_group (
+    id text COLLATE "C" PRIMARY KEY,
+    stamp bigint NOT NULL,
+    protocol_type text NOT NULL,
+    members bytea
+);
+
+CREATE TABLE pico.group_offset (
+    group_id text COLLATE "C" NOT NULL,
+    stream_id bigint NOT NULL,
+    part bigint NOT NULL,
+    next_offset bigint NOT NULL,
+    metadata bytea,
+    PRIMARY KEY (group_id, stream_id, part)
+) WITH (fillfactor = 70);
+CREATE INDEX group_offset_by_stream ON pico.group_offset (stream_id);

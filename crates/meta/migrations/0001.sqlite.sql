@@ -33,10 +33,12 @@ CREATE TABLE stream (
     fork_source INTEGER,
     fork_offset INTEGER,
     fork_sub_offset INTEGER,
+    prominent INTEGER NOT NULL,
     forks INTEGER NOT NULL DEFAULT 0,
     deleted INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX stream_by_deadline ON stream (deadline_ms, id) WHERE deadline_ms IS NOT NULL;
+CREATE INDEX stream_prominent ON stream (id) WHERE prominent = 1;
 
 CREATE TABLE head (
     stream_id INTEGER NOT NULL,
@@ -105,3 +107,20 @@ CREATE TABLE retention_due (
     PRIMARY KEY (stream_id, part)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX retention_by_time ON retention_due (due_ms, stream_id, part);
+
+CREATE TABLE consumer_group (
+    id TEXT PRIMARY KEY,
+    stamp INTEGER NOT NULL,
+    protocol_type TEXT NOT NULL,
+    members BLOB
+) STRICT;
+
+CREATE TABLE group_offset (
+    group_id TEXT NOT NULL,
+    stream_id INTEGER NOT NULL,
+    part INTEGER NOT NULL,
+    next_offset INTEGER NOT NULL,
+    metadata BLOB,
+    PRIMARY KEY (group_id, stream_id, part)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX group_offset_by_stream ON group_offset (stream_id);

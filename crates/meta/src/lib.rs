@@ -7,6 +7,7 @@
 mod catalog;
 mod epochs;
 mod error;
+mod groups;
 mod log;
 mod migrate;
 mod postgres;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use catalog::*;
 pub use epochs::{EpochChange, EpochRow, EpochState};
 pub use error::{MetaError, settle};
+pub use groups::{Committed, GroupRow, GroupWrite, OffsetRow};
 pub use log::LogIndex;
 pub use postgres::{PostgresUrl, PostgresWal, PostgresWalOptions};
 

@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use pico_admin::Admin;
 use pico_engine::{Engine, Error, Stores};
+use pico_groups::Groups;
 use pico_http::{Api, serve};
+use pico_kafka::Broker;
+use pico_net::Intake;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -30,6 +33,12 @@ pub enum NodeError {
         "this node would advertise {address}, where no one can reach it; give its URL with {flag}, as in http://node-1.example:{port}"
     )]
     Unreachable { flag: &'static str, address: String, port: u16 },
+    #[error(
+        "--kafka-advertise is a host and a port that clients can reach, as in node-1.example:9092, and not {0:?}"
+    )]
+    KafkaAddress(String),
+    #[error("Kafka has no negative broker ids; choose another --node-id, or pass --no-kafka")]
+    NegativeId,
     #[error(transparent)]
     Engine(#[from] Error),
 }
@@ -49,9 +58,11 @@ pub struct Node {
 impl Node {
     /// Returns once the node has recovered and is ready. Until then `/ready` answers 503.
     pub async fn start(mut config: Config) -> Result<Self, NodeError> {
-        for (flag, address) in
-            [("--listen", Some(config.listen)), ("--admin-listen", config.admin_listen)]
-        {
+        for (flag, address) in [
+            ("--listen", Some(config.listen)),
+            ("--admin-listen", config.admin_listen),
+            ("--kafka-listen", config.kafka_listen),
+        ] {
             if let Some(address) = address
                 .filter(|address| !address.ip().is_loopback() && !config.insecure_allow_remote)
             {
@@ -61,18 +72,30 @@ impl Node {
         // Starting the engine fences this node's last run, so all that can fail goes before it.
         let stores = Stores::open(&config.stores).await?;
         let listener = bind("--listen", &mut config.listen, config.backlog)?;
-        let admin_listener = config
-            .admin_listen
-            .as_mut()
-            .map(|address| bind("--admin-listen", address, config.backlog));
-        let admin_listener = admin_listener.transpose()?;
+        let bind_some = |flag, address: &mut Option<_>| {
+            address.as_mut().map(|address| bind(flag, address, config.backlog)).transpose()
+        };
+        let admin_listener = bind_some("--admin-listen", &mut config.admin_listen)?;
+        let kafka_listener = bind_some("--kafka-listen", &mut config.kafka_listen)?;
         advertise(&mut config, stores.meta.is_exclusive())?;
 
         let (slot, engine) = watch::channel(None);
         let (draining, stopping) = (CancellationToken::new(), CancellationToken::new());
         let mut listeners = JoinSet::new();
+        let (groups, intake) =
+            (Groups::new(config.groups_max), Intake::new(config.intake_max_bytes));
+        if let Some(listener) = kafka_listener {
+            let broker = Broker::new(engine.clone(), groups.clone(), intake, config.kafka.clone());
+            listeners.spawn(pico_kafka::serve(
+                listener,
+                broker,
+                stopping.clone(),
+                config.shutdown_timeout,
+            ));
+        }
         if let Some(listener) = admin_listener {
-            let admin = Admin::new(config.engine.node.id, engine.clone(), draining.clone());
+            let admin =
+                Admin::new(config.engine.node.id, engine.clone(), groups.clone(), draining.clone());
             listeners.spawn(serve(
                 listener,
                 Arc::new(admin),
@@ -80,7 +103,7 @@ impl Node {
                 config.shutdown_timeout,
             ));
         }
-        let api = Api::new(engine, config.http.clone(), stopping.clone());
+        let api = Api::new(engine, groups, config.http.clone(), stopping.clone());
         listeners.spawn(serve(listener, Arc::new(api), stopping.clone(), config.shutdown_timeout));
 
         let engine = match Engine::start(stores.clone(), config.engine.clone()).await {
@@ -98,6 +121,11 @@ impl Node {
 
     pub fn admin_address(&self) -> Option<SocketAddr> {
         self.config.admin_listen
+    }
+
+    /// Where it listens for Kafka, and the `host:port` that it gives out for that.
+    pub fn kafka_addresses(&self) -> Option<(SocketAddr, &str)> {
+        self.config.kafka_listen.zip(self.config.engine.node.kafka_address.as_deref())
     }
 
     /// The URL that it gives out for itself.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::codec::{Malformed, Reader, checksum};
-use crate::{Offset, Record, StoredRecord, Timestamp};
+use crate::{InvalidBatch, Offset, Record, StoredRecord, StreamEpoch, Timestamp, compression};
 
 /// Where the fields of a batch's header begin.
 pub(crate) mod field {
@@ -21,6 +21,8 @@ pub(crate) mod field {
     pub(crate) const BASE_TIMESTAMP: usize = 27;
     pub(crate) const MAX_TIMESTAMP: usize = 35;
     pub(crate) const PRODUCER: usize = 43;
+    pub(crate) const PRODUCER_EPOCH: usize = 51;
+    pub(crate) const SEQUENCE: usize = 53;
     pub(crate) const COUNT: usize = 57;
     pub(crate) const RECORDS: usize = 61;
 }
@@ -28,7 +30,8 @@ pub(crate) mod field {
 pub(crate) const MAGIC: u8 = 2;
 pub(crate) const LOG_APPEND_TIME: u16 = 1 << 3;
 const CODEC_MASK: u16 = 0b111;
-const CONTROL: u16 = 1 << 5;
+pub(crate) const TRANSACTIONAL: u16 = 1 << 4;
+pub(crate) const CONTROL: u16 = 1 << 5;
 
 /// One batch. Cloning shares its bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +45,9 @@ pub struct StoredBatch {
 }
 
 impl Batch {
+    /// What the records of a compressed batch may come to.
+    pub const INFLATED_MAX_BYTES: usize = 64 << 20;
+
     /// Takes the first batch off `bytes`. It checks the framing; whatever holds the batch (a WAL
     /// frame, a block) has its own checksum.
     pub fn split_from(bytes: &mut Bytes) -> Result<Self, Malformed> {
@@ -73,11 +79,43 @@ impl Batch {
         Timestamp(i64::from_be_bytes(get(&self.0, field::MAX_TIMESTAMP)))
     }
 
-    fn attributes(&self) -> u16 {
+    pub(crate) fn attributes(&self) -> u16 {
         u16::from_be_bytes(get(&self.0, field::ATTRIBUTES))
     }
 
-    /// Its records at or after `from`, without allocating. Stop at the first error.
+    pub fn is_compressed(&self) -> bool {
+        codec(&self.0) != 0
+    }
+
+    /// The same batch with no codec.
+    pub fn inflated(&self) -> Result<Self, Malformed> {
+        self.inflated_within(Self::INFLATED_MAX_BYTES)
+            .map_err(|reason| Malformed::new(reason.to_string()))
+    }
+
+    pub(crate) fn inflated_within(&self, max_bytes: usize) -> Result<Self, InvalidBatch> {
+        if !self.is_compressed() {
+            return Ok(self.clone());
+        }
+        let (header, records) = self.0.split_at(field::RECORDS);
+        let mut out = Vec::with_capacity(header.len() + max_bytes.min(records.len() * 4));
+        out.extend_from_slice(header);
+        compression::inflate(codec(header), records, &mut out, max_bytes)?;
+        set(&mut out, field::ATTRIBUTES, (self.attributes() & !CODEC_MASK).to_be_bytes());
+        set_length_and_checksum(&mut out);
+        Ok(Self(out.into()))
+    }
+
+    /// Appends its bytes to `out`, with an epoch no higher than `epoch`. What a fork inherits has
+    /// its source's epochs, which say nothing about the fork's.
+    pub fn copy_to(&self, out: &mut Vec<u8>, epoch: StreamEpoch) {
+        let (at, own) = (out.len(), i32::from_be_bytes(get(&self.0, field::LEADER_EPOCH)));
+        out.extend_from_slice(&self.0);
+        set(&mut out[at..], field::LEADER_EPOCH, own.min(epoch.0).to_be_bytes());
+    }
+
+    /// Its records at or after `from`, without allocating. Stop at the first error. A compressed
+    /// batch has to be [`inflated`](Self::inflated) first.
     pub fn records(
         &self,
         from: Offset,
@@ -87,6 +125,9 @@ impl Batch {
 
     /// A copy without the records outside `keep`, so that their bytes are gone for good.
     pub fn sliced(&self, keep: Range<Offset>) -> Result<Self, Malformed> {
+        if self.is_compressed() {
+            return self.inflated()?.sliced(keep);
+        }
         let mut out = self.0[..field::RECORDS].to_vec();
         let mut count = 0u32;
         let mut last_delta = 0;
@@ -104,6 +145,10 @@ impl Batch {
         set_length_and_checksum(&mut out);
         Ok(Self(out.into()))
     }
+}
+
+pub(crate) fn codec(batch: &[u8]) -> u16 {
+    u16::from_be_bytes(get(batch, field::ATTRIBUTES)) & CODEC_MASK
 }
 
 /// The records of a whole batch, from an offset on.
@@ -145,7 +190,7 @@ fn next_record<'a>(
     attributes: u16,
 ) -> Result<(i64, u64, Reader<'a>), Malformed> {
     if attributes & CODEC_MASK != 0 {
-        return Err(Malformed::new("a record batch uses a codec that this version cannot read"));
+        return Err(Malformed::new("a record batch is still compressed"));
     }
     let length = reader.zigzag()?;
     let mut fields = Reader::new(reader.take(length as u64)?);

@@ -25,7 +25,8 @@ pub struct BatchBuilder {
 pub struct NewBatches {
     bytes: Vec<u8>,
     count: u64,
-    timestamp: Timestamp,
+    /// What all its records are stamped with, unless their producer chose.
+    timestamp: Option<Timestamp>,
 }
 
 impl BatchBuilder {
@@ -72,7 +73,8 @@ impl BatchBuilder {
     /// Ends the append, giving all its records one timestamp.
     pub fn finish(mut self, timestamp: Timestamp) -> NewBatches {
         self.end_batch();
-        let mut batches = NewBatches { bytes: self.bytes, count: self.count, timestamp };
+        let mut batches =
+            NewBatches { bytes: self.bytes, count: self.count, timestamp: Some(timestamp) };
         batches.stamp(timestamp);
         batches
     }
@@ -87,6 +89,15 @@ impl<'a> FromIterator<Record<'a>> for BatchBuilder {
 }
 
 impl NewBatches {
+    pub(crate) fn stamped_by_producer(bytes: Vec<u8>, count: u64) -> Self {
+        Self { bytes, count, timestamp: None }
+    }
+
+    /// The batches back to back, with no offsets yet.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// How many records it has.
     pub fn count(&self) -> u64 {
         self.count
@@ -97,7 +108,7 @@ impl NewBatches {
         self.bytes.capacity()
     }
 
-    pub fn timestamp(&self) -> Timestamp {
+    pub fn timestamp(&self) -> Option<Timestamp> {
         self.timestamp
     }
 
@@ -110,7 +121,7 @@ impl NewBatches {
 
     /// Gives the records their place, and returns the batches back to back.
     pub fn assign(mut self, start: Offset, timestamp: Timestamp, epoch: StreamEpoch) -> Bytes {
-        if timestamp != self.timestamp {
+        if self.timestamp.is_some_and(|own| own != timestamp) {
             self.stamp(timestamp);
         }
         let mut next = start;

@@ -2,14 +2,17 @@
 //! Nothing here does I/O.
 //!
 //! Records are stored as Kafka record batches whichever protocol brought them: [`BatchBuilder`]
-//! writes that form and [`Batch`] reads it. [`wire`] has the forms that travel over HTTP.
+//! writes that form, [`ProducedBatch`] checks one that a client wrote, and [`Batch`] reads it.
+//! [`wire`] has the forms that travel over HTTP.
 
 mod batch;
 mod builder;
 pub mod codec;
+mod compression;
 mod ids;
 mod name;
 mod partitioner;
+mod produced;
 mod record;
 mod settings;
 pub mod wire;
@@ -22,5 +25,6 @@ pub use ids::{
     Version, WalPosition,
 };
 pub use name::{InvalidName, StreamName};
+pub use produced::{InvalidBatch, ProducedBatch, Sequence};
 pub use record::{HeaderBuffer, Headers, Record, StoredRecord};
 pub use settings::{ContentType, Expiry, InvalidSettings, Retention, Settings, SettingsChange};

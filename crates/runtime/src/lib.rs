@@ -16,6 +16,7 @@ use std::io;
 use std::path::Path;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::Semaphore;
 
 /// Runs blocking or heavy work off the I/O threads. A single-threaded runtime runs it in place.
 pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -29,6 +30,14 @@ pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
         // The runtime is shutting down, and is about to drop this task too.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+/// Like [`offload`], for work that clients can cause and that may take much memory while it runs.
+/// Only a few such jobs run at once in a process.
+pub async fn offload_in_turn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    static TURNS: Semaphore = Semaphore::const_new(4);
+    let turn = TURNS.acquire().await;
+    offload(move || (work(), turn).0).await
 }
 
 /// Creates a folder and its parents so that they survive a power loss.

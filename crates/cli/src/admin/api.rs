@@ -1,10 +1,13 @@
-//! Requests to the admin listener.
+//! Requests to the admin listener, and printing its replies.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method, Response, Url};
 use serde_json::Value;
+
+use crate::output::{printable, say};
 
 pub(super) struct Api {
     http: Client,
@@ -35,6 +38,30 @@ impl Api {
 
     pub(super) async fn post(&self, path: &str, body: Value) -> Result<Value> {
         self.call(Method::POST, path, Some(body)).await
+    }
+
+    pub(super) async fn delete(&self, path: &str) -> Result<()> {
+        self.send(Method::DELETE, path, None).await.map(drop)
+    }
+
+    /// The items of every page of a list. `path` ends where another query parameter can follow.
+    pub(super) async fn get_all(&self, path: &str) -> Result<Vec<Value>> {
+        let (mut items, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(after) = cursor {
+            let mut page =
+                self.get(&format!("{path}limit=1000&cursor={}", encoded(&after))).await?;
+            items.append(page["items"].as_array_mut().unwrap_or(&mut Vec::new()));
+            cursor = page["next"].as_str().map(str::to_owned);
+        }
+        Ok(items)
+    }
+
+    /// Prints a reply as `lines`, unless it is wanted as it is.
+    pub(super) fn print(&self, reply: &Value, lines: Vec<String>) -> Result<()> {
+        for line in if self.prints_json { vec![reply.to_string()] } else { lines } {
+            say!("{line}")?;
+        }
+        Ok(())
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
@@ -72,4 +99,22 @@ impl Api {
             _ => bail!("{endpoint} answered {status}; is it a node's admin listener?"),
         }
     }
+}
+
+/// Text as one segment of a path, or one value in a query.
+pub(super) fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+/// `word=value` for each `word:field`, or for each `field` under its own name.
+pub(super) fn words(reply: &Value, fields: &str) -> String {
+    let word = |field: &str| {
+        let (word, field) = field.split_once(':').unwrap_or((field, field));
+        match reply.pointer(&format!("/{field}")) {
+            Some(Value::String(text)) => format!("{word}={}", printable(text)),
+            None | Some(Value::Null) => format!("{word}=-"),
+            Some(value) => format!("{word}={value}"),
+        }
+    };
+    fields.split(' ').map(word).collect::<Vec<_>>().join(" ")
 }

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pico_client::StreamName;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::Api;
+use super::api::{Api, encoded, words};
 use crate::args::Named;
-use crate::output::{notice, printable, say};
+use crate::output::notice;
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
 const WAIT_POLL: Duration = Duration::from_millis(20);
@@ -57,24 +56,8 @@ pub(super) enum Command {
     },
 }
 
-/// `word=value` for each `word:field`, or for each `field` under its own name.
-fn words(reply: &Value, fields: &str) -> String {
-    let word = |field: &str| {
-        let (word, field) = field.split_once(':').unwrap_or((field, field));
-        match reply.pointer(&format!("/{field}")) {
-            Some(Value::String(text)) => format!("{word}={}", printable(text)),
-            None | Some(Value::Null) => format!("{word}=-"),
-            Some(value) => format!("{word}={value}"),
-        }
-    };
-    fields.split(' ').map(word).collect::<Vec<_>>().join(" ")
-}
-
 fn partition_path(name: &StreamName, partition: u32) -> String {
-    format!(
-        "/admin/topics/{}/partitions/{partition}",
-        utf8_percent_encode(name.as_str(), NON_ALPHANUMERIC)
-    )
+    format!("/admin/topics/{}/partitions/{partition}", encoded(name.as_str()))
 }
 
 pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
@@ -123,10 +106,7 @@ pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
             (reply, vec![])
         }
     };
-    for line in if api.prints_json { vec![reply.to_string()] } else { lines } {
-        say!("{line}")?;
-    }
-    Ok(())
+    api.print(&reply, lines)
 }
 
 fn node_line(node: &Value) -> String {

@@ -3,13 +3,15 @@
 mod api;
 mod check;
 mod cluster;
+mod groups;
 
 use anyhow::Result;
 
 use self::api::Api;
+pub(crate) use self::groups::{GroupArgs, groups};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+struct Connection {
     /// The URL of a node's admin listener
     #[arg(
         long,
@@ -23,6 +25,18 @@ pub(crate) struct Args {
     /// Print the API's reply as it is
     #[arg(long, global = true)]
     json: bool,
+}
+
+impl Connection {
+    fn api(&self) -> Result<Api> {
+        Api::new(&self.admin_endpoint, self.json)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    connection: Connection,
     #[command(subcommand)]
     command: Command,
 }
@@ -40,7 +54,7 @@ enum Command {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let api = Api::new(&args.admin_endpoint, args.json)?;
+    let api = args.connection.api()?;
     match args.command {
         Command::Cluster(command) => cluster::run(&api, command).await,
         Command::Check { deep } => check::run(&api, deep).await,

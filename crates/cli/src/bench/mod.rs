@@ -1,5 +1,7 @@
 //! `pico bench`: writes temporary streams as fast as a node acknowledges, and reads them back.
 
+mod http;
+mod kafka;
 mod load;
 mod meter;
 
@@ -7,21 +9,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use pico_client::{Protocol, Settings, Stream, StreamName};
+use pico_client::StreamName;
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::load::Load;
 use self::meter::Meter;
-use crate::args::Globals;
+use crate::args::{Globals, Wire};
 use crate::output::{notice, say};
 use crate::serve::{seconds, stop_signal};
 
-/// How many streams are created or deleted at once.
-const SETUP_IN_FLIGHT: usize = 128;
 /// How long readers have to catch up once the writers have stopped.
 const CATCH_UP_TIME: Duration = Duration::from_secs(60);
 
@@ -38,7 +36,10 @@ pub(crate) struct Args {
     in_flight: usize,
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(10_000_000))]
     streams: usize,
-    /// Connections with --http2; over HTTP/1.1, each request in flight has its own
+    /// Of each stream, with --protocol kafka
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(10_000))]
+    partitions: usize,
+    /// Connections with --http2 or to each Kafka broker; over HTTP/1.1, each request in flight has its own
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(10_000))]
     connections: usize,
     /// How long to measure
@@ -85,54 +86,37 @@ pub(crate) async fn run(globals: &Globals, args: Args) -> Result<()> {
         args.target_mibps == 0.0 || args.target_mibps >= 1e-6,
         "--target-mibps is 0, or at least 0.000001"
     );
-    let clients: Vec<_> = (0..args.connections).map(|_| globals.client()).collect::<Result<_>>()?;
-    let protocol = clients[0].protocol();
-    ensure!(
-        protocol != Protocol::Ds || args.batch == 1,
-        "Durable Streams would store a batch as one record; leave out --batch"
-    );
     let run_id = pico_runtime::entropy() as u32;
     let name = |index| StreamName::new(&format!("/bench/{run_id:08x}/{index}"));
-    let names: Vec<_> = (0..args.streams).map(name).collect::<Result<_, _>>()?;
-    // With fewer streams than connections, each stream has a handle on several.
-    let handle =
-        |index: usize| clients[index % clients.len()].stream(names[index % names.len()].clone());
-    let handles: Vec<_> = (0..clients.len().next_multiple_of(names.len())).map(handle).collect();
-    let streams = handles[..names.len()].to_vec();
-    for_each(&streams, async |stream| stream.create(Settings::default()).await.map(drop)).await?;
-
-    let keep = args.keep;
-    let measured = measure(Arc::new(Load::new(args, protocol, handles)), &streams).await;
-    let deleted = if keep {
-        Ok(())
-    } else {
-        for_each(&streams, async |stream| stream.delete().await.map(drop)).await
-    };
-    measured.and(deleted)
-}
-
-async fn for_each(
-    streams: &[Stream],
-    work: impl AsyncFn(&Stream) -> Result<(), pico_client::Error>,
-) -> Result<()> {
-    Ok(stream::iter(streams)
-        .map(|stream| work(stream))
-        .buffer_unordered(SETUP_IN_FLIGHT)
-        .try_collect()
-        .await?)
-}
-
-async fn measure(load: Arc<Load>, streams: &[Stream]) -> Result<()> {
-    let args = &load.args;
-    let mut readers = JoinSet::new();
-    for stream in streams.iter().filter(|_| !args.no_read) {
-        readers.spawn(load.clone().read(stream.clone()));
+    let names = (0..args.streams).map(name).collect::<Result<_, _>>()?;
+    let load = Arc::new(Load::new(args));
+    match globals.protocol {
+        Some(Wire::Kafka) => kafka::run(globals, load, names).await,
+        _ => http::run(globals, load, names).await,
     }
-    let writers = if args.producer { args.streams } else { args.in_flight };
-    let writers = try_join_all((0..writers).map(|index| {
-        let writer = tokio::spawn(load.clone().write(index));
-        async { writer.await? }
-    }));
+}
+
+#[derive(Default)]
+struct Workers {
+    writers: JoinSet<Result<()>>,
+    readers: JoinSet<Result<()>>,
+}
+
+async fn finish(tasks: &mut JoinSet<Result<()>>) -> Result<()> {
+    while let Some(ended) = tasks.join_next().await {
+        ended??;
+    }
+    Ok(())
+}
+
+/// `end_reads` lets the readers know that nothing more will be written.
+async fn measure(
+    load: &Load,
+    protocol: &str,
+    mut workers: Workers,
+    end_reads: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let args = &load.args;
     let stop = stop_signal()?;
     let window = async {
         sleep(args.warmup).await;
@@ -145,15 +129,11 @@ async fn measure(load: Arc<Load>, streams: &[Stream]) -> Result<()> {
         load.stop();
         Ok(load.meter.report(before, began.elapsed()))
     };
-    let (report, _) = tokio::try_join!(window, writers)?;
+    let (report, _) = tokio::try_join!(window, finish(&mut workers.writers))?;
 
     if !args.no_read {
-        for_each(streams, async |stream| stream.close().await.map(drop)).await?;
-        timeout(CATCH_UP_TIME, readers.join_all())
-            .await
-            .unwrap_or_default()
-            .into_iter()
-            .collect::<Result<()>>()?;
+        end_reads.await?;
+        timeout(CATCH_UP_TIME, finish(&mut workers.readers)).await.unwrap_or(Ok(()))?;
         let totals = load.meter.totals();
         ensure!(
             totals.read == totals.written,
@@ -170,7 +150,7 @@ async fn measure(load: Arc<Load>, streams: &[Stream]) -> Result<()> {
             say!(
                 "{}",
                 json!({
-                    "protocol": load.protocol.as_str(), "record_size": record_size, "batch": batch, "in_flight": in_flight,
+                    "protocol": protocol, "record_size": record_size, "batch": batch, "in_flight": in_flight,
                     "streams": streams, "connections": connections, "elapsed_sec": report.elapsed.as_secs_f64(),
                     "write": write, "read": read,
                 })

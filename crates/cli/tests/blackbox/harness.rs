@@ -93,6 +93,7 @@ pub(crate) struct Node {
     pub(crate) folder: TempDir,
     pub(crate) url: String,
     pub(crate) admin_url: String,
+    pub(crate) kafka: String,
     /// What runs it, ending in its own path.
     pub(crate) launcher: Vec<String>,
     pub(crate) args: Vec<String>,
@@ -102,13 +103,16 @@ pub(crate) struct Node {
 impl Node {
     /// Flags are separated by spaces.
     pub(crate) fn new(flags: &str) -> Self {
-        let [address, admin] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
-        let args = format!("serve --listen {address} --admin-listen {admin} {flags}");
+        let [address, admin, kafka] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+        let args = format!(
+            "serve --listen {address} --admin-listen {admin} --kafka-listen {kafka} {flags}"
+        );
         Self {
             process: None,
             folder: tempfile::tempdir().unwrap(),
             url: format!("http://{address}"),
             admin_url: format!("http://{admin}"),
+            kafka,
             launcher: vec![PICO.to_owned()],
             args: args.split_whitespace().map(str::to_owned).collect(),
             env: Vec::new(),

@@ -13,7 +13,7 @@ use pico_record::{Partition, Settings, SettingsChange};
 use super::{Answer, Job, ask, await_ownership, open};
 use crate::shared::Shared;
 use crate::state::Loaded;
-use crate::{Error, Stream};
+use crate::{Description, Engine, Error, Stream};
 
 impl Stream {
     /// Deletes the stream with all its partitions. Its name is free at once, unless it has forks.
@@ -28,35 +28,68 @@ impl Stream {
             await_ownership(&self.shared, self.name(), Partition(0)).await?;
             loaded = open(&self.shared, self.name(), Partition(0)).await?;
         }
-        while_frozen(&self.shared, &self.loaded, async |shared, stream| {
-            delete(&shared, &stream).await
-        })
-        .await
+        delete_frozen(&self.shared, &Description::from(&*self.loaded)).await
     }
 
     /// Adds partitions or changes retention, and returns the new settings.
     pub async fn alter(&self, change: SettingsChange) -> Result<Settings, Error> {
-        self.settings().changed(&change)?;
-        while_frozen(&self.shared, &self.loaded, async move |shared, stream| {
-            let settings = stream.row.settings.changed(&change)?;
-            if change.partitions.is_some()
-                && stream.partitions.iter().any(|stored| stored.head.closed.is_closed())
-            {
-                return Err(Error::Conflict(
-                    "a closed stream cannot get more partitions".to_owned(),
-                ));
-            }
-            let alter = || shared.meta.alter(shared.epoch, stream.row.id, &settings, shared.now());
-            settle("changing a stream", alter).await?;
-            Ok(settings)
-        })
-        .await
+        alter(&self.shared, &Description::from(&*self.loaded), change).await
     }
+}
+
+impl Engine {
+    /// Like [`Stream::delete`], at any node.
+    pub async fn delete(&self, stream: &Description) -> Result<(), Error> {
+        let at_owner = async {
+            match self.stream(&stream.name).await? {
+                found if found.id() == stream.id => found.delete().await,
+                _ => Err(Error::NotFound(stream.name.clone())),
+            }
+        };
+        match at_owner.await {
+            Err(Error::NotOwner(_)) => delete_frozen(self.shared(), stream).await,
+            deleted => deleted,
+        }
+    }
+
+    /// Like [`Stream::alter`], at any node.
+    pub async fn alter(
+        &self,
+        stream: &Description,
+        change: SettingsChange,
+    ) -> Result<Settings, Error> {
+        alter(self.shared(), stream, change).await
+    }
+}
+
+async fn delete_frozen(shared: &Arc<Shared>, stream: &Description) -> Result<(), Error> {
+    while_frozen(shared, stream, async |shared, stream| delete(&shared, &stream).await).await
+}
+
+async fn alter(
+    shared: &Arc<Shared>,
+    stream: &Description,
+    change: SettingsChange,
+) -> Result<Settings, Error> {
+    stream.settings.changed(&change)?;
+    while_frozen(shared, stream, async move |shared, stream| {
+        let settings = stream.row.settings.changed(&change)?;
+        if change.partitions.is_some()
+            && stream.partitions.iter().any(|stored| stored.head.closed.is_closed())
+        {
+            return Err(Error::Conflict("a closed stream cannot get more partitions".to_owned()));
+        }
+        let alter = || shared.meta.alter(shared.epoch, stream.row.id, &settings, shared.now());
+        settle("changing a stream", alter).await?;
+        Ok(settings)
+    })
+    .await
 }
 
 /// Deletes a stream that looks expired here, unless another of its owners has renewed it.
 pub(super) async fn expire_partitioned(shared: &Arc<Shared>, loaded: &Loaded) -> Result<(), Error> {
-    let expired = while_frozen(shared, loaded, async |shared, stream| {
+    let stream = Description::from(loaded);
+    let expired = while_frozen(shared, &stream, async |shared, stream| {
         match stream.row.deadline.is_some_and(|deadline| deadline <= shared.now()) {
             true => delete(&shared, &stream).await,
             false => Ok(()),
@@ -76,14 +109,14 @@ async fn delete(shared: &Shared, stream: &LoadedStream) -> Result<(), Error> {
 /// Runs `change` on the stream's rows while they are all there is of it.
 async fn while_frozen<T: Send + 'static, F>(
     shared: &Arc<Shared>,
-    loaded: &Loaded,
+    stream: &Description,
     change: impl FnOnce(Arc<Shared>, LoadedStream) -> F + Send + 'static,
 ) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>> + Send,
 {
     shared.check_serving()?;
-    let (task, name, ids) = (shared.clone(), loaded.name.clone(), [loaded.id]);
+    let (task, name, ids) = (shared.clone(), stream.name.clone(), [stream.id]);
     let (by, nonce) = (shared.epoch, shared.random());
     let frozen = async move {
         let (shared, cluster) = (&task, &task.cluster);

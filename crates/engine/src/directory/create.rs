@@ -15,7 +15,7 @@ use crate::durability::{Maker, Run, upload};
 use crate::shared::Shared;
 use crate::state::Deadline;
 use crate::write::{Entry, check_bodies};
-use crate::{Error, Fork, Stream, Tail};
+use crate::{Description, Error, Fork, Stream, Tail};
 
 /// First records up to this size go into the catalog with the stream, until compaction moves them.
 const INLINE_MAX_BYTES: usize = 16 << 10;
@@ -101,6 +101,31 @@ pub(crate) async fn create(
     Err(Error::Unavailable(format!("{name} is being changed by others")))
 }
 
+/// Creates an empty, prominent stream, whichever node is to own it. Returns the stream of that name,
+/// and whether it is new.
+pub(crate) async fn create_anywhere(
+    shared: &Arc<Shared>,
+    name: &StreamName,
+    settings: Settings,
+) -> Result<(Description, bool), Error> {
+    settings.validate()?;
+    let request = Create::from(settings);
+    // After a lost reply the next attempt has a new id, since an id must never come back.
+    let mut ids = Vec::new();
+    for _ in 0..ATTEMPTS {
+        let (row, head, _) = plan(shared, name, &request, None, &NewBatches::default());
+        ids.push(row.id);
+        let row = StreamRow { prominent: true, ..row };
+        let new = NewStream { row, head, inherits_to: Offset(0), body: Vec::new() };
+        if let Answer::Created(loaded) | Answer::Found(loaded) =
+            insert(shared, new, Vec::new()).await?
+        {
+            return Ok((Description::from(&*loaded), ids.contains(&loaded.id)));
+        }
+    }
+    Err(Error::Unavailable(format!("{name} is being changed by others")))
+}
+
 /// The rows and the first batches of a new stream.
 fn plan(
     shared: &Shared,
@@ -130,6 +155,7 @@ fn plan(
         created: now,
         deadline: Deadline::first(request.settings.expiry, now),
         fork: cut.map(|cut| cut.point),
+        prominent: false,
         deleted: false,
     };
     (row, head, batches)

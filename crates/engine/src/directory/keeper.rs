@@ -154,9 +154,11 @@ impl Round<'_> {
 
     /// The job's partition, if this node is the one to do it.
     fn accepts<'j>(&self, job: &'j Job) -> Option<(&'j StreamName, Partition)> {
-        let is_fork = matches!(job, Job::Create(new) if new.row.fork.is_some());
+        // Its owner caches no absence, and so finds a stream that was created elsewhere.
+        let is_for_any_node =
+            matches!(job, Job::Create(new) if new.row.fork.is_some() || new.row.prominent);
         job.target().filter(|(name, partition)| {
-            is_fork || self.cluster.served_by(self.shared.epoch, name, *partition).is_some()
+            is_for_any_node || self.cluster.served_by(self.shared.epoch, name, *partition).is_some()
         })
     }
 
@@ -187,7 +189,7 @@ impl Round<'_> {
         let mut groups = vec![Vec::from_iter(wanted.into_values())];
         while let Some(wanted) = groups.pop().filter(|wanted| !wanted.is_empty()) {
             // After a lost reply the retry creates nothing, and the load that follows finds these ids.
-            // A fork that another node owns is not retried: that node may have deleted it since,
+            // A stream that another node owns is not retried: that node may have deleted it since,
             // and an id must never come back.
             let is_owned = |new: &&NewStream| {
                 self.cluster.served_by(self.shared.epoch, &new.row.name, Partition(0)).is_some()

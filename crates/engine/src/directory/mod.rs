@@ -5,6 +5,7 @@
 
 mod change;
 mod create;
+mod describe;
 mod evict;
 mod fork;
 mod keeper;
@@ -16,14 +17,14 @@ use std::time::Duration;
 use dashmap::DashMap;
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
-use pico_cluster::Route;
 use pico_meta::PartitionId;
 use pico_record::{Partition, Settings, StreamId, StreamName};
 use pico_runtime::Outage;
 use tokio::sync::{mpsc, oneshot};
 
-pub(crate) use self::create::create;
 pub use self::create::{Create, Created};
+pub(crate) use self::create::{create, create_anywhere};
+pub use self::describe::Description;
 pub(crate) use self::evict::{evacuate, evict_now};
 pub use self::fork::Fork;
 pub(crate) use self::fork::inherited_settings;
@@ -139,8 +140,8 @@ async fn load(
 
 /// A stream's id and settings, at any node. One that has expired may still be found.
 async fn look_up(shared: &Shared, name: &StreamName) -> Result<(StreamId, Settings), Error> {
-    let load = shared.meta.load_by_name(std::slice::from_ref(name));
-    match shared.in_time("the metadata database", load).await??.pop().map(|stream| stream.row) {
+    let load = shared.meta.rows_by_name(std::slice::from_ref(name));
+    match shared.in_time("the metadata database", load).await??.pop() {
         None => Err(Error::NotFound(name.clone())),
         Some(row) if row.deleted => Err(Error::Gone(name.clone())),
         Some(row) => Ok((row.id, row.settings)),
@@ -153,14 +154,7 @@ async fn await_ownership(
     name: &StreamName,
     partition: Partition,
 ) -> Result<(), Error> {
-    let routed = shared.cluster.wait_for(|state| match state.route(name, partition) {
-        Route::To { owner, .. } if owner == shared.epoch => Some(Ok(())),
-        Route::To { owner, .. } => {
-            Some(Err(Error::NotOwner(Box::new(state.nodes[&owner].info.clone()))))
-        }
-        Route::Wait => None,
-    });
-    shared.in_time("the stream to have an owner", routed).await?
+    shared.await_route(|state| state.route(name, partition)).await.map(drop)
 }
 
 /// Brings a durable close to the catalog ahead of its checkpoint, so that listings show it.

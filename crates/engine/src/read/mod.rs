@@ -61,6 +61,11 @@ impl Page {
         self.batches.iter().map(|batch| batch.as_bytes().len()).sum()
     }
 
+    /// The first may begin before [`from`](Self::from).
+    pub fn batches(&self) -> &[Batch] {
+        &self.batches
+    }
+
     pub fn records(&self) -> impl Iterator<Item = Result<StoredRecord<'_>, Error>> {
         let records = self.batches.iter().flat_map(|batch| batch.records(self.from));
         records.map(|record| record.map_err(|reason| bad_batch(&self.name, reason)))
@@ -77,6 +82,17 @@ impl Page {
         }
         self.next = batch.end();
         self.batches.push(batch);
+    }
+
+    /// Decompresses its batches, and lets go of those that no longer fit.
+    fn inflated(mut self, max_bytes: usize) -> Result<Self, Error> {
+        (self.next, self.size_bytes) = (self.from, 0);
+        for batch in std::mem::take(&mut self.batches) {
+            if self.wants_more(max_bytes) {
+                self.push(batch.inflated().map_err(|reason| bad_batch(&self.name, reason))?);
+            }
+        }
+        Ok(self)
     }
 
     /// Adds batches from the memtable, and returns whether more are wanted from the bucket.
@@ -97,6 +113,25 @@ impl Page {
 impl Stream {
     /// Reads whole batches until it has about `max_bytes`, and at least one if there is any.
     pub async fn read(
+        &self,
+        partition: Partition,
+        position: Position,
+        max_bytes: usize,
+    ) -> Result<Page, Error> {
+        let page = self.read_batches(partition, position, max_bytes).await?;
+        self.inflate(page, max_bytes).await
+    }
+
+    async fn inflate(&self, page: Page, max_bytes: usize) -> Result<Page, Error> {
+        if !page.batches.iter().any(Batch::is_compressed) {
+            return Ok(page);
+        }
+        Box::pin(pico_runtime::offload_in_turn(move || page.inflated(max_bytes))).await
+    }
+
+    /// Like [`read`](Self::read), but leaves each batch as its producer compressed it. Such a page
+    /// is for its [`batches`](Page::batches), and not for its records.
+    pub async fn read_batches(
         &self,
         partition: Partition,
         position: Position,

@@ -7,7 +7,61 @@ use pico_record::{Offset, Partition, Timestamp};
 use crate::state::Serving;
 use crate::{Error, Position, Stream};
 
+const SCAN_PAGE_BYTES: usize = 1 << 20;
+
 impl Stream {
+    /// The first record stamped `time` or later, if there is one.
+    pub async fn first_since(
+        &self,
+        partition: Partition,
+        time: Timestamp,
+    ) -> Result<Option<(Offset, Timestamp)>, Error> {
+        let page = self.read(partition, Position::Time(time), 1).await?;
+        let first = page.records().next().transpose()?;
+        Ok(first.map(|first| (first.offset, first.timestamp)).filter(|(_, at)| *at >= time))
+    }
+
+    /// The first of the records with the highest timestamp, if there is any record.
+    pub async fn latest_stamped(
+        &self,
+        partition: Partition,
+    ) -> Result<Option<(Offset, Timestamp)>, Error> {
+        let look = |serving: Serving<'_>| {
+            serving.partition.batches.iter().map(|stored| stored.batch.max_timestamp()).max()
+        };
+        let recent = self.with_partition(partition, look).await?;
+        let find = self.shared.meta.max_timestamp(PartitionId { stream: self.id(), partition });
+        let older = self.shared.in_time("the metadata database", find).await??;
+        self.shared.lease.check()?;
+        let Some(time) = recent.max(older) else { return Ok(None) };
+        match self.first_since(partition, time).await? {
+            // The indexes still count a record that was trimmed.
+            None => self.scan_for_latest(partition).await,
+            found => Ok(found),
+        }
+    }
+
+    async fn scan_for_latest(
+        &self,
+        partition: Partition,
+    ) -> Result<Option<(Offset, Timestamp)>, Error> {
+        let (end, mut position, mut latest) =
+            (self.tail(partition).await?.next, Position::Start, None);
+        loop {
+            let page = self.read(partition, position, SCAN_PAGE_BYTES).await?;
+            for record in page.records() {
+                let record = record?;
+                if latest.is_none_or(|(_, time)| record.timestamp > time) {
+                    latest = Some((record.offset, record.timestamp));
+                }
+            }
+            if page.next() >= end {
+                return Ok(latest);
+            }
+            position = Position::At(page.next());
+        }
+    }
+
     /// The offset of the first record stamped `time` or later, or else the end.
     pub(super) async fn seek(
         &self,
@@ -19,7 +73,7 @@ impl Stream {
             let candidate = self.skip_older(partition, from, time).await?;
             let page = match self.read_exact(partition, Position::At(candidate), 1).await {
                 Err(Error::Trimmed { .. }) => continue,
-                page => page?,
+                page => self.inflate(page?, 1).await?,
             };
             for record in page.records() {
                 let record = record?;

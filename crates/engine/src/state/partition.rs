@@ -80,8 +80,7 @@ impl PartitionState {
     /// An entry has joined the WAL.
     pub(crate) fn admit(&mut self, entry: &Entry) {
         entry.advance(&mut self.pending);
-        if let Some(tag) = &entry.producer {
-            self.producers.record(tag, entry, self.durable.version);
+        if self.producers.record(entry, self.durable.version) {
             fire(&mut self.on_admitted);
         }
     }

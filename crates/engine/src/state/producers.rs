@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use pico_meta::ProducerRow;
 use pico_record::codec::{Reader, put_varint};
-use pico_record::{Malformed, Offset, Timestamp, Version};
+use pico_record::{Malformed, Offset, Sequence, Timestamp, Version};
 
 use crate::write::Entry;
 use crate::{ProducerTag, Rejection};
@@ -17,6 +17,8 @@ use crate::{ProducerTag, Rejection};
 const WINDOW: usize = 5;
 /// The first byte of a stored state: sequence numbers count requests.
 const KIND_COUNTS_REQUESTS: u8 = 1;
+/// They count records, and each receipt also says how many its batch had.
+const KIND_COUNTS_RECORDS: u8 = 2;
 
 #[derive(Debug, Default)]
 pub(crate) struct Producers(BTreeMap<Arc<str>, Producer>);
@@ -32,6 +34,8 @@ struct Producer {
 struct Receipt {
     epoch: u64,
     seq: u64,
+    /// 0 if sequence numbers count requests.
+    count: u32,
     next: Offset,
     version: Version,
 }
@@ -78,13 +82,52 @@ impl Producers {
         }
     }
 
-    pub(crate) fn record(&mut self, tag: &ProducerTag, entry: &Entry, durable: Version) {
-        let producer = self.0.entry(tag.id.clone()).or_default();
+    /// Judges a batch whose producer numbers its records. Only a batch that has a receipt is a
+    /// duplicate: an older number proves nothing, since such a producer may begin anywhere.
+    pub(crate) fn judge_batch(
+        &self,
+        sequence: Sequence,
+        may_begin: bool,
+    ) -> Result<Verdict, Rejection> {
+        let (epoch, seq) = (u64::from(sequence.epoch), u64::from(sequence.first));
+        let expect = |expected| match seq == expected {
+            true => Ok(Verdict::Next),
+            false => Err(Rejection::Gap { expected, received: seq }),
+        };
+        // It may have been forgotten, or have written to an earlier stream of this name.
+        let Some(producer) = self.0.get(&batch_producer_id(sequence)) else {
+            return if may_begin { Ok(Verdict::Next) } else { expect(0) };
+        };
+        let last = producer.last();
+        let same = |receipt: &&Receipt| {
+            (receipt.epoch, receipt.seq, receipt.count) == (epoch, seq, sequence.count)
+        };
+        if let Some(original) = producer.receipts.iter().rfind(same) {
+            Ok(Verdict::Duplicate { last_seq: last.seq, next: Some(original.next) })
+        } else if epoch < last.epoch {
+            Err(Rejection::StaleEpoch { current: last.epoch })
+        } else if epoch > last.epoch {
+            expect(0)
+        } else {
+            expect(Sequence::after(last.seq, last.count))
+        }
+    }
+
+    /// Gives an entry's producer its receipt, and returns whether it has a producer.
+    pub(crate) fn record(&mut self, entry: &Entry, durable: Version) -> bool {
+        let (id, epoch, seq, count) = match (&entry.producer, Sequence::of(&entry.batches)) {
+            (Some(tag), _) => (tag.id.clone(), tag.epoch, tag.seq, 0),
+            (None, Some(batch)) => {
+                (batch_producer_id(batch), batch.epoch.into(), batch.first.into(), batch.count)
+            }
+            (None, None) => return false,
+        };
+        let producer = self.0.entry(id).or_default();
         producer.receipts.drain(..producer.durable(durable).saturating_sub(WINDOW));
-        let receipt =
-            Receipt { epoch: tag.epoch, seq: tag.seq, next: entry.next, version: entry.version };
-        producer.receipts.push_back(receipt);
+        let (next, version) = (entry.next, entry.version);
+        producer.receipts.push_back(Receipt { epoch, seq, count, next, version });
         producer.used = entry.time;
+        true
     }
 
     /// The producers that changed after `saved`, as they stood at `durable`.
@@ -93,11 +136,16 @@ impl Producers {
             let count = producer.durable(durable);
             let receipts = producer.receipts.range(count.saturating_sub(WINDOW)..count);
             (receipts.clone().next_back()?.version > saved).then(|| {
-                let mut state = vec![KIND_COUNTS_REQUESTS];
-                for number in
-                    receipts.flat_map(|receipt| [receipt.epoch, receipt.seq, receipt.next.0])
-                {
-                    put_varint(&mut state, number);
+                let counts_records = producer.last().count > 0;
+                let mut state =
+                    vec![if counts_records { KIND_COUNTS_RECORDS } else { KIND_COUNTS_REQUESTS }];
+                for receipt in receipts {
+                    let count = counts_records.then_some(receipt.count.into());
+                    for number in
+                        [receipt.epoch, receipt.seq, receipt.next.0].into_iter().chain(count)
+                    {
+                        put_varint(&mut state, number);
+                    }
                 }
                 ProducerRow { id: id.to_string(), state: state.into(), used: producer.used }
             })
@@ -121,17 +169,24 @@ impl Producers {
     pub(crate) fn decode(rows: Vec<ProducerRow>) -> Result<Self, Malformed> {
         let decode = |row: ProducerRow| {
             let mut state = Reader::new(&row.state);
-            if state.u8()? != KIND_COUNTS_REQUESTS || state.is_empty() {
+            let kind = state.u8()?;
+            if ![KIND_COUNTS_REQUESTS, KIND_COUNTS_RECORDS].contains(&kind) || state.is_empty() {
                 return Err(Malformed::new("a producer's state is of an unknown kind"));
             }
             let mut receipts = VecDeque::new();
             while !state.is_empty() {
                 let (epoch, seq, next) =
                     (state.varint()?, state.varint()?, Offset(state.varint()?));
-                receipts.push_back(Receipt { epoch, seq, next, version: Version(0) });
+                let count = if kind == KIND_COUNTS_RECORDS { state.varint32()? } else { 0 };
+                receipts.push_back(Receipt { epoch, seq, count, next, version: Version(0) });
             }
             Ok((row.id.into(), Producer { receipts, used: row.used }))
         };
         rows.into_iter().map(decode).collect::<Result<_, _>>().map(Self)
     }
+}
+
+/// The id of a [`ProducerTag`] holds no control character, so the two kinds never meet.
+fn batch_producer_id(sequence: Sequence) -> Arc<str> {
+    format!("\t{}", sequence.producer).into()
 }

@@ -2,7 +2,7 @@
 
 use pico_meta::{Closure, Head};
 
-use crate::state::{Producers, Verdict};
+use crate::state::Verdict;
 use crate::{Append, Appended, Rejection};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,9 +14,10 @@ pub(super) enum Admission {
 }
 
 /// Decides an append against the partition's pending state, which includes appends not yet durable.
+/// `verdict` is what the partition's producers make of it, if it has a producer.
 pub(super) fn admit(
     head: &Head,
-    producers: &Producers,
+    verdict: Option<Result<Verdict, Rejection>>,
     request: &Append,
     has_records: bool,
 ) -> Result<Admission, Rejection> {
@@ -25,7 +26,7 @@ pub(super) fn admit(
         Appended { written: None, next: head.next, closed, duplicate: false, producer_seq: None };
     // Before `closed` and the conditions: a retry of the append that closed the stream, or that
     // moved its end, must still succeed.
-    match request.producer.as_ref().map(|tag| producers.judge(tag)) {
+    match verdict {
         Some(Ok(Verdict::Duplicate { last_seq, next })) => {
             let (next, producer_seq) = (next.unwrap_or(head.next), Some(last_seq));
             return Ok(Admission::Done(Appended { next, duplicate: true, producer_seq, ..done }));

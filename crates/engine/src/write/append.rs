@@ -20,8 +20,15 @@ const REORDER_WAIT: Duration = Duration::from_secs(1);
 /// …if no more than this many are missing.
 const REORDER_MAX_REQUESTS: u64 = 1024;
 
+/// The answer to an append, which may be given once its ticket is durable.
+pub(super) struct Decision {
+    answer: Result<Appended, Rejection>,
+    ticket: Option<Ticket>,
+    wrote: bool,
+}
+
 enum Attempt {
-    Decided { answer: Result<Appended, Rejection>, ticket: Option<Ticket>, wrote: bool },
+    Decided(Decision),
     Early(Signal),
 }
 
@@ -32,37 +39,41 @@ impl Stream {
         let mut batches = std::mem::take(&mut request.records).finish(self.shared.now());
         check_bodies(&batches, self.settings())?;
         let mut patience = None;
-        let (answer, ticket, wrote) = loop {
+        let decision = loop {
             let room = self.reserve(batches.memory_bytes()).await?;
             let may_wait = patience.is_none_or(|until| Instant::now() < until);
             let attempt = |serving: Serving<'_>| {
                 self.attempt(serving, &request, &mut batches, room, may_wait)
             };
             match self.with_partition(request.partition, attempt).await?? {
-                Attempt::Decided { answer, ticket, wrote } => break (answer, ticket, wrote),
+                Attempt::Decided(decision) => break decision,
                 Attempt::Early(signal) => {
                     let until = *patience.get_or_insert_with(|| Instant::now() + REORDER_WAIT);
                     let _ = timeout_at(until, signal.wait()).await;
                 }
             }
         };
-        if wrote {
-            self.written(ticket).await?
-        } else {
-            self.settled(ticket).await?
-        }
-        // A successor may have taken the very append whose absence is the reason for a refusal.
-        let appended = answer
-            .map_err(|rejection| self.shared.lease.check().err().unwrap_or(rejection.into()))?;
+        let appended = self.conclude(decision).await?;
         if request.close && appended.closed {
             Box::pin(directory::mark_closed(self, request.partition)).await?;
         }
         Ok(appended)
     }
 
+    pub(super) async fn conclude(&self, decision: Decision) -> Result<Appended, Error> {
+        let Decision { answer, ticket, wrote } = decision;
+        if wrote {
+            self.written(ticket).await?
+        } else {
+            self.settled(ticket).await?
+        }
+        // A successor may have taken the very append whose absence is the reason for a refusal.
+        answer.map_err(|rejection| self.shared.lease.check().err().unwrap_or(rejection.into()))
+    }
+
     fn attempt(
         &self,
-        mut serving: Serving<'_>,
+        serving: Serving<'_>,
         request: &Append,
         batches: &mut NewBatches,
         room: Reservation<'_>,
@@ -74,21 +85,36 @@ impl Stream {
             ));
         }
         let partition = &mut *serving.partition;
-        let has_records = batches.count() > 0;
-        let answer = match admit(&partition.pending, &partition.producers, request, has_records) {
-            Ok(Admission::Write) => None,
-            Ok(Admission::Done(appended)) => Some(Ok(appended)),
+        let verdict = request.producer.as_ref().map(|tag| partition.producers.judge(tag));
+        Ok(match admit(&partition.pending, verdict, request, batches.count() > 0) {
             Err(rejection) if may_wait && is_slightly_early(rejection, request) => {
-                return Ok(Attempt::Early(partition.on_admitted.get_or_insert_default().clone()));
+                Attempt::Early(partition.on_admitted.get_or_insert_default().clone())
             }
-            Err(rejection) => Some(Err(rejection)),
-        };
-        if let Some(answer) = answer {
-            return Ok(Attempt::Decided { answer, ticket: partition.ticket.clone(), wrote: false });
+            admission => {
+                Attempt::Decided(self.carry_out(serving, admission, request, batches, room))
+            }
+        })
+    }
+
+    /// Logs an append, if it was admitted.
+    pub(super) fn carry_out(
+        &self,
+        mut serving: Serving<'_>,
+        admission: Result<Admission, Rejection>,
+        request: &Append,
+        batches: &mut NewBatches,
+        room: Reservation<'_>,
+    ) -> Decision {
+        let without_writing =
+            |answer| Decision { answer, ticket: serving.partition.ticket.clone(), wrote: false };
+        match admission {
+            Ok(Admission::Write) => {}
+            Ok(Admission::Done(appended)) => return without_writing(Ok(appended)),
+            Err(rejection) => return without_writing(Err(rejection)),
         }
-        let blank = serving.next_entry(request.partition);
-        let (start, time) =
-            (blank.next, batches.timestamp().max(serving.partition.pending.appended));
+        let (blank, has_records) = (serving.next_entry(request.partition), batches.count() > 0);
+        let (start, stamped) = (blank.next, batches.timestamp().unwrap_or(serving.now));
+        let time = stamped.max(serving.partition.pending.appended);
         let entry = Entry {
             time,
             next: start + batches.count(),
@@ -108,7 +134,7 @@ impl Stream {
             producer_seq: request.producer.as_ref().map(|tag| tag.seq),
         };
         let ticket = serving.log(&self.shared, entry, room.keep());
-        Ok(Attempt::Decided { answer: Ok(appended), ticket: Some(ticket), wrote: true })
+        Decision { answer: Ok(appended), ticket: Some(ticket), wrote: true }
     }
 
     /// Discards the records below `before`, or all of them, and returns the resulting start.
@@ -130,7 +156,7 @@ impl Stream {
         self.written(ticket).await.map(|()| start)
     }
 
-    async fn reserve(&self, size_bytes: usize) -> Result<Reservation<'_>, Error> {
+    pub(super) async fn reserve(&self, size_bytes: usize) -> Result<Reservation<'_>, Error> {
         if let Some(cause) = self.shared.wal.outage() {
             return Err(Error::Unavailable(format!("the WAL cannot be written: {cause}")));
         }
@@ -190,12 +216,7 @@ fn check(request: &Append) -> Result<(), Error> {
 
 /// Checks records against the limit on their number and, on a JSON stream, that each is JSON.
 pub(crate) fn check_bodies(batches: &NewBatches, settings: &Settings) -> Result<(), Error> {
-    if batches.count() > Append::MAX_RECORDS {
-        return Err(Error::Invalid(format!(
-            "an append has at most {} records",
-            Append::MAX_RECORDS
-        )));
-    }
+    check_count(batches)?;
     if settings.content_type.is_json() {
         for (record, index) in batches.records().zip(0..) {
             let valid = record.and_then(|record| record.body.map_or(Ok(()), json::validate));
@@ -203,4 +224,12 @@ pub(crate) fn check_bodies(batches: &NewBatches, settings: &Settings) -> Result<
         }
     }
     Ok(())
+}
+
+pub(super) fn check_count(batches: &NewBatches) -> Result<(), Error> {
+    const MAX: u64 = Append::MAX_RECORDS;
+    match batches.count() {
+        ..=MAX => Ok(()),
+        _ => Err(Error::Invalid(format!("an append has at most {MAX} records"))),
+    }
 }

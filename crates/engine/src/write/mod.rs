@@ -4,6 +4,7 @@
 mod admit;
 mod append;
 mod entry;
+mod submit;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use pico_wal::Ticket;
 
 pub(crate) use self::append::check_bodies;
 pub(crate) use self::entry::Entry;
+pub use self::submit::Submitted;
 use crate::shared::Shared;
 use crate::state::{Loaded, Serving};
 

@@ -29,6 +29,7 @@ fn new_stream(id: u64, stream: &str) -> NewStream {
         created: NOW,
         deadline: Some(Timestamp(6000)),
         fork: None,
+        prominent: false,
         deleted: false,
     };
     NewStream { row, head: Head::default(), inherits_to: Offset(0), body: Vec::new() }

@@ -38,7 +38,7 @@ proptest! {
                 (1, Some(epoch)) => state.apply(Command::SetSlots { epoch, slots }),
                 _ => {
                     let epoch = NodeEpoch(state.last_epoch.0 + 1);
-                    let node = NodeInfo { id: NodeId(epoch.0 as i32), slots, address: String::new(), admin_address: None, timeout_ms: 1 };
+                    let node = NodeInfo { id: NodeId(epoch.0 as i32), slots, address: String::new(), admin_address: None, kafka_address: None, timeout_ms: 1 };
                     state.apply(Command::Join { epoch, nonce: 0, node, replaces: vec![] });
                     state.apply(Command::Ready { epoch });
                 }

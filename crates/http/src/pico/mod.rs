@@ -1,6 +1,7 @@
 //! The Pico protocol. `docs/protocol.md` describes it.
 
 mod append;
+mod groups;
 mod headers;
 mod lifecycle;
 mod list;
@@ -12,6 +13,7 @@ use pico_engine::{Error, Rejection};
 use pico_record::StreamName;
 use serde_json::json;
 
+pub(crate) use self::groups::groups;
 pub(crate) use self::list::list;
 pub(crate) use self::settings::settings;
 use crate::error::ApiError;

@@ -2,20 +2,17 @@
 
 use http::{Method, StatusCode};
 use pico_record::StreamName;
-use pico_record::wire::without_bom;
 use serde_json::json;
 
 use crate::error::ApiError;
 use crate::request::Call;
-use crate::{Response, json_response};
+use crate::{Response, json_response, parse_json};
 
 pub(crate) async fn settings(call: &Call<'_>, name: StreamName) -> Result<Response, ApiError> {
     let settings = match call.head.method {
         Method::GET | Method::HEAD => call.engine.stream(&name).await?.settings().clone(),
         Method::PATCH => {
-            let change = serde_json::from_slice(without_bom(&call.body)).map_err(|error| {
-                ApiError::bad_request(format!("the change is malformed: {error}"))
-            })?;
+            let change = parse_json(&call.body)?;
             call.engine.stream(&name).await?.alter(change).await?
         }
         _ => return Err(ApiError::method_not_allowed("GET and PATCH")),

@@ -74,11 +74,11 @@ async fn insert_rows(
 ) -> Result<BTreeSet<StreamId>, MetaError> {
     let sql = "INSERT INTO pico.stream (id, name, content_type, partitions, ttl_sec, expires_at_ms,
                    retention_ms, retention_bytes, created_ms, deadline_ms,
-                   fork_source, fork_offset, fork_sub_offset)
-               SELECT * FROM input(a, b, c, d, e, f, g, h, i, j, k, l, m) WHERE true
+                   fork_source, fork_offset, fork_sub_offset, prominent)
+               SELECT * FROM input(a, b, c, d, e, f, g, h, i, j, k, l, m, n) WHERE true
                ON CONFLICT DO NOTHING RETURNING id";
     let values = rows.into_iter().map(
-        |StreamRow { id, name, settings, created, deadline, fork, .. }| {
+        |StreamRow { id, name, settings, created, deadline, fork, prominent, .. }| {
             row![
                 id,
                 name,
@@ -93,6 +93,7 @@ async fn insert_rows(
                 fork.map(|fork| fork.source),
                 fork.map(|fork| fork.offset),
                 fork.map(|fork| fork.sub_offset),
+                prominent,
             ]
         },
     );

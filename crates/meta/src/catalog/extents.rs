@@ -95,6 +95,13 @@ impl Meta {
         let mut rows = session.query(sql, row![id.stream, id.partition, from, time]).await?;
         rows.first_mut().map(extent).transpose()
     }
+
+    /// No record in a partition's extents is stamped later than this.
+    pub async fn max_timestamp(&self, id: PartitionId) -> Result<Option<Timestamp>, MetaError> {
+        let sql =
+            "SELECT MAX(max_timestamp_ms) FROM pico.extent WHERE stream_id = $1 AND part = $2";
+        self.read(sql, row![id.stream, id.partition]).await?.first_mut().map_or(Ok(None), Row::take)
+    }
 }
 
 /// The extents that hold any of these offsets.

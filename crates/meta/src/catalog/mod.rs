@@ -35,7 +35,7 @@ pub struct PartitionId {
 }
 
 impl PartitionId {
-    fn read(row: &mut crate::sql::Row) -> Result<Self, crate::MetaError> {
+    pub(crate) fn read(row: &mut crate::sql::Row) -> Result<Self, crate::MetaError> {
         Ok(Self { stream: row.take()?, partition: row.take()? })
     }
 }

@@ -21,6 +21,8 @@ pub struct StreamRow {
     /// It has not expired before this time. Its owner's WAL may know of a later one.
     pub deadline: Option<Timestamp>,
     pub fork: Option<ForkPoint>,
+    /// It comes first in a listing that cannot hold every stream.
+    pub prominent: bool,
     /// Deleted, but keeping its name for as long as it has forks.
     pub deleted: bool,
 }
@@ -62,15 +64,21 @@ pub struct Overdue {
     pub name: StreamName,
 }
 
-macro_rules! select_streams {
-    ($rest:literal) => {
+macro_rules! select_rows {
+    ($($rest:expr),*) => {
         concat!(
             "SELECT s.id, s.name, s.content_type, s.partitions, s.ttl_sec, s.expires_at_ms,
                 s.retention_ms, s.retention_bytes, s.created_ms, s.deadline_ms,
-                s.fork_source, s.fork_offset, s.fork_sub_offset, s.deleted, h.part, ",
-            head_columns!(),
-            $rest
+                s.fork_source, s.fork_offset, s.fork_sub_offset, s.prominent, s.deleted",
+            $($rest),*
         )
+    };
+}
+
+/// Rows, each with a head.
+macro_rules! select_streams {
+    ($rest:literal) => {
+        select_rows!(", h.part, ", head_columns!(), $rest)
     };
 }
 
@@ -89,11 +97,32 @@ impl StreamRow {
             }
             _ => None,
         };
-        Ok(Self { id, name, settings, created, deadline, fork, deleted: row.take()? })
+        let (prominent, deleted) = (row.take()?, row.take()?);
+        Ok(Self { id, name, settings, created, deadline, fork, prominent, deleted })
     }
 }
 
 impl Meta {
+    /// Just the rows of those of these names that exist, in any order.
+    pub async fn rows_by_name(&self, names: &[StreamName]) -> Result<Vec<StreamRow>, MetaError> {
+        let sql = select_rows!(" FROM input(name) JOIN pico.stream s ON s.name = input.name");
+        let names = names.iter().map(|name| row![name]).collect();
+        decode(self.read_bulk(sql, names).await?, StreamRow::read)
+    }
+
+    /// Just the rows of those of these ids that exist, in any order.
+    pub async fn rows_by_id(&self, ids: &[StreamId]) -> Result<Vec<StreamRow>, MetaError> {
+        let sql = select_rows!(" FROM input(id) JOIN pico.stream s ON s.id = input.id");
+        let ids = ids.iter().map(|id| row![id]).collect();
+        decode(self.read_bulk(sql, ids).await?, StreamRow::read)
+    }
+
+    /// The rows of the oldest `limit` prominent streams.
+    pub async fn prominent_rows(&self, limit: usize) -> Result<Vec<StreamRow>, MetaError> {
+        let sql = select_rows!(" FROM pico.stream s WHERE s.prominent = 1 ORDER BY s.id LIMIT $1");
+        decode(self.read(sql, row![limit]).await?, StreamRow::read)
+    }
+
     /// The streams of these distinct names that exist, in order of id.
     pub async fn load_by_name(&self, names: &[StreamName]) -> Result<Vec<LoadedStream>, MetaError> {
         let sql = select_streams!(

@@ -1,0 +1,205 @@
+//! Consumer groups: who is in one, how far behind it is, and moving or removing its offsets.
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
+use pico_engine::Error;
+use pico_groups::{
+    Committed, GroupError, GroupId, GroupView, ListedGroup, MemberView, OffsetRow, PartitionId,
+    SERVER_ASSIGNED, decode_names,
+};
+use pico_http::{ApiError, Paging, Response, decode_segment, empty, json_response};
+use pico_kafka::consumer;
+use pico_record::{NodeId, Offset, Partition, StreamId, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::call::{Call, number, stream_name};
+use crate::partitions::{Bounds, bounds};
+
+/// How many owners or coordinators are asked at once.
+const QUESTIONS_IN_FLIGHT: usize = 32;
+
+pub(crate) fn group_id(segment: &str) -> Result<GroupId, ApiError> {
+    Ok(GroupId::new(&decode_segment(segment)?)?)
+}
+
+fn ok(body: &Value) -> Result<Response, ApiError> {
+    Ok(json_response(StatusCode::OK, body))
+}
+
+pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
+    let prefix = call.query("prefix").unwrap_or_default();
+    let paging = Paging::of(&call.head.uri, &prefix)?;
+    let after = paging.after.as_deref().unwrap_or_default();
+    let page = call.groups.list(&call.engine, &prefix, after, paging.limit).await?;
+    let item = |group: ListedGroup| {
+        let mut item = summary(&group.id, &group.view, group.coordinator);
+        item["members"] = group.member_count.into();
+        item
+    };
+    let next = page.next.map(|last| paging.cursor(last.as_str()));
+    ok(&json!({ "items": Vec::from_iter(page.groups.into_iter().map(item)), "next": next }))
+}
+
+fn summary(id: &GroupId, group: &GroupView, coordinator: Option<NodeId>) -> Value {
+    let some = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+    json!({
+        "groupId": id.as_str(),
+        "state": group.phase.to_string(),
+        "protocolType": some(&group.protocol_type),
+        "protocolName": some(&group.protocol),
+        "generation": group.generation,
+        "members": group.members.len(),
+        "coordinatorNodeId": coordinator,
+    })
+}
+
+pub(crate) async fn get(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
+    let group = call.groups.describe(&call.engine, &id).await?;
+    ok(&summary(&id, &group, call.cluster.id_of(call.engine.epoch())))
+}
+
+pub(crate) async fn members(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
+    let group = call.groups.describe(&call.engine, &id).await?;
+    let share =
+        |topic: &str, partitions: &[i32]| json!({ "topic": topic, "partitions": partitions });
+    let item = |member: &MemberView| {
+        let assignment: Option<Vec<_>> = match group.protocol_type.as_str() {
+            SERVER_ASSIGNED => Some(
+                decode_names(&member.assignment).iter().map(|name| share(name, &[0])).collect(),
+            ),
+            consumer::PROTOCOL_TYPE => consumer::assignment(&member.assignment).map(|topics| {
+                topics.iter().map(|(name, partitions)| share(name.as_str(), partitions)).collect()
+            }),
+            _ => None,
+        };
+        json!({
+            "memberId": member.id,
+            "instanceId": member.instance,
+            "clientId": member.client_id,
+            "clientHost": member.client_host,
+            "assignment": assignment,
+        })
+    };
+    call.page(group.members.iter().map(item).collect(), None)
+}
+
+pub(crate) async fn delete(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
+    call.groups.delete(&call.engine, &id).await?;
+    Ok(empty(StatusCode::NO_CONTENT))
+}
+
+pub(crate) async fn offsets(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
+    let topic = call.query("topic").unwrap_or_default();
+    let paging = Paging::of(&call.head.uri, &topic)?;
+    let only = match topic.is_empty() {
+        true => None,
+        false => Some(call.engine.describe_one(&stream_name(&topic)?).await?.id),
+    };
+    let from = match paging.after.as_ref().and_then(|key| key.split_once(':')) {
+        Some((stream, index)) => PartitionId {
+            stream: StreamId(number("a cursor", stream)?),
+            partition: Partition(number("a cursor", index)?),
+        },
+        None => PartitionId { stream: only.unwrap_or_default(), ..PartitionId::default() },
+    };
+    let mut rows = call.groups.offsets_from(&call.engine, &id, from, paging.limit + 1).await?;
+    rows.retain(|row| only.is_none_or(|only| row.id.stream == only));
+    let next = rows
+        .get(paging.limit)
+        .map(|row| paging.cursor(&format!("{}:{}", row.id.stream, row.id.partition)));
+    rows.truncate(paging.limit);
+    let items: Vec<_> = stream::iter(rows)
+        .map(|row| with_lag(call, row))
+        .buffered(QUESTIONS_IN_FLIGHT)
+        .collect()
+        .await;
+    ok(&json!({ "items": items, "next": next }))
+}
+
+/// If its owner cannot tell where a partition ends, the catalog does, and the item is not `current`.
+async fn with_lag(call: &Call<'_>, OffsetRow { id, name, committed }: OffsetRow) -> Value {
+    let current = bounds(call, &name, id.partition, None).await.ok();
+    let range = match current {
+        Some(bounds) => Some(bounds.start_offset..bounds.next_offset),
+        None => call
+            .engine
+            .inspect(&name, id.partition)
+            .await
+            .ok()
+            .map(|view| view.tail.start..view.tail.next),
+    };
+    json!({
+        "topic": name,
+        "partition": id.partition,
+        "committedOffset": committed.next,
+        "metadata": committed.metadata,
+        "nextOffset": range.as_ref().map(|range| range.end),
+        "lag": range.map(|range| range.end - committed.next.clamp(range.start, range.end)),
+        "current": current.is_some(),
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reset {
+    topic: String,
+    partitions: Option<Vec<Partition>>,
+    to: Target,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Target {
+    Earliest,
+    Latest,
+    Offset(Offset),
+    Timestamp(Timestamp),
+}
+
+pub(crate) async fn reset(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
+    let Reset { topic, partitions, to } = call.json()?;
+    call.engine.coordinate(id.as_str()).await?;
+    let stream = &call.engine.describe_one(&stream_name(&topic)?).await?;
+    let count = stream.settings.partitions;
+    let locate = |partition: Partition| async move {
+        if partition.0 >= count {
+            return Err(Error::NoPartition { partition, count });
+        }
+        let time = if let Target::Timestamp(time) = to { Some(time) } else { None };
+        let Bounds { start_offset, next_offset, offset } =
+            bounds(call, &stream.name, partition, time).await?;
+        Ok(match to {
+            Target::Earliest => (partition, start_offset),
+            Target::Offset(wanted) => (partition, wanted.clamp(start_offset, next_offset)),
+            Target::Latest | Target::Timestamp(_) => (partition, offset),
+        })
+    };
+    let partitions = partitions.unwrap_or_else(|| (0..count).map(Partition).collect());
+    let found: BTreeMap<_, _> =
+        stream::iter(partitions).map(locate).buffered(QUESTIONS_IN_FLIGHT).try_collect().await?;
+    let offsets = found.iter().map(|(&partition, &next)| {
+        (PartitionId { stream: stream.id, partition }, Some(Committed { next, metadata: None }))
+    });
+    call.groups.commit(&call.engine, &id, None, offsets.collect()).await?;
+    let items =
+        found.iter().map(|(partition, offset)| json!({ "partition": partition, "offset": offset }));
+    ok(&json!({ "partitions": Vec::from_iter(items) }))
+}
+
+pub(crate) async fn delete_offsets(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
+    if !call.groups.describe(&call.engine, &id).await?.members.is_empty() {
+        return Err(GroupError::NotEmpty.into());
+    }
+    let only = call
+        .query("topic")
+        .map(|topic| stream_name(&topic).map(|name| [name].into()))
+        .transpose()?;
+    let rows = call.groups.offsets(&call.engine, &id, only).await?;
+    call.groups
+        .commit(&call.engine, &id, None, rows.iter().map(|row| (row.id, None)).collect())
+        .await?;
+    Ok(empty(StatusCode::NO_CONTENT))
+}

@@ -1,0 +1,76 @@
+//! Appending a batch that its producer built. Taking its place and becoming durable are two steps,
+//! so that one connection can have many batches in the WAL, in the order in which they came.
+
+use bytes::Bytes;
+use pico_record::wire::json;
+use pico_record::{Batch, NewBatches, Offset, Partition, ProducedBatch, Record};
+
+use super::admit::admit;
+use super::append::{Decision, check_count};
+use crate::state::Serving;
+use crate::{Append, Error, Stream};
+
+/// A batch whose fate is decided, though not yet durable. Dropping it takes nothing back.
+pub struct Submitted {
+    stream: Stream,
+    decision: Decision,
+    count: u64,
+    /// The oldest offset that the partition kept at that moment.
+    pub start: Offset,
+}
+
+impl Submitted {
+    /// The offset of its first record; for a duplicate, that of the original's.
+    pub async fn durable(self) -> Result<Offset, Error> {
+        let appended = self.stream.conclude(self.decision).await?;
+        Ok(Offset(appended.next.0 - self.count))
+    }
+}
+
+impl Stream {
+    /// Checks a record batch for this stream. A compressed one takes what it inflates to from
+    /// `allowance_bytes`, which starts at [`Batch::INFLATED_MAX_BYTES`] or less, and takes time.
+    pub fn check_batch(
+        &self,
+        bytes: &Bytes,
+        allowance_bytes: &mut usize,
+    ) -> Result<ProducedBatch, Error> {
+        *allowance_bytes = Batch::INFLATED_MAX_BYTES.min(*allowance_bytes);
+        let (is_json, mut index, mut not_json) = (self.settings().content_type.is_json(), 0, None);
+        let inspect = |record: Record<'_>| {
+            if let Some(body) = record.body.filter(|_| is_json && not_json.is_none()) {
+                not_json =
+                    json::validate(body).err().map(|reason| Error::NotJson { index, reason });
+            }
+            index += 1;
+        };
+        let batch = ProducedBatch::check(bytes, allowance_bytes, inspect)?;
+        not_json.map_or(Ok(batch), Err)
+    }
+
+    /// Gives a batch from [`check_batch`](Self::check_batch) its place in a partition.
+    ///
+    /// A producer that the partition does not know may begin at any sequence number, unless
+    /// `follows_refusal` says that an earlier batch of it was turned away and has yet to return.
+    pub async fn submit(
+        &self,
+        partition: Partition,
+        batch: ProducedBatch,
+        follows_refusal: bool,
+    ) -> Result<Submitted, Error> {
+        let (sequence, mut batches) = (batch.sequence(), NewBatches::from(batch));
+        check_count(&batches)?;
+        let (count, room) = (batches.count(), self.reserve(batches.memory_bytes()).await?);
+        let request = Append { partition, ..Append::default() };
+        let decide = |serving: Serving<'_>| {
+            let state = &*serving.partition;
+            let verdict =
+                sequence.map(|sequence| state.producers.judge_batch(sequence, !follows_refusal));
+            let (start, admission) =
+                (state.durable.start, admit(&state.pending, verdict, &request, true));
+            (start, self.carry_out(serving, admission, &request, &mut batches, room))
+        };
+        let (start, decision) = self.with_partition(partition, decide).await?;
+        Ok(Submitted { stream: self.clone(), decision, count, start })
+    }
+}

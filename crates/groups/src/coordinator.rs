@@ -1,0 +1,237 @@
+//! The groups that this node coordinates. One is in memory only while it is in use, and has a task
+//! that keeps its time and drops it when its shard moves.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pico_engine::{Engine, Error};
+use pico_meta::GroupWrite;
+use pico_record::{Malformed, NodeEpoch, StreamEpoch};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::group::Group;
+use crate::writer::{Queued, Writer};
+use crate::{GroupError, GroupId, Phase, snapshot};
+
+/// Of all members' metadata and assignments on a node.
+const MEMBERS_MAX_BYTES: usize = 256 << 20;
+/// A group with no members stays this long, so that commits to it need not each load it.
+const LINGER: Duration = Duration::from_secs(60);
+const SQL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A node's consumer groups. Cloning is cheap. It outlives the node's epochs, so each call says
+/// which engine it is for.
+#[derive(Clone)]
+pub struct Groups(Arc<Coordinator>);
+
+struct Coordinator {
+    groups_max: usize,
+    table: Mutex<Table>,
+    writer: Writer,
+}
+
+#[derive(Default)]
+struct Table {
+    slots: BTreeMap<GroupId, Slot>,
+    size_bytes: usize,
+}
+
+/// The same for as long as one node coordinates a group without a break.
+type Term = (NodeEpoch, StreamEpoch);
+
+struct Slot {
+    term: Term,
+    group: Group,
+    size_bytes: usize,
+    /// Wakes its task, and ends it when dropped.
+    changed: watch::Sender<()>,
+}
+
+/// A group, under the coordinator's lock.
+pub(crate) struct Held<'a> {
+    pub(crate) group: &'a mut Group,
+    pub(crate) now: Instant,
+    id: &'a GroupId,
+    engine: &'a Engine,
+    stamp: StreamEpoch,
+    writer: &'a Writer,
+    room_bytes: usize,
+    is_reshaped: bool,
+    is_ticked: bool,
+}
+
+impl Held<'_> {
+    pub(crate) fn write(&self, write: GroupWrite) -> Result<Queued, GroupError> {
+        self.writer.queue(self.engine, self.id, GroupWrite { stamp: self.stamp, ..write })
+    }
+
+    /// The group, for a change to its members that takes up to this much more memory.
+    pub(crate) fn reshape(&mut self, size_bytes: usize) -> Result<&mut Group, GroupError> {
+        if size_bytes > self.room_bytes {
+            return Err(GroupError::Full(
+                "the members of this node's groups take 256 MiB, the limit",
+            ));
+        }
+        self.is_reshaped = true;
+        Ok(self.group)
+    }
+
+    /// Saves a group that has settled. If that fails, a later coordinator only rebalances it.
+    pub(crate) fn save(&mut self) -> Option<Queued> {
+        let group = &mut *self.group;
+        let is_settled = matches!(group.phase, Phase::Empty | Phase::Stable);
+        if !is_settled || !std::mem::take(&mut group.is_unsaved) {
+            return None;
+        }
+        let membership = Some((group.protocol_type.clone(), snapshot::encode(group)));
+        self.write(GroupWrite { membership, ..GroupWrite::default() }).ok()
+    }
+}
+
+impl Table {
+    fn remove(&mut self, id: &GroupId) {
+        self.size_bytes -= self.slots.remove(id).map_or(0, |slot| slot.size_bytes);
+    }
+}
+
+impl Coordinator {
+    /// Runs `work` on a group, or gives it back if the group is not here in that term.
+    fn hold<T, F: FnOnce(&mut Held<'_>) -> T>(
+        &self,
+        engine: &Engine,
+        id: &GroupId,
+        term: Term,
+        work: F,
+    ) -> Result<T, F> {
+        let table = &mut *self.table.lock();
+        let Some(slot) = table.slots.get_mut(id).filter(|slot| slot.term == term) else {
+            return Err(work);
+        };
+        let mut held = Held {
+            group: &mut slot.group,
+            now: Instant::now(),
+            id,
+            engine,
+            stamp: term.1,
+            writer: &self.writer,
+            room_bytes: MEMBERS_MAX_BYTES.saturating_sub(table.size_bytes),
+            is_reshaped: false,
+            is_ticked: false,
+        };
+        let done = work(&mut held);
+        held.save();
+        let Held { is_reshaped, is_ticked, .. } = held;
+        if is_reshaped {
+            slot.changed.send_replace(());
+        }
+        if is_reshaped || is_ticked {
+            let size_bytes = slot.group.size_bytes();
+            table.size_bytes = table.size_bytes + size_bytes - slot.size_bytes;
+            slot.size_bytes = size_bytes;
+        }
+        Ok(done)
+    }
+}
+
+impl Groups {
+    /// It holds at most `groups_max` groups that have members.
+    pub fn new(groups_max: usize) -> Self {
+        Self(Arc::new(Coordinator { groups_max, table: Mutex::default(), writer: Writer::start() }))
+    }
+
+    /// Runs `work` on a group, which is loaded if need be, unless another node coordinates it.
+    pub(crate) async fn with<T>(
+        &self,
+        engine: &Engine,
+        id: &GroupId,
+        mut work: impl FnOnce(&mut Held<'_>) -> Result<T, GroupError>,
+    ) -> Result<T, GroupError> {
+        loop {
+            let term = (engine.epoch(), engine.coordinate(id.as_str()).await?);
+            work = match self.0.hold(engine, id, term, work) {
+                Ok(done) => return done,
+                Err(work) => work,
+            };
+            let row = in_time(engine.meta().group(id.as_str())).await?;
+            let group = snapshot::decode(&row.unwrap_or_default(), Instant::now());
+            let group = group.map_err(|reason| unreadable(id, reason))?;
+            self.install(engine, id, term, group)?;
+        }
+    }
+
+    fn install(
+        &self,
+        engine: &Engine,
+        id: &GroupId,
+        term: Term,
+        group: Group,
+    ) -> Result<(), GroupError> {
+        let table = &mut *self.0.table.lock();
+        if table.slots.get(id).is_some_and(|slot| slot.term >= term) {
+            return Ok(());
+        }
+        table.remove(id);
+        if table.slots.len() >= self.0.groups_max {
+            table.slots.retain(|_, slot| !slot.group.members.is_empty());
+        }
+        if table.slots.len() >= self.0.groups_max {
+            return Err(GroupError::Full(
+                "this node has as many active groups as --max-groups allows",
+            ));
+        }
+        let ((changed, changes), size_bytes) = (watch::channel(()), group.size_bytes());
+        table.size_bytes += size_bytes;
+        table.slots.insert(id.clone(), Slot { term, group, size_bytes, changed });
+        tokio::spawn(keep_time(Arc::downgrade(&self.0), engine.clone(), id.clone(), term, changes));
+        Ok(())
+    }
+
+    /// Looks at each group that is in memory.
+    pub(crate) fn for_each(&self, mut look: impl FnMut(&GroupId, &Group)) {
+        self.0.table.lock().slots.iter().for_each(|(id, slot)| look(id, &slot.group));
+    }
+}
+
+async fn keep_time(
+    coordinator: Weak<Coordinator>,
+    engine: Engine,
+    id: GroupId,
+    term: Term,
+    mut changes: watch::Receiver<()>,
+) {
+    let tick = |held: &mut Held<'_>| {
+        held.is_ticked = true;
+        held.group.tick(held.now).unwrap_or(held.now + LINGER)
+    };
+    let mut lost = std::pin::pin!(engine.loss_of(id.as_str(), term.1));
+    while let Some(due) =
+        coordinator.upgrade().and_then(|it| it.hold(&engine, &id, term, tick).ok())
+    {
+        let is_lost = tokio::select! {
+            biased;
+            () = &mut lost => true,
+            changed = changes.changed() => if changed.is_ok() { continue } else { return },
+            () = sleep_until(due) => false,
+        };
+        let Some(coordinator) = coordinator.upgrade() else { return };
+        let table = &mut *coordinator.table.lock();
+        let is_over = |slot: &Slot| slot.term == term && (is_lost || slot.group.members.is_empty());
+        if table.slots.get(&id).is_some_and(is_over) {
+            return table.remove(&id);
+        }
+    }
+}
+
+pub(crate) fn unreadable(id: &GroupId, reason: Malformed) -> Error {
+    Error::Corrupt(format!("the members of the group {id} cannot be read: {reason}"))
+}
+
+pub(crate) async fn in_time<T>(
+    work: impl Future<Output = Result<T, impl Into<GroupError>>>,
+) -> Result<T, GroupError> {
+    let slow = |_| Error::Unavailable("the metadata database is taking too long".to_owned());
+    timeout(SQL_TIMEOUT, work).await.map_err(slow)?.map_err(Into::into)
+}

@@ -1,0 +1,202 @@
+//! One group's members, and the rules that take it from one generation to the next. Time is an
+//! argument, and an answer that has to wait goes down a channel.
+//!
+//! A rebalance has two rounds. First every member joins, and one is made leader. Then every member
+//! asks for its assignment, and is answered once the leader has sent them all.
+
+mod join;
+mod rebalance;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::{Caller, GroupError, GroupView, Joined, MemberView, Phase, Profile};
+
+pub(crate) type Later<T> = oneshot::Receiver<Result<T, GroupError>>;
+type Waiter<T> = Option<oneshot::Sender<Result<T, GroupError>>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Group {
+    pub(crate) phase: Phase,
+    pub(crate) generation: i32,
+    pub(crate) protocol_type: String,
+    pub(crate) protocol: String,
+    pub(crate) leader: String,
+    pub(crate) members: BTreeMap<String, Member>,
+    /// When the present round of a rebalance stops waiting for stragglers.
+    pub(crate) round_ends: Option<Instant>,
+    /// Whether it has settled in a way that SQL does not have yet.
+    pub(crate) is_unsaved: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub(crate) profile: Profile,
+    pub(crate) assignment: Bytes,
+    heard: Instant,
+    /// It has yet to be told its id, so nothing is lost by dropping it.
+    is_new: bool,
+    joining: Waiter<Joined>,
+    syncing: Waiter<Bytes>,
+}
+
+fn at_once<T>(answer: T) -> Later<T> {
+    let (waiter, later) = oneshot::channel();
+    let _ = waiter.send(Ok(answer));
+    later
+}
+
+fn answer<T>(waiter: &mut Waiter<T>, answer: Result<T, GroupError>) {
+    if let Some(waiter) = waiter.take() {
+        let _ = waiter.send(answer);
+    }
+}
+
+/// Takes the place of any earlier request.
+fn wait<T>(waiter: &mut Waiter<T>) -> Later<T> {
+    answer(waiter, Err(GroupError::Superseded));
+    let (sender, later) = oneshot::channel();
+    *waiter = Some(sender);
+    later
+}
+
+fn is_waiting<T>(waiter: &Waiter<T>) -> bool {
+    waiter.as_ref().is_some_and(|waiter| !waiter.is_closed())
+}
+
+impl Profile {
+    /// About the memory that it takes.
+    pub(crate) fn size_bytes(&self) -> usize {
+        let protocols =
+            self.protocols.iter().map(|known| 64 + known.name.len() + known.metadata.len());
+        1024 + protocols.sum::<usize>()
+    }
+
+    fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+        self.protocols.iter().find(|known| known.name == protocol).map(|known| &known.metadata)
+    }
+}
+
+impl Member {
+    pub(crate) fn new(profile: Profile, assignment: Bytes, now: Instant) -> Self {
+        Self { profile, assignment, heard: now, is_new: false, joining: None, syncing: None }
+    }
+
+    fn expires(&self) -> Instant {
+        self.heard + self.profile.session_timeout
+    }
+
+    fn dismiss(&mut self, reason: GroupError) {
+        answer(&mut self.joining, Err(reason.clone()));
+        answer(&mut self.syncing, Err(reason));
+    }
+}
+
+impl Group {
+    pub(crate) fn view(&self) -> GroupView {
+        let member = |(id, member): (&String, &Member)| MemberView {
+            id: id.clone(),
+            instance: member.profile.instance.clone(),
+            client_id: member.profile.client_id.clone(),
+            client_host: member.profile.client_host.clone(),
+            metadata: member.profile.metadata(&self.protocol).cloned().unwrap_or_default(),
+            assignment: member.assignment.clone(),
+        };
+        GroupView { members: self.members.iter().map(member).collect(), ..self.outline() }
+    }
+
+    /// A view that lists no members.
+    pub(crate) fn outline(&self) -> GroupView {
+        GroupView {
+            phase: self.phase,
+            generation: self.generation,
+            protocol_type: self.protocol_type.clone(),
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            members: Arc::default(),
+        }
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        let size = |member: &Member| member.profile.size_bytes() + member.assignment.len();
+        self.members.values().map(size).sum()
+    }
+
+    fn holder_of(&self, instance: &str) -> Option<&String> {
+        let holds = |member: &Member| member.profile.instance.as_deref() == Some(instance);
+        self.members.iter().find(|(_, member)| holds(member)).map(|(id, _)| id)
+    }
+
+    fn member(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, GroupError> {
+        let is_as_claimed =
+            |member: &Member| instance.is_none() || member.profile.instance.as_deref() == instance;
+        if self.members.get(id).is_some_and(is_as_claimed) {
+            return self.members.get_mut(id).ok_or(GroupError::UnknownMember);
+        }
+        let holder = instance.and_then(|instance| self.holder_of(instance));
+        Err(holder.map_or(GroupError::UnknownMember, |_| GroupError::Fenced))
+    }
+
+    /// A member of the present generation has been heard from.
+    fn hear(&mut self, caller: Caller<'_>, now: Instant) -> Result<&mut Member, GroupError> {
+        let generation = self.generation;
+        let member = self.member(caller.member, caller.instance)?;
+        if caller.generation != generation {
+            return Err(GroupError::IllegalGeneration);
+        }
+        member.heard = now;
+        Ok(member)
+    }
+
+    pub(crate) fn heartbeat(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), GroupError> {
+        self.hear(caller, now)?;
+        if self.phase == Phase::PreparingRebalance { Err(GroupError::Rebalancing) } else { Ok(()) }
+    }
+
+    /// Members may commit until their generation ends. Anyone else may while there are none.
+    pub(crate) fn allow_commit(
+        &mut self,
+        caller: Option<Caller<'_>>,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        match caller {
+            None if self.members.is_empty() => return Ok(()),
+            None => return Err(GroupError::NotEmpty),
+            Some(caller) => self.hear(caller, now)?,
+        };
+        if self.phase == Phase::CompletingRebalance { Err(GroupError::Rebalancing) } else { Ok(()) }
+    }
+
+    /// Removes a member. A static one may be named by its instance id alone.
+    pub(crate) fn leave(
+        &mut self,
+        member: &str,
+        instance: Option<&str>,
+        now: Instant,
+    ) -> Result<(), GroupError> {
+        let holder =
+            instance.filter(|_| member.is_empty()).and_then(|instance| self.holder_of(instance));
+        let id = holder.map_or(member, String::as_str).to_owned();
+        self.member(&id, instance)?;
+        self.remove(|other, _| other == id, now);
+        Ok(())
+    }
+
+    /// Removes those who have been silent for too long, and returns when to look again.
+    pub(crate) fn tick(&mut self, now: Instant) -> Option<Instant> {
+        for member in self.members.values_mut() {
+            if is_waiting(&member.joining) || is_waiting(&member.syncing) {
+                member.heard = now;
+            }
+        }
+        self.remove(|_, member| member.expires() <= now, now);
+        if self.round_ends.is_some_and(|ends| ends <= now) {
+            self.cut_round_short(now);
+        }
+        self.members.values().map(Member::expires).chain(self.round_ends).min()
+    }
+}

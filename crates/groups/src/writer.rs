@@ -1,0 +1,122 @@
+//! Writes groups to SQL, in the order in which their changes were decided. All that is waiting
+//! goes into one transaction.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pico_engine::{Engine, Error};
+use pico_meta::GroupWrite;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use crate::coordinator::in_time;
+use crate::{GroupError, GroupId};
+
+const QUEUE_MAX_BYTES: usize = 128 << 20;
+const ROUND_MAX_BYTES: usize = 4 << 20;
+
+pub(crate) struct Writer {
+    jobs: mpsc::UnboundedSender<Job>,
+    /// A permit for each byte that may be queued.
+    room: Arc<Semaphore>,
+}
+
+struct Job {
+    engine: Engine,
+    group: GroupId,
+    write: GroupWrite,
+    room: OwnedSemaphorePermit,
+    reply: oneshot::Sender<Result<(), GroupError>>,
+}
+
+/// A change that is on its way. Dropping it does not stop that.
+pub(crate) struct Queued(oneshot::Receiver<Result<(), GroupError>>);
+
+impl Queued {
+    pub(crate) async fn written(self) -> Result<(), GroupError> {
+        in_time(async { self.0.await.unwrap_or(Err(GroupError::Moved)) }).await
+    }
+}
+
+impl Writer {
+    /// Its task ends when it is dropped.
+    pub(crate) fn start() -> Self {
+        let (jobs, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(run(inbox));
+        Self { jobs, room: Arc::new(Semaphore::new(QUEUE_MAX_BYTES)) }
+    }
+
+    pub(crate) fn queue(
+        &self,
+        engine: &Engine,
+        group: &GroupId,
+        write: GroupWrite,
+    ) -> Result<Queued, GroupError> {
+        let metadata =
+            write.offsets.values().flatten().filter_map(|offset| offset.metadata.as_ref());
+        let members = write.membership.iter().filter_map(|(_, members)| members.as_ref());
+        let size_bytes = 512
+            + 128 * write.offsets.len()
+            + metadata.map(String::len).chain(members.map(|members| members.len())).sum::<usize>();
+        let room = self.room.clone().try_acquire_many_owned(size_bytes.min(QUEUE_MAX_BYTES) as u32);
+        let room = room.map_err(|_| {
+            Error::Unavailable("too many changes to groups are waiting to be written".to_owned())
+        })?;
+        let (reply, written) = oneshot::channel();
+        let _ = self.jobs.send(Job {
+            engine: engine.clone(),
+            group: group.clone(),
+            write,
+            room,
+            reply,
+        });
+        Ok(Queued(written))
+    }
+}
+
+async fn run(mut inbox: mpsc::UnboundedReceiver<Job>) {
+    let mut held_over = None;
+    while let Some(first) = match held_over.take() {
+        None => inbox.recv().await,
+        held_over => held_over,
+    } {
+        let (engine, mut size_bytes) = (first.engine.clone(), first.room.num_permits());
+        let mut round = vec![first];
+        while size_bytes < ROUND_MAX_BYTES
+            && let Ok(job) = inbox.try_recv()
+        {
+            if job.engine.epoch() != engine.epoch() {
+                held_over = Some(job);
+                break;
+            }
+            size_bytes += job.room.num_permits();
+            round.push(job);
+        }
+        write(&engine, round).await;
+    }
+}
+
+/// A failure is not retried here: clients do that, and may by then have more to commit.
+async fn write(engine: &Engine, mut round: Vec<Job>) {
+    let mut writes = BTreeMap::<String, GroupWrite>::new();
+    for job in &mut round {
+        let (merged, later) = (writes.entry(job.group.to_string()).or_default(), &mut job.write);
+        if later.stamp > merged.stamp {
+            *merged = GroupWrite { stamp: later.stamp, ..GroupWrite::default() };
+        } else if later.stamp < merged.stamp {
+            continue;
+        }
+        if later.clears_offsets {
+            (merged.clears_offsets, merged.offsets) = (true, BTreeMap::new());
+        }
+        merged.membership = later.membership.take().or(merged.membership.take());
+        merged.offsets.append(&mut later.offsets);
+    }
+    let held = in_time(engine.meta().write_groups(engine.epoch(), &writes)).await;
+    for Job { group, write, reply, .. } in round {
+        let group = group.as_str();
+        let _ = reply.send(held.as_ref().map_err(Clone::clone).and_then(|held| {
+            let is_written = held.contains(group) && writes[group].stamp == write.stamp;
+            if is_written { Ok(()) } else { Err(GroupError::Moved) }
+        }));
+    }
+}

@@ -1,0 +1,107 @@
+//! Joining a group, staying in it, and leaving it.
+
+use std::time::Duration;
+
+use pico_groups::{
+    Caller, GroupError, GroupId, Join, Joined, Profile, Protocol, SERVER_ASSIGNED, decode_names,
+};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{no_content, ok, stream_name, whole_streams};
+use crate::error::ApiError;
+use crate::request::Call;
+use crate::{Response, parse_json};
+
+const SESSION_TIMEOUT_DEFAULT_MS: u32 = 30_000;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct JoinBody {
+    subscription: Vec<String>,
+    member_id: Option<String>,
+    instance_id: Option<String>,
+    client_id: Option<String>,
+    session_timeout_ms: Option<u32>,
+    rebalance_timeout_ms: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct HeartbeatBody {
+    generation: i32,
+    instance_id: Option<String>,
+}
+
+pub(super) async fn join(call: &Call<'_>, id: &GroupId) -> Result<Response, ApiError> {
+    let body: JoinBody = parse_json(&call.body)?;
+    let streams: Vec<_> =
+        body.subscription.iter().map(|name| stream_name(name)).collect::<Result<_, _>>()?;
+    let session_ms = body.session_timeout_ms.unwrap_or(SESSION_TIMEOUT_DEFAULT_MS);
+    if streams.is_empty() {
+        return Err(ApiError::bad_request("a subscription names at least one stream"));
+    } else if !(1000..=300_000).contains(&session_ms) {
+        return Err(ApiError::bad_request("sessionTimeoutMs is 1000 to 300000"));
+    }
+    whole_streams(call, &streams).await?;
+    let profile = Profile {
+        instance: body.instance_id,
+        client_id: body.client_id.unwrap_or_else(|| "pico".to_owned()),
+        client_host: String::new(),
+        session_timeout: Duration::from_millis(session_ms.into()),
+        rebalance_timeout: Duration::from_millis(
+            body.rebalance_timeout_ms.unwrap_or(session_ms).into(),
+        ),
+        protocols: vec![Protocol::subscribing_to(&streams)],
+    };
+    let member = body.member_id.filter(|member| !member.is_empty());
+    let join = Join { member, protocol_type: SERVER_ASSIGNED.to_owned(), profile };
+    let joined =
+        call.api.stopping.run_until_cancelled(call.api.groups.join(&call.engine, id, join)).await;
+    let Joined { member, group, .. } = joined.unwrap_or(Err(GroupError::Moved))?;
+    let own = group.members.iter().find(|other| other.id == member);
+    Ok(ok(&json!({
+        "memberId": member,
+        "generation": group.generation,
+        "assignment": own.map(|own| decode_names(&own.assignment)),
+        "members": Vec::from_iter(group.members.iter().map(|other| &other.id)),
+    })))
+}
+
+pub(super) async fn assignment(
+    call: &Call<'_>,
+    id: &GroupId,
+    member: &str,
+) -> Result<Response, ApiError> {
+    let generation = call.query("generation").and_then(|text| text.parse().ok());
+    let generation = generation
+        .ok_or_else(|| ApiError::bad_request("generation is required, as a whole number"))?;
+    let instance = call.query("instanceId");
+    let caller = Caller { member, instance: instance.as_deref(), generation };
+    let assignment = call.api.groups.server_assignment(&call.engine, id, caller).await?;
+    Ok(ok(&json!({ "generation": generation, "assignment": decode_names(&assignment) })))
+}
+
+pub(super) async fn heartbeat(
+    call: &Call<'_>,
+    id: &GroupId,
+    member: &str,
+) -> Result<Response, ApiError> {
+    let HeartbeatBody { generation, instance_id } = parse_json(&call.body)?;
+    let caller = Caller { member, instance: instance_id.as_deref(), generation };
+    Ok(call.api.groups.heartbeat(&call.engine, id, caller).await.map(no_content)?)
+}
+
+pub(super) async fn leave(
+    call: &Call<'_>,
+    id: &GroupId,
+    member: &str,
+) -> Result<Response, ApiError> {
+    let instance = call.query("instanceId");
+    Ok(call
+        .api
+        .groups
+        .leave(&call.engine, id, member, instance.as_deref())
+        .await
+        .map(no_content)?)
+}

@@ -1,0 +1,89 @@
+//! Committing and fetching a group's position in whole streams.
+
+use std::collections::BTreeMap;
+
+use pico_engine::{Description, Error};
+use pico_groups::{Caller, Committed, GroupError, GroupId, OffsetRow, PartitionId};
+use pico_record::{Offset, Partition, StreamName};
+use serde::Deserialize;
+use serde_json::{Map, json};
+
+use super::{no_content, ok, stream_name, whole_streams};
+use crate::error::ApiError;
+use crate::request::Call;
+use crate::{Response, parse_json};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CommitBody {
+    offsets: BTreeMap<String, Position>,
+    member_id: Option<String>,
+    generation: Option<i32>,
+    instance_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Position {
+    position: Offset,
+    metadata: Option<String>,
+}
+
+/// Every one of these streams, in order of name.
+async fn existing(call: &Call<'_>, names: &[StreamName]) -> Result<Vec<Description>, ApiError> {
+    let found = whole_streams(call, names).await?;
+    match names.iter().find(|name| found.binary_search_by(|stream| stream.name.cmp(name)).is_err())
+    {
+        Some(missing) => Err(Error::NotFound(missing.clone()).into()),
+        None => Ok(found),
+    }
+}
+
+pub(super) async fn commit(call: &Call<'_>, id: &GroupId) -> Result<Response, ApiError> {
+    let body: CommitBody = parse_json(&call.body)?;
+    let caller = match (&body.member_id, body.generation) {
+        (Some(member), Some(generation)) => {
+            Some(Caller { member, instance: body.instance_id.as_deref(), generation })
+        }
+        (None, None) => None,
+        _ => return Err(ApiError::bad_request("memberId and generation come together")),
+    };
+    let mut positions = BTreeMap::new();
+    for (name, Position { position, metadata }) in body.offsets {
+        positions.insert(stream_name(&name)?, Some(Committed { next: position, metadata }));
+    }
+    if positions.is_empty() {
+        return Err(ApiError::bad_request("offsets names at least one stream"));
+    }
+    let streams = existing(call, &Vec::from_iter(positions.keys().cloned())).await?;
+    let ids =
+        streams.iter().map(|stream| PartitionId { stream: stream.id, partition: Partition(0) });
+    match call
+        .api
+        .groups
+        .commit(&call.engine, id, caller, ids.zip(positions.into_values()).collect())
+        .await
+    {
+        Err(GroupError::NotEmpty) => Err(GroupError::UnknownMember.into()),
+        committed => Ok(committed.map(no_content)?),
+    }
+}
+
+pub(super) async fn fetch(call: &Call<'_>, id: &GroupId) -> Result<Response, ApiError> {
+    let pairs = form_urlencoded::parse(call.head.uri.query().unwrap_or_default().as_bytes());
+    let names: Vec<_> = pairs
+        .filter(|(key, _)| key == "stream")
+        .map(|(_, name)| stream_name(&name))
+        .collect::<Result<_, _>>()?;
+    existing(call, &names).await?;
+    let wanted = (!names.is_empty()).then(|| names.into_iter().collect());
+    let rows = call.api.groups.offsets(&call.engine, id, wanted).await?;
+    // What Kafka consumers committed for several partitions has no place in this form.
+    let whole = rows.chunk_by(|one, other| one.name == other.name).filter_map(|rows| match rows {
+        [OffsetRow { id, name, committed }] if id.partition == Partition(0) => Some((
+            name.to_string(),
+            json!({ "position": committed.next, "metadata": committed.metadata }),
+        )),
+        _ => None,
+    });
+    Ok(ok(&json!({ "offsets": Map::from_iter(whole) })))
+}

@@ -1,0 +1,104 @@
+//! DescribeGroups, ListGroups and DeleteGroups.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{
+    self, DeleteGroupsRequest, DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse,
+    ListGroupsRequest, ListGroupsResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+use pico_groups::{GroupId, GroupView, MemberView, Phase};
+
+use crate::broker::Call;
+use crate::error::{Failure, code, status, text};
+use crate::topics::each;
+
+/// Before this version, a group that does not exist is no error, but "dead".
+const REPORTS_ABSENCE: i16 = 6;
+const GROUP_TYPE: &str = "classic";
+const SCANNED_GROUPS_MAX: usize = 200_000;
+
+pub(super) async fn describe(
+    call: &Call<'_>,
+    mut request: DescribeGroupsRequest,
+) -> DescribeGroupsResponse {
+    let answer = |id: messages::GroupId| async move {
+        let view =
+            async { Ok(call.broker.groups.describe(&call.engine, &GroupId::new(&id)?).await?) }
+                .await;
+        let (code, message) = status(&view);
+        let dead = DescribedGroup::default().with_group_state("Dead".into());
+        let group = match view {
+            Ok(view) => described(view),
+            Err(Failure { code: Code::GroupIdNotFound, .. }) if call.version < REPORTS_ABSENCE => {
+                dead
+            }
+            Err(_) => dead.with_error_code(code).with_error_message(message),
+        };
+        group.with_group_id(id)
+    };
+    let mut seen = BTreeSet::new();
+    request.groups.retain(|id| seen.insert(id.clone()));
+    DescribeGroupsResponse::default()
+        .with_groups(each(request.groups.into_iter().map(answer).collect()).await)
+}
+
+fn described(view: GroupView) -> DescribedGroup {
+    let is_stable = view.phase == Phase::Stable;
+    let member = |member: &MemberView| {
+        let entry = DescribedGroupMember::default()
+            .with_member_id(text(&member.id))
+            .with_group_instance_id(member.instance.as_ref().map(text))
+            .with_client_id(text(&member.client_id))
+            .with_client_host(text(&member.client_host));
+        match is_stable {
+            true => entry
+                .with_member_metadata(member.metadata.clone())
+                .with_member_assignment(member.assignment.clone()),
+            false => entry,
+        }
+    };
+    DescribedGroup::default()
+        .with_group_state(text(view.phase))
+        .with_protocol_type(view.protocol_type.into())
+        .with_protocol_data(if is_stable { view.protocol.into() } else { StrBytes::new() })
+        .with_members(view.members.iter().map(member).collect())
+}
+
+/// Clients ask every broker, and each lists the groups that it coordinates.
+pub(super) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
+    let Ok(page) = call.broker.groups.list(&call.engine, "", "", SCANNED_GROUPS_MAX).await else {
+        return ListGroupsResponse::default()
+            .with_error_code(Code::CoordinatorLoadInProgress.code());
+    };
+    let passes = |filter: &[StrBytes], value: &str| {
+        filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
+    };
+    let here = call.engine.cluster().id_of(call.engine.epoch());
+    let groups = page.groups.into_iter().filter(|group| group.coordinator == here).map(|group| {
+        ListedGroup::default()
+            .with_group_id(text(group.id).into())
+            .with_protocol_type(group.view.protocol_type.into())
+            .with_group_state(text(group.view.phase))
+            .with_group_type(GROUP_TYPE.into())
+    });
+    let is_wanted = |group: &ListedGroup| {
+        passes(&request.states_filter, &group.group_state)
+            && passes(&request.types_filter, GROUP_TYPE)
+    };
+    ListGroupsResponse::default().with_groups(groups.filter(is_wanted).collect())
+}
+
+pub(super) async fn delete(call: &Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+    let answer = |id: messages::GroupId| async move {
+        let deleted =
+            async { Ok(call.broker.groups.delete(&call.engine, &GroupId::new(&id)?).await?) }.await;
+        DeletableGroupResult::default().with_group_id(id).with_error_code(code(&deleted))
+    };
+    DeleteGroupsResponse::default()
+        .with_results(each(request.groups_names.into_iter().map(answer).collect()).await)
+}

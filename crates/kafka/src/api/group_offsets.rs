@@ -1,0 +1,219 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete. A commit's leader epoch is not kept: clients use it
+//! to detect truncation, and there is none.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::offset_fetch_response::*;
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
+    OffsetFetchRequest, OffsetFetchResponse, TopicName,
+};
+use pico_engine::{Description, Error};
+use pico_groups::{Caller, Committed, GroupError, GroupId, GroupView, Groups, PartitionId};
+use pico_record::{Offset, StreamName};
+
+use super::membership::instance;
+use crate::broker::Call;
+use crate::consumer;
+use crate::error::{Failure, code, text};
+use crate::topics::{Topic, partition_of, stream_name, topic_name};
+
+/// Offsets can be for topics that this node does not lead.
+async fn describe(call: &Call<'_>, topics: Vec<&TopicName>) -> Vec<Result<Description, Failure>> {
+    let described =
+        call.describe(topics.into_iter().map(|topic| Topic::named(topic)).collect()).await;
+    let at_coordinator = |failure: Failure| match failure.code {
+        Code::NotLeaderOrFollower => GroupError::Moved.into(),
+        _ => failure,
+    };
+    described.into_iter().map(|stream| stream.map_err(at_coordinator)).collect()
+}
+
+fn partition_id(stream: &Result<Description, Failure>, index: i32) -> Result<PartitionId, Failure> {
+    let (stream, partition) = (stream.as_ref().map_err(Clone::clone)?, partition_of(index)?);
+    match stream.settings.partitions {
+        count if partition.0 < count => Ok(PartitionId { stream: stream.id, partition }),
+        count => Err(Error::NoPartition { partition, count }.into()),
+    }
+}
+
+/// `None` for a negative offset, which clients take to mean that there is none.
+fn committed(asked: &OffsetCommitRequestPartition) -> Result<Option<Committed>, Failure> {
+    let metadata = asked.committed_metadata.as_deref().filter(|text| !text.is_empty());
+    if metadata.is_some_and(|text| text.len() > Groups::METADATA_MAX_BYTES) {
+        return Err(Failure::new(Code::OffsetMetadataTooLarge, "the metadata is too large"));
+    }
+    let next = u64::try_from(asked.committed_offset).ok().map(Offset);
+    Ok(next.map(|next| Committed { next, metadata: metadata.map(str::to_owned) }))
+}
+
+pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let streams = describe(call, request.topics.iter().map(|topic| &topic.name).collect()).await;
+    let (mut offsets, mut response) = (BTreeMap::new(), OffsetCommitResponse::default());
+    for (topic, stream) in request.topics.iter().zip(&streams) {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let id = partition_id(stream, asked.partition_index);
+            let taken = id.and_then(|id| Ok(offsets.insert(id, committed(asked)?)));
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(code(&taken))
+        });
+        let topic = OffsetCommitResponseTopic::default().with_name(topic.name.clone());
+        response.topics.push(topic.with_partitions(partitions.collect()));
+    }
+    let generation = request.generation_id_or_member_epoch;
+    let caller = Caller {
+        member: &request.member_id,
+        instance: instance(&request.group_instance_id),
+        generation,
+    };
+    let caller = Some(caller).filter(|caller| generation >= 0 || !caller.member.is_empty());
+    let commit = async {
+        call.broker
+            .groups
+            .commit(&call.engine, &GroupId::new(&request.group_id)?, caller, offsets)
+            .await
+    };
+    let outcome = commit.await.map_err(|error| match error {
+        GroupError::NotEmpty => GroupError::UnknownMember.into(),
+        error => Failure::from(error),
+    });
+    for partition in response.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
+        if partition.error_code == 0 {
+            partition.error_code = code(&outcome);
+        }
+    }
+    response
+}
+
+/// Topics, each with its partitions.
+type Asked = Vec<(TopicName, Vec<i32>)>;
+
+pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let mut response = OffsetFetchResponse::default();
+    if call.version >= 8 {
+        let mut seen = BTreeSet::new();
+        for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone()))
+        {
+            let asked = group.topics.map(|topics| {
+                topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect()
+            });
+            response.groups.push(
+                fetch_group(call, &group.group_id, asked).await.with_group_id(group.group_id),
+            );
+        }
+        return response;
+    }
+    let asked = request.topics.map(|topics| {
+        topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect()
+    });
+    let group = fetch_group(call, &request.group_id, asked).await;
+    let partition = |found: OffsetFetchResponsePartitions| {
+        OffsetFetchResponsePartition::default()
+            .with_partition_index(found.partition_index)
+            .with_committed_offset(found.committed_offset)
+            .with_metadata(found.metadata)
+            .with_error_code(found.error_code)
+    };
+    let topics = group.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(partition).collect();
+        OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions)
+    });
+    response.with_error_code(group.error_code).with_topics(topics.collect())
+}
+
+/// A failure is repeated for each partition, so that no client takes it for "no offset" and resets.
+async fn fetch_group(
+    call: &Call<'_>,
+    group: &str,
+    asked: Option<Asked>,
+) -> OffsetFetchResponseGroup {
+    let names =
+        |asked: &Asked| asked.iter().filter_map(|(topic, _)| stream_name(topic).ok()).collect();
+    let names = asked.as_ref().map(names);
+    let read =
+        async { Ok(call.broker.groups.offsets(&call.engine, &GroupId::new(group)?, names).await?) };
+    let rows = read.await;
+    let error_code = code(&rows);
+    let mut found = BTreeMap::<TopicName, BTreeMap<i32, Committed>>::new();
+    for row in rows.into_iter().flatten() {
+        if let Some(topic) = topic_name(&row.name) {
+            found.entry(topic).or_default().insert(row.id.partition.0 as i32, row.committed);
+        }
+    }
+    let all = || {
+        found
+            .iter()
+            .map(|(topic, offsets)| (topic.clone(), offsets.keys().copied().collect()))
+            .collect()
+    };
+    let topics = asked.unwrap_or_else(all).into_iter().map(|(topic, indexes)| {
+        let partition = |index: i32| {
+            let committed = found.get(&topic).and_then(|offsets| offsets.get(&index));
+            let metadata = committed.and_then(|committed| committed.metadata.as_ref());
+            OffsetFetchResponsePartitions::default()
+                .with_partition_index(index)
+                .with_committed_offset(committed.map_or(-1, |committed| committed.next.0 as i64))
+                .with_metadata(Some(metadata.map(text).unwrap_or_default()))
+                .with_error_code(error_code)
+        };
+        let partitions = BTreeSet::from_iter(indexes).into_iter().map(partition).collect();
+        OffsetFetchResponseTopics::default().with_partitions(partitions).with_name(topic)
+    });
+    OffsetFetchResponseGroup::default().with_error_code(error_code).with_topics(topics.collect())
+}
+
+pub(super) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let delete = async {
+        let (groups, id) = (&call.broker.groups, GroupId::new(&request.group_id)?);
+        let subscribed = subscriptions(&groups.describe(&call.engine, &id).await?)?;
+        let streams =
+            describe(call, request.topics.iter().map(|topic| &topic.name).collect()).await;
+        let (mut doomed, mut topics) = (Vec::new(), Vec::new());
+        for (topic, stream) in request.topics.iter().zip(streams) {
+            let stream = stream.and_then(|stream| match subscribed.contains(&stream.name) {
+                true => Err(Failure::new(
+                    Code::GroupSubscribedToTopic,
+                    "the group is reading this topic",
+                )),
+                false => Ok(stream),
+            });
+            let partitions = topic.partitions.iter().map(|asked| {
+                let taken = partition_id(&stream, asked.partition_index).map(|id| doomed.push(id));
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_error_code(code(&taken))
+            });
+            topics.push(
+                OffsetDeleteResponseTopic::default()
+                    .with_name(topic.name.clone())
+                    .with_partitions(partitions.collect()),
+            );
+        }
+        groups.forget(&call.engine, &id, doomed).await?;
+        Ok(topics)
+    };
+    let topics = delete.await;
+    OffsetDeleteResponse::default()
+        .with_error_code(code(&topics))
+        .with_topics(topics.unwrap_or_default())
+}
+
+/// What a group's members are reading. Unless they are Kafka consumers, it could be anything.
+fn subscriptions(group: &GroupView) -> Result<BTreeSet<StreamName>, GroupError> {
+    let mut streams = BTreeSet::new();
+    for member in group.members.iter() {
+        let known = consumer::subscription(&member.metadata)
+            .filter(|_| group.protocol_type == consumer::PROTOCOL_TYPE);
+        streams.extend(known.ok_or(GroupError::NotEmpty)?);
+    }
+    Ok(streams)
+}

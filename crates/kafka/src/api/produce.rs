@@ -1,0 +1,220 @@
+//! Produce: batches take their places in the WAL at once, and the answer follows when they are
+//! durable. That holds for every `acks`; with 0, no answer is sent.
+
+use std::collections::BTreeMap;
+
+use bytes::{BufMut, Bytes};
+use futures_util::FutureExt;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::{Message, VersionRange};
+use pico_engine::{Error, Submitted};
+use pico_record::{Batch, Malformed, ProducedBatch, Sequence, StreamName};
+
+use crate::broker::Call;
+use crate::connection::Reply;
+use crate::error::{Failure, Fatal, status, text};
+use crate::topics::{Led, Topic, each};
+use crate::wire;
+
+/// librdkafka only compresses for a broker that takes version 0, though it sends a later one.
+pub(crate) const VERSIONS: VersionRange =
+    VersionRange { min: 0, max: ProduceRequest::VERSIONS.max };
+/// The oldest that `kafka-protocol` knows.
+const OLDEST_KNOWN: i16 = ProduceRequest::VERSIONS.min;
+const NAMES_TOPICS_BY_ID: i16 = 13;
+const REFUSALS_MAX: usize = 4096;
+
+/// The idempotent batches that this connection turned away, and that have yet to come again. Those
+/// behind them in the pipeline must not be taken for a producer's first.
+#[derive(Default)]
+pub(crate) struct Refusals(BTreeMap<(u64, StreamName, i32), Sequence>);
+
+impl Refusals {
+    fn precede(&self, topic: &Topic, index: i32, batch: Option<Sequence>) -> bool {
+        batch.filter(|_| !self.0.is_empty()).is_some_and(|batch| {
+            let refused = self.0.get(&(batch.producer, topic.name.clone(), index));
+            refused
+                .is_some_and(|refused| refused.epoch == batch.epoch && refused.first < batch.first)
+        })
+    }
+
+    fn note(
+        &mut self,
+        topic: &Topic,
+        index: i32,
+        batch: Sequence,
+        outcome: &Result<Submitted, Failure>,
+    ) {
+        if (outcome.is_ok() && self.0.is_empty()) || self.precede(topic, index, Some(batch)) {
+            return;
+        }
+        let key = (batch.producer, topic.name.clone(), index);
+        self.0.remove(&key);
+        if outcome.as_ref().is_err_and(|failure| failure.code.is_retriable()) {
+            if self.0.len() >= REFUSALS_MAX {
+                self.0.pop_first();
+            }
+            self.0.insert(key, batch);
+        }
+    }
+}
+
+pub(crate) fn decode(mut body: Bytes, version: i16) -> Result<ProduceRequest, Malformed> {
+    // Earlier versions only lack the transactional id in front, which this makes null.
+    if version < OLDEST_KNOWN {
+        body = [&[0xff, 0xff], &*body].concat().into();
+    }
+    wire::decode(&mut body, version.max(OLDEST_KNOWN))
+}
+
+/// What a request counts for, against the bound on a connection's pipeline.
+pub(crate) fn weight(request: &ProduceRequest) -> usize {
+    request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum()
+}
+
+/// Returns the reply to come, and whether the connection is to be closed after it.
+pub(crate) async fn submit<'a>(
+    call: Call<'a>,
+    request: ProduceRequest,
+    refusals: &mut Refusals,
+) -> (Reply<'a>, bool) {
+    let named = request.topic_data.iter().map(|topic| (&topic.name, topic.topic_id));
+    let mut topics = call.topics(named.collect(), call.version >= NAMES_TOPICS_BY_ID).await;
+    if let Err(failure) = check_request(&request) {
+        topics.fill(Err(failure));
+    }
+    let parts: Vec<_> = (request.topic_data.iter().zip(&topics))
+        .flat_map(|(data, topic)| data.partition_data.iter().map(move |part| (topic, part)))
+        .map(|(topic, part)| (topic, part.index, part.records.clone().unwrap_or_default()))
+        .collect();
+    let led =
+        each(parts.iter().map(|(topic, index, _)| call.lead(topic, *index, -1)).collect()).await;
+    let checked =
+        check_batches(led, parts.iter().map(|(.., records)| records.clone()).collect()).await;
+    let is_last = checked
+        .iter()
+        .any(|batch| matches!(batch, Err(Failure { code: Code::MessageTooLarge, .. })));
+
+    // One that finds no room fails the rest, which would each wait as long.
+    let (mut submitted, mut stall) = (Vec::with_capacity(parts.len()), None::<Failure>);
+    for ((topic, index, records), checked) in parts.into_iter().zip(checked) {
+        let sequence = Sequence::of(&records);
+        let outcome = match (checked, &stall) {
+            (Err(failure), _) => Err(failure),
+            (_, Some(stall)) => Err(stall.clone()),
+            (Ok((Led { topic, stream, partition, .. }, batch)), None) => {
+                let outcome = stream
+                    .submit(partition, batch, refusals.precede(&topic, index, sequence))
+                    .await;
+                if let Err(error @ Error::Unavailable(_)) = &outcome {
+                    stall = Some(error.clone().into());
+                }
+                outcome.map_err(|error| topic.failure(error))
+            }
+        };
+        if let (Ok(topic), Some(sequence)) = (topic, sequence) {
+            refusals.note(topic, index, sequence, &outcome);
+        }
+        submitted.push(outcome);
+    }
+    (reply(call, request.acks, outline(&request), submitted).boxed(), is_last)
+}
+
+fn check_request(request: &ProduceRequest) -> Result<(), Failure> {
+    if !(-1..=1).contains(&request.acks) {
+        Err(Failure::new(Code::InvalidRequiredAcks, "acks is 0, 1 or all"))
+    } else if request.transactional_id.as_ref().is_some_and(|id| !id.is_empty()) {
+        Err(Failure::no_transactions())
+    } else {
+        Ok(())
+    }
+}
+
+/// The batches of one request share the limit on what they inflate to.
+async fn check_batches(
+    led: Vec<Result<Led, Failure>>,
+    records: Vec<Bytes>,
+) -> Vec<Result<(Led, ProducedBatch), Failure>> {
+    let is_heavy = records.iter().any(|records| ProducedBatch::is_compressed(records));
+    let check_all = move || {
+        let mut allowance_bytes = Batch::INFLATED_MAX_BYTES;
+        let check = |(led, records): (Result<Led, Failure>, Bytes)| {
+            let led = led?;
+            let batch = led.stream.check_batch(&records, &mut allowance_bytes)?;
+            Ok((led, batch))
+        };
+        led.into_iter().zip(records).map(check).collect()
+    };
+    if is_heavy { pico_runtime::offload_in_turn(check_all).await } else { check_all() }
+}
+
+/// The response without its outcomes. It shares no bytes with the request, which can then go.
+fn outline(request: &ProduceRequest) -> ProduceResponse {
+    let topics = request.topic_data.iter().map(|topic| {
+        let partitions = topic.partition_data.iter().map(|partition| {
+            PartitionProduceResponse::default().with_index(partition.index).with_base_offset(-1)
+        });
+        TopicProduceResponse::default()
+            .with_name(text(topic.name.as_str()).into())
+            .with_topic_id(topic.topic_id)
+            .with_partition_responses(partitions.collect())
+    });
+    ProduceResponse::default().with_responses(topics.collect())
+}
+
+async fn reply(
+    call: Call<'_>,
+    acks: i16,
+    mut response: ProduceResponse,
+    submitted: Vec<Result<Submitted, Failure>>,
+) -> Result<Bytes, Fatal> {
+    let durable = |submitted: Result<Submitted, Failure>| async move {
+        let submitted = submitted?;
+        Ok((submitted.start, submitted.durable().await?))
+    };
+    let outcomes = each(submitted.into_iter().map(durable).collect()).await;
+    if acks == 0 {
+        // Closing is the only way to tell such a producer to look at the metadata again.
+        return match outcomes.iter().all(Result::is_ok) {
+            true => Ok(Bytes::new()),
+            false => Err(Fatal::Ended("a produce with acks=0 failed")),
+        };
+    }
+    let partitions =
+        response.responses.iter_mut().map(|topic| topic.partition_responses.iter_mut());
+    for (partition, outcome) in partitions.flatten().zip(outcomes) {
+        (partition.error_code, partition.error_message) = status(&outcome);
+        if let Ok((start, first)) = outcome {
+            (partition.log_start_offset, partition.base_offset) = (start.0 as i64, first.0 as i64);
+        }
+    }
+    match call.version {
+        ..OLDEST_KNOWN => Ok(encode_older(&call, &response)),
+        version => Ok(wire::encode_response(call.correlation_id, &response, version)?),
+    }
+}
+
+fn encode_older(call: &Call<'_>, response: &ProduceResponse) -> Bytes {
+    let mut body = Vec::new();
+    body.put_i32(call.correlation_id);
+    body.put_u32(response.responses.len() as u32);
+    for topic in &response.responses {
+        body.put_u16(topic.name.len() as u16);
+        body.put_slice(topic.name.as_bytes());
+        body.put_u32(topic.partition_responses.len() as u32);
+        for partition in &topic.partition_responses {
+            body.put_i32(partition.index);
+            body.put_i16(partition.error_code);
+            body.put_i64(partition.base_offset);
+            if call.version >= 2 {
+                body.put_i64(partition.log_append_time_ms);
+            }
+        }
+    }
+    if call.version >= 1 {
+        body.put_i32(response.throttle_time_ms);
+    }
+    [&(body.len() as u32).to_be_bytes(), &*body].concat().into()
+}

@@ -1,0 +1,248 @@
+//! One client's connection. Requests take effect in the order in which they came, and are answered
+//! in that order. A produce is out of the way once its batches have their place in the WAL, so many
+//! can be in flight; any other request has the connection to itself.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use kafka_protocol::messages::{ApiKey, RequestHeader};
+use pico_net::{Share, accept};
+use pico_record::Malformed;
+use tokio::io::{
+    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter,
+};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::api::{self, produce, versions};
+use crate::broker::Call;
+use crate::error::Fatal;
+use crate::{Broker, wire};
+
+/// How many produced partitions may await their answers on one connection.
+const IN_FLIGHT_MAX: u32 = 4096;
+/// Clients close their idle connections a little sooner than this.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a connection that reads no more has to send what it owes.
+const LINGER: Duration = Duration::from_secs(10);
+/// A request's key, version and correlation id.
+const PREAMBLE_BYTES: usize = 8;
+
+/// A response frame, once it is ready. An empty one is not sent.
+pub(crate) type Reply<'a> = BoxFuture<'a, Result<Bytes, Fatal>>;
+type Owed<'a> = (Reply<'a>, SemaphorePermit<'a>);
+
+/// Serves until `stop`, and then for up to `grace` more while requests finish.
+pub async fn serve(
+    listener: TcpListener,
+    broker: Broker,
+    stop: CancellationToken,
+    grace: Duration,
+) {
+    let (broker, mut connections) = (Arc::new(broker), JoinSet::new());
+    while let Some(socket) = stop.run_until_cancelled(accept(&listener)).await {
+        while connections.try_join_next().is_some() {}
+        let Ok(peer) = socket.peer_addr() else { continue };
+        let connection = Connection {
+            broker: broker.clone(),
+            peer,
+            closing: stop.child_token(),
+            turns: Semaphore::new(IN_FLIGHT_MAX as usize),
+        };
+        connections.spawn(async move {
+            let (input, output) = socket.into_split();
+            match connection.run(input, output).await {
+                Err(Fatal::Refused(reason)) => {
+                    tracing::warn!("closed the Kafka connection of {peer}: {reason:?}")
+                }
+                Err(reason) => tracing::debug!("the Kafka connection of {peer} ended: {reason}"),
+                Ok(()) => {}
+            }
+        });
+    }
+    drop(listener);
+    let _ = timeout(grace, connections.join_all()).await;
+}
+
+struct Connection {
+    broker: Arc<Broker>,
+    peer: SocketAddr,
+    closing: CancellationToken,
+    turns: Semaphore,
+}
+
+impl Connection {
+    async fn run(
+        &self,
+        input: impl AsyncRead + Unpin,
+        output: impl AsyncWrite + Unpin,
+    ) -> Result<(), Fatal> {
+        let (owe, owed) = mpsc::unbounded_channel();
+        let mut sending = std::pin::pin!(send(BufWriter::new(output), owed));
+        let received = tokio::select! {
+            biased;
+            received = self.receive(BufReader::new(input), owe) => received,
+            sent = &mut sending => return sent,
+        };
+        self.closing.cancel();
+        tokio::select! {
+            sent = sending => received.and(sent),
+            () = sleep(LINGER) => received,
+        }
+    }
+
+    async fn receive<'a>(
+        &'a self,
+        mut input: BufReader<impl AsyncRead + Unpin>,
+        owe: mpsc::UnboundedSender<Owed<'a>>,
+    ) -> Result<(), Fatal> {
+        let mut refusals = produce::Refusals::default();
+        while let Some(frame) = self.closing.run_until_cancelled(self.next_frame(&mut input)).await
+        {
+            let Some((mut frame, share)) = frame? else { break };
+            let mut preamble = frame.clone();
+            let (key, version, correlation_id) =
+                (preamble.get_i16(), preamble.get_i16(), preamble.get_i32());
+            let Some(key) = versions::served(key, version) else {
+                if key != ApiKey::ApiVersions as i16 {
+                    return Err(Fatal::Refused(format!(
+                        "API {key}, version {version}, is not served"
+                    )));
+                }
+                let reply = async move { versions::too_new(correlation_id) };
+                let _ = owe.send((reply.boxed(), self.turn(1).await));
+                continue;
+            };
+            let header: RequestHeader =
+                wire::decode(&mut frame, key.request_header_version(version))?;
+            let call = self.call(header).await?;
+            if key == ApiKey::Produce {
+                let request = produce::decode(frame, version)?;
+                let turn = self.turn(produce::weight(&request)).await;
+                let (reply, is_last) = produce::submit(call, request, &mut refusals).await;
+                let _ = owe.send((reply, turn));
+                if is_last {
+                    return Err(Fatal::Refused("a batch inflates past the limit".to_owned()));
+                }
+            } else {
+                let turn = self.turn(usize::MAX).await;
+                let reply = async move {
+                    let _share = share;
+                    api::answer(key, call, frame).await
+                };
+                let _ = owe.send((reply.boxed(), turn));
+            }
+        }
+        Ok(())
+    }
+
+    async fn turn(&self, weight: usize) -> SemaphorePermit<'_> {
+        let weight = weight.clamp(1, IN_FLIGHT_MAX as usize) as u32;
+        self.turns.acquire_many(weight).await.expect("the semaphore is never closed")
+    }
+
+    /// A node that is recovering keeps its clients waiting for a while.
+    async fn call(&self, header: RequestHeader) -> Result<Call<'_>, Fatal> {
+        let mut engine = self.broker.engine.borrow().clone();
+        if engine.is_none() {
+            let mut slot = self.broker.engine.clone();
+            let started = timeout(LINGER, slot.wait_for(Option::is_some)).await;
+            engine = started.ok().and_then(|started| started.ok()?.clone());
+        }
+        Ok(Call {
+            broker: &self.broker,
+            engine: engine.ok_or(Fatal::Ended("this node is starting"))?,
+            version: header.request_api_version,
+            correlation_id: header.correlation_id,
+            client_id: header.client_id.unwrap_or_default(),
+            client_host: self.peer.ip().to_canonical(),
+            closing: &self.closing,
+        })
+    }
+
+    /// `None` when the client has closed the connection.
+    async fn next_frame(
+        &self,
+        input: &mut BufReader<impl AsyncRead + Unpin>,
+    ) -> Result<Option<(Bytes, Share)>, Fatal> {
+        loop {
+            match timeout(IDLE_TIMEOUT, input.fill_buf()).await {
+                Ok(Ok([])) => return Ok(None),
+                Ok(begun) => break begun.map(drop)?,
+                Err(_) if self.turns.available_permits() < IN_FLIGHT_MAX as usize => {}
+                Err(_) => return Err(Fatal::Ended("it was idle")),
+            }
+        }
+        let frame = timeout(self.broker.options.request_timeout, self.read_frame(input)).await;
+        frame.map_err(|_| Fatal::Refused("a request took too long to arrive".to_owned()))?.map(Some)
+    }
+
+    /// Memory grows only as bytes arrive.
+    async fn read_frame(
+        &self,
+        input: &mut (impl AsyncRead + Unpin),
+    ) -> Result<(Bytes, Share), Fatal> {
+        let (size_bytes, max_bytes) =
+            (input.read_u32().await? as usize, self.broker.options.request_max_bytes);
+        if size_bytes > max_bytes {
+            return Err(Fatal::Refused(format!(
+                "a request of {size_bytes} bytes is over the limit of {max_bytes} (--max-request-size), or is not Kafka's protocol"
+            )));
+        } else if size_bytes < PREAMBLE_BYTES {
+            return Err(Malformed::new("it has no header").into());
+        }
+        let (mut frame, mut share) = (Vec::new(), Share::default());
+        while frame.len() < size_bytes {
+            let covered = self.broker.intake.cover(&mut share, frame.len() + 1, size_bytes).await;
+            let covered = covered.map_err(|_| {
+                Fatal::Refused("too many bytes of requests are in flight".to_owned())
+            })?;
+            frame.reserve_exact(covered - frame.len());
+            while let missing @ 1.. = covered - frame.len() {
+                if input.read_buf(&mut (&mut frame).limit(missing)).await? == 0 {
+                    return Err(Fatal::Ended("it was closed within a request"));
+                }
+            }
+        }
+        Ok((frame.into(), share))
+    }
+}
+
+/// Replies that are ready together go out together.
+async fn send(
+    mut output: BufWriter<impl AsyncWrite + Unpin>,
+    mut owed: mpsc::UnboundedReceiver<Owed<'_>>,
+) -> Result<(), Fatal> {
+    while let Some((reply, _turn)) = flush_unless_ready(&mut output, owed.recv()).await? {
+        match flush_unless_ready(&mut output, reply).await? {
+            Ok(frame) => in_time(output.write_all(&frame)).await?,
+            Err(reason) => return in_time(output.flush()).await.and(Err(reason)),
+        }
+    }
+    in_time(output.shutdown()).await
+}
+
+async fn flush_unless_ready<T>(
+    output: &mut BufWriter<impl AsyncWrite + Unpin>,
+    next: impl Future<Output = T>,
+) -> Result<T, Fatal> {
+    let mut next = std::pin::pin!(next);
+    match next.as_mut().now_or_never() {
+        Some(ready) => Ok(ready),
+        None => {
+            in_time(output.flush()).await?;
+            Ok(next.await)
+        }
+    }
+}
+
+async fn in_time(write: impl Future<Output = std::io::Result<()>>) -> Result<(), Fatal> {
+    Ok(timeout(IDLE_TIMEOUT, write).await.map_err(|_| Fatal::Ended("it stopped reading"))??)
+}

@@ -1,0 +1,129 @@
+//! Where every failure gets its Kafka error code. The code decides whether a client retries, looks
+//! for another broker, or stops.
+
+use std::fmt::Display;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
+use pico_engine::{Error, Rejection};
+use pico_groups::GroupError;
+use pico_record::{InvalidBatch, Malformed};
+
+/// A failure of part of a request, which the client is told of.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) code: Code,
+    message: StrBytes,
+}
+
+/// A reason to close a connection.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fatal {
+    /// The client is at fault, and an operator may want to know.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Ended(&'static str),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+impl From<Malformed> for Fatal {
+    fn from(reason: Malformed) -> Self {
+        Self::Refused(format!("a request is malformed: {reason}"))
+    }
+}
+
+pub(crate) fn text(text: impl Display) -> StrBytes {
+    StrBytes::from_string(text.to_string())
+}
+
+/// A response's error code and message.
+pub(crate) fn status<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+    outcome
+        .as_ref()
+        .map_or_else(|failure| (failure.code.code(), Some(failure.message.clone())), |_| (0, None))
+}
+
+pub(crate) fn code<T>(outcome: &Result<T, Failure>) -> i16 {
+    status(outcome).0
+}
+
+impl Failure {
+    pub(crate) fn new(code: Code, message: impl Display) -> Self {
+        // A message may quote a name of any length, and a Kafka string holds 32 KiB.
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(2000));
+        Self { code, message: message.into() }
+    }
+
+    pub(crate) fn no_transactions() -> Self {
+        Self::new(
+            Code::TransactionalIdAuthorizationFailed,
+            "this server does not support transactions",
+        )
+    }
+
+    /// For a request that any broker may answer, where "not the leader" would make no sense.
+    pub(crate) fn at_any_broker(self) -> Self {
+        match self.code {
+            Code::NotLeaderOrFollower => Self { code: Code::RequestTimedOut, ..self },
+            _ => self,
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let code = match &error {
+            Error::NotFound(_) | Error::Gone(_) | Error::NoPartition { .. } => {
+                Code::UnknownTopicOrPartition
+            }
+            Error::Invalid(_) => Code::InvalidRequest,
+            Error::InvalidBatch(InvalidBatch::Checksum | InvalidBatch::Malformed(_)) => {
+                Code::CorruptMessage
+            }
+            Error::InvalidBatch(InvalidBatch::OldFormat(_)) => Code::UnsupportedForMessageFormat,
+            Error::InvalidBatch(InvalidBatch::Codec(_)) => Code::UnsupportedCompressionType,
+            Error::InvalidBatch(InvalidBatch::Inflates) => Code::MessageTooLarge,
+            Error::InvalidBatch(_) | Error::NotJson { .. } => Code::InvalidRecord,
+            Error::Conflict(_) | Error::Rejected(Rejection::Closed { .. }) => Code::PolicyViolation,
+            Error::Rejected(Rejection::StaleEpoch { .. }) => Code::InvalidProducerEpoch,
+            Error::Rejected(_) => Code::OutOfOrderSequenceNumber,
+            Error::Trimmed { .. } | Error::PastEnd { .. } => Code::OffsetOutOfRange,
+            Error::NotOwner(_) | Error::Unavailable(_) | Error::Fenced => Code::NotLeaderOrFollower,
+            Error::Unsettled(_) => Code::RequestTimedOut,
+            Error::WalFailed(_) => Code::KafkaStorageError,
+            _ => {
+                tracing::error!("{error}");
+                Code::UnknownServerError
+            }
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<GroupError> for Failure {
+    fn from(error: GroupError) -> Self {
+        let code = match &error {
+            GroupError::InvalidId => Code::InvalidGroupId,
+            GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
+            GroupError::NotFound => Code::GroupIdNotFound,
+            GroupError::NotEmpty => Code::NonEmptyGroup,
+            GroupError::UnknownMember => Code::UnknownMemberId,
+            GroupError::Fenced => Code::FencedInstanceId,
+            GroupError::IllegalGeneration => Code::IllegalGeneration,
+            GroupError::Rebalancing | GroupError::Superseded => Code::RebalanceInProgress,
+            GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
+            GroupError::Full(_) => Code::GroupMaxSizeReached,
+            // Every client answers this one by finding the coordinator again, and retrying.
+            GroupError::Moved
+            | GroupError::Engine(Error::NotOwner(_) | Error::Unavailable(_) | Error::Fenced) => {
+                Code::NotCoordinator
+            }
+            GroupError::Engine(error) => return error.clone().into(),
+            _ => Code::InvalidRequest,
+        };
+        Self::new(code, error)
+    }
+}

@@ -1,0 +1,25 @@
+//! The Kafka protocol over the engine. This crate translates; the rules of streams are the
+//! engine's, and those of groups are `pico-groups`'. `docs/kafka.md` describes it.
+//!
+//! | module | its job |
+//! | --- | --- |
+//! | `connection` | reads frames, and answers them in order |
+//! | `wire` | frames to messages and back, with no I/O |
+//! | `api` | the table of what is served, and a file for each kind of request |
+//! | `topics` | from topics and their ids to streams, and from partitions to their leaders |
+//! | `consumer` | reads the subscriptions and assignments of Kafka's consumers |
+//! | `error` | where every failure gets its code |
+//! | `client` | a bare connection to a broker, for the benchmark and the tests |
+
+mod api;
+mod broker;
+pub mod client;
+mod connection;
+pub mod consumer;
+mod error;
+mod topics;
+pub mod wire;
+
+pub use broker::{Broker, Options};
+pub use connection::serve;
+pub use topics::host_and_port;

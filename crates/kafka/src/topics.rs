@@ -1,0 +1,194 @@
+//! From topics and their ids to streams, and from partitions to their leaders.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{StreamExt, stream};
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::{BrokerId, TopicName};
+use kafka_protocol::protocol::StrBytes;
+use pico_cluster::{NodeStatus, State};
+use pico_engine::{Description, Error, Stream};
+use pico_record::{NodeEpoch, Partition, StreamEpoch, StreamId, StreamName};
+use uuid::Uuid;
+
+use crate::broker::Call;
+use crate::error::{Failure, text};
+
+/// How many parts of one request are worked on at once.
+const CONCURRENCY: usize = 256;
+
+/// Runs the parts of a request side by side, so that they share statements and WAL batches.
+pub(crate) async fn each<F: Future>(parts: Vec<F>) -> Vec<F::Output> {
+    stream::iter(parts).buffered(CONCURRENCY).collect().await
+}
+
+/// Like [`each`], for the partitions of several topics.
+pub(crate) async fn each_within<F: Future>(topics: Vec<Vec<F>>) -> Vec<Vec<F::Output>> {
+    let counts: Vec<_> = topics.iter().map(Vec::len).collect();
+    let mut outputs = each(topics.into_iter().flatten().collect()).await.into_iter();
+    counts.into_iter().map(|count| outputs.by_ref().take(count).collect()).collect()
+}
+
+pub(crate) fn stream_name(topic: &str) -> Result<StreamName, Failure> {
+    StreamName::of_kafka_topic(topic).ok_or_else(|| {
+        let rule = "a topic has 1 to 249 letters, digits, dots, dashes and underscores";
+        Failure::new(Code::InvalidTopicException, rule)
+    })
+}
+
+/// `None` for a stream that is HTTP-only.
+pub(crate) fn topic_name(name: &StreamName) -> Option<TopicName> {
+    name.kafka_topic().map(|topic| TopicName(topic.into()))
+}
+
+pub(crate) fn partition_of(index: i32) -> Result<Partition, Failure> {
+    let negative = |_| Failure::new(Code::UnknownTopicOrPartition, "partitions count from 0");
+    index.try_into().map(Partition).map_err(negative)
+}
+
+pub(crate) fn unknown_id() -> Failure {
+    Failure::new(Code::UnknownTopicId, "no topic has this id")
+}
+
+/// The parts of `host:port`, with no brackets around an IPv6 address.
+pub fn host_and_port(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte);
+    ((1..=255).contains(&host.len()) && host.bytes().all(is_legal))
+        .then_some((host, port.parse().ok()?))
+}
+
+/// A node, as Kafka clients reach it.
+pub(crate) struct Endpoint {
+    pub(crate) id: BrokerId,
+    pub(crate) host: StrBytes,
+    pub(crate) port: i32,
+}
+
+impl Endpoint {
+    /// Unless that node has no Kafka listener, or is not serving.
+    pub(crate) fn of(cluster: &State, epoch: NodeEpoch) -> Option<Self> {
+        let is_serving = |status| matches!(status, NodeStatus::Ready | NodeStatus::Draining);
+        let node = &cluster.nodes.get(&epoch).filter(|node| is_serving(node.status))?.info;
+        let (host, port) = host_and_port(node.kafka_address.as_deref()?)?;
+        Some(Self { id: BrokerId(node.id.0), host: text(host), port: port.into() })
+    }
+
+    pub(crate) fn all(cluster: &State) -> impl Iterator<Item = (NodeEpoch, Self)> {
+        cluster.nodes.keys().filter_map(|&epoch| Some((epoch, Self::of(cluster, epoch)?)))
+    }
+}
+
+/// A stream that a request names. If it does so by id, no other stream of that name will do.
+#[derive(Clone)]
+pub(crate) struct Topic {
+    pub(crate) name: StreamName,
+    id: Option<StreamId>,
+}
+
+impl Topic {
+    pub(crate) fn named(topic: &str) -> Result<Self, Failure> {
+        Ok(Self { name: stream_name(topic)?, id: None })
+    }
+
+    /// A failure, in the words that suit the way in which it was named.
+    pub(crate) fn failure(&self, error: Error) -> Failure {
+        match error {
+            Error::NotFound(_) | Error::Gone(_) if self.id.is_some() => unknown_id(),
+            error => error.into(),
+        }
+    }
+}
+
+/// A partition that this node leads.
+#[derive(Clone)]
+pub(crate) struct Led {
+    pub(crate) topic: Topic,
+    pub(crate) stream: Stream,
+    pub(crate) partition: Partition,
+    pub(crate) epoch: StreamEpoch,
+}
+
+impl Call<'_> {
+    fn cluster_bits(&self) -> u64 {
+        self.engine.cluster().id.map_or(0, |id| id.0)
+    }
+
+    pub(crate) fn topic_id(&self, stream: StreamId) -> Uuid {
+        Uuid::from_u64_pair(self.cluster_bits(), stream.0)
+    }
+
+    pub(crate) fn stream_id(&self, topic: Uuid) -> Option<StreamId> {
+        let (cluster, stream) = topic.as_u64_pair();
+        (cluster == self.cluster_bits()).then_some(StreamId(stream))
+    }
+
+    /// The topics of a request that names them by id if `by_id`, and else by name.
+    pub(crate) async fn topics(
+        &self,
+        named: Vec<(&TopicName, Uuid)>,
+        by_id: bool,
+    ) -> Vec<Result<Topic, Failure>> {
+        if !by_id {
+            return named.into_iter().map(|(topic, _)| Topic::named(topic)).collect();
+        }
+        let ids: Vec<_> = named.into_iter().map(|(_, id)| self.stream_id(id)).collect();
+        let (mut names, mut missing) = (BTreeMap::new(), BTreeSet::new());
+        for &id in ids.iter().flatten() {
+            match self.broker.names.get(&id) {
+                Some(name) => drop(names.insert(id, name)),
+                None => drop(missing.insert(id)),
+            }
+        }
+        let absent = match self.engine.describe_ids(&Vec::from_iter(missing)).await {
+            Ok(found) => {
+                for stream in found.into_iter().filter(|stream| stream.name.kafka_topic().is_some())
+                {
+                    self.broker.names.insert(stream.id, stream.name.clone());
+                    names.insert(stream.id, stream.name);
+                }
+                unknown_id()
+            }
+            Err(error) => error.into(),
+        };
+        let topic = |id: Option<StreamId>| Some(Topic { name: names.get(&id?)?.clone(), id });
+        ids.into_iter().map(|id| topic(id).ok_or_else(|| absent.clone())).collect()
+    }
+
+    /// What each of these topics is, at any node.
+    pub(crate) async fn describe(
+        &self,
+        topics: Vec<Result<Topic, Failure>>,
+    ) -> Vec<Result<Description, Failure>> {
+        let names = BTreeSet::from_iter(topics.iter().flatten().map(|topic| topic.name.clone()));
+        let found = self.engine.describe(names).await;
+        let describe = |topic: Topic| {
+            let found = found.as_ref().map_err(Clone::clone)?.get(&topic.name);
+            let found = found.filter(|stream| topic.id.is_none_or(|id| id == stream.id));
+            found.cloned().ok_or_else(|| topic.failure(Error::NotFound(topic.name.clone())))
+        };
+        topics.into_iter().map(|topic| topic.and_then(describe)).collect()
+    }
+
+    /// Opens a partition at its leader. `seen_epoch` is the leader epoch that the client knows, or
+    /// -1. An older one does no harm, since a change of leader never takes a record back.
+    pub(crate) async fn lead(
+        &self,
+        topic: &Result<Topic, Failure>,
+        index: i32,
+        seen_epoch: i32,
+    ) -> Result<Led, Failure> {
+        let (topic, partition) = (topic.clone()?, partition_of(index)?);
+        let stream = self.engine.stream_at(&topic.name, partition).await;
+        let stream = stream.map_err(|error| topic.failure(error))?;
+        let epoch = self.engine.cluster().assignment(&topic.name, partition).stamp;
+        if topic.id.is_some_and(|id| id != stream.id()) {
+            Err(unknown_id())
+        } else if seen_epoch > epoch.0 {
+            Err(Failure::new(Code::UnknownLeaderEpoch, "this node has yet to hear of that epoch"))
+        } else {
+            Ok(Led { topic, stream, partition, epoch })
+        }
+    }
+}

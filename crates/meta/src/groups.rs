@@ -1,0 +1,156 @@
+//! Consumer groups and their offsets.
+//!
+//! A group's row has the stamp of the last coordinator that wrote it. So a write by an earlier
+//! coordinator, which may still be a live node, never lands after one by its successor.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use pico_record::{NodeEpoch, Offset, StreamEpoch, StreamName};
+
+use crate::sql::{AnySession, Row, decode, row};
+use crate::{Meta, MetaError, PartitionId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupRow {
+    pub id: String,
+    pub protocol_type: String,
+    /// Its last settled generation, if that has members.
+    pub members: Option<Bytes>,
+}
+
+/// How far a group has come in one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    /// The offset to read next.
+    pub next: Offset,
+    pub metadata: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OffsetRow {
+    pub id: PartitionId,
+    pub name: StreamName,
+    pub committed: Committed,
+}
+
+/// What one transaction changes in one group. A group with no members and no offsets is removed.
+#[derive(Clone, Debug, Default)]
+pub struct GroupWrite {
+    pub stamp: StreamEpoch,
+    /// A new protocol type and new members.
+    pub membership: Option<(String, Option<Bytes>)>,
+    /// Whether all its offsets go, before `offsets` apply.
+    pub clears_offsets: bool,
+    /// `None` removes one.
+    pub offsets: BTreeMap<PartitionId, Option<Committed>>,
+}
+
+impl Meta {
+    pub async fn group(&self, id: &str) -> Result<Option<GroupRow>, MetaError> {
+        let sql = "SELECT id, protocol_type, members FROM pico.consumer_group WHERE id = $1";
+        self.read(sql, row![id]).await?.first_mut().map(read_group).transpose()
+    }
+
+    /// Up to `limit` groups in order of id, from `from` on. Their members are cut short.
+    pub async fn groups(&self, from: &str, limit: usize) -> Result<Vec<GroupRow>, MetaError> {
+        let sql = "SELECT id, protocol_type, substr(members, 1, 300) FROM pico.consumer_group
+                   WHERE id >= $1 ORDER BY id LIMIT $2";
+        decode(self.read(sql, row![from, limit]).await?, read_group)
+    }
+
+    /// Up to `limit` of a group's offsets, in order of partition id from `from` on.
+    pub async fn offsets_from(
+        &self,
+        group: &str,
+        from: PartitionId,
+        limit: usize,
+    ) -> Result<Vec<OffsetRow>, MetaError> {
+        let sql = "SELECT o.stream_id, o.part, s.name, o.next_offset, o.metadata
+                   FROM pico.group_offset o JOIN pico.stream s ON s.id = o.stream_id AND s.deleted = 0
+                   WHERE o.group_id = $1 AND (o.stream_id, o.part) >= ($2, $3)
+                   ORDER BY o.stream_id, o.part LIMIT $4";
+        decode(self.read(sql, row![group, from.stream, from.partition, limit]).await?, read_offset)
+    }
+
+    /// A group's offsets in these distinct streams, in any order.
+    pub async fn offsets_in(
+        &self,
+        group: &str,
+        streams: &[StreamName],
+    ) -> Result<Vec<OffsetRow>, MetaError> {
+        let sql = "SELECT o.stream_id, o.part, s.name, o.next_offset, o.metadata
+                   FROM input(wanted, name) JOIN pico.stream s ON s.name = input.name AND s.deleted = 0
+                   JOIN pico.group_offset o ON o.group_id = input.wanted AND o.stream_id = s.id";
+        let streams = streams.iter().map(|name| row![group, name]).collect();
+        decode(self.read_bulk(sql, streams).await?, read_offset)
+    }
+
+    /// Changes groups, but for those that a later coordinator has written. Returns the others.
+    pub async fn write_groups(
+        &self,
+        writer: NodeEpoch,
+        writes: &BTreeMap<String, GroupWrite>,
+    ) -> Result<BTreeSet<String>, MetaError> {
+        let mut session = self.write_as(writer).await?;
+        let sql = "INSERT INTO pico.consumer_group AS g (id, stamp, protocol_type)
+                   SELECT id, stamp, '' FROM input(id, stamp) WHERE true
+                   ON CONFLICT (id) DO UPDATE SET stamp = excluded.stamp WHERE g.stamp <= excluded.stamp
+                   RETURNING id";
+        let stamps = writes.iter().map(|(id, write)| row![id, write.stamp]).collect();
+        let held: BTreeSet<String> = decode(session.bulk(sql, stamps).await?, Row::take)?;
+        apply(&mut *session, writes.iter().filter(|(id, _)| held.contains(*id)).collect()).await?;
+        session.commit().await.map(|()| held)
+    }
+}
+
+async fn apply(
+    session: &mut AnySession,
+    writes: Vec<(&String, &GroupWrite)>,
+) -> Result<(), MetaError> {
+    let [mut members, mut cleared, mut removed, mut committed, mut shrunk] =
+        [const { Vec::new() }; 5];
+    for (group, write) in writes {
+        members.extend(write.membership.iter().map(|(kind, members)| row![group, kind, members]));
+        cleared.extend(write.clears_offsets.then(|| row![group]));
+        let committed_before = committed.len();
+        for (id, offset) in &write.offsets {
+            match offset {
+                Some(Committed { next, metadata }) => {
+                    let metadata = metadata.clone().map(Bytes::from);
+                    committed.push(row![group, id.stream, id.partition, next, metadata]);
+                }
+                None => removed.push(row![group, id.stream, id.partition]),
+            }
+        }
+        shrunk.extend((committed.len() == committed_before).then(|| row![group]));
+    }
+    let sql =
+        "UPDATE pico.consumer_group AS g SET protocol_type = input.kind, members = input.encoded
+               FROM input(wanted, kind, encoded) WHERE g.id = input.wanted";
+    session.bulk(sql, members).await?;
+    let sql = "DELETE FROM pico.group_offset WHERE group_id IN (SELECT id FROM input(id))";
+    session.bulk(sql, cleared).await?;
+    let sql = "DELETE FROM pico.group_offset
+               WHERE (group_id, stream_id, part) IN (SELECT a, b, c FROM input(a, b, c))";
+    session.bulk(sql, removed).await?;
+    let sql = "INSERT INTO pico.group_offset SELECT * FROM input(a, b, c, d, e) WHERE true
+               ON CONFLICT (group_id, stream_id, part)
+               DO UPDATE SET next_offset = excluded.next_offset, metadata = excluded.metadata";
+    session.bulk(sql, committed).await?;
+    let sql = "DELETE FROM pico.consumer_group AS g
+               WHERE g.id IN (SELECT wanted FROM input(wanted)) AND g.members IS NULL
+                   AND NOT EXISTS (SELECT 1 FROM pico.group_offset o WHERE o.group_id = g.id)";
+    session.bulk(sql, shrunk).await.map(drop)
+}
+
+fn read_group(row: &mut Row) -> Result<GroupRow, MetaError> {
+    Ok(GroupRow { id: row.take()?, protocol_type: row.take()?, members: row.take()? })
+}
+
+fn read_offset(row: &mut Row) -> Result<OffsetRow, MetaError> {
+    let (id, name, next) = (PartitionId::read(row)?, row.take()?, row.take()?);
+    // It is stored as bytes because Postgres's text cannot hold every string.
+    let metadata = row.take::<Option<Bytes>>()?.map(|text| String::from_utf8_lossy(&text).into());
+    Ok(OffsetRow { id, name, committed: Committed { next, metadata } })
+}

@@ -1,0 +1,61 @@
+//! A bound on the bytes of all the requests that a node holds at once.
+//!
+//! A request is charged for what has arrived of it, in a few steps, and not for what it claims. Its
+//! first bytes are free, so that small requests get through while large ones wait.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const FREE_BYTES: usize = 16 << 10;
+const GROWTH: usize = 4;
+/// Requests that each hold some room and wait for more would otherwise wait for ever.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Cloning shares the bound.
+#[derive(Clone, Debug)]
+pub struct Intake {
+    /// A permit for each byte.
+    room: Arc<Semaphore>,
+    max_bytes: usize,
+}
+
+/// The room that one request has. Dropping it gives the room back.
+#[derive(Debug, Default)]
+pub struct Share(Option<OwnedSemaphorePermit>);
+
+/// No room came free in time.
+#[derive(Clone, Copy, Debug)]
+pub struct Busy;
+
+impl Intake {
+    pub fn new(max_bytes: usize) -> Self {
+        let max_bytes = max_bytes.min(u32::MAX as usize);
+        Self { room: Arc::new(Semaphore::new(max_bytes)), max_bytes }
+    }
+
+    /// Makes sure that `share` covers `size_bytes`, of a request that has at most `whole_bytes`.
+    /// Returns what it covers now. A request that is larger than the bound gets all of it.
+    pub async fn cover(
+        &self,
+        share: &mut Share,
+        size_bytes: usize,
+        whole_bytes: usize,
+    ) -> Result<usize, Busy> {
+        let held = share.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let covered = FREE_BYTES + held;
+        if size_bytes <= covered {
+            return Ok(covered.min(whole_bytes));
+        }
+        let wanted = (covered * GROWTH).min(whole_bytes).max(size_bytes);
+        let more = (wanted - FREE_BYTES).min(self.max_bytes) - held;
+        let acquire = self.room.clone().acquire_many_owned(more as u32);
+        let permit = tokio::time::timeout(PATIENCE, acquire).await.ok().and_then(Result::ok);
+        match (&mut share.0, permit.ok_or(Busy)?) {
+            (Some(held), permit) => held.merge(permit),
+            (none, permit) => *none = Some(permit),
+        }
+        Ok(wanted)
+    }
+}
