@@ -118,6 +118,9 @@ pub(crate) struct Args {
     /// The largest request body
     #[arg(long, value_name = "BYTES", default_value_t = 32 << 20, value_parser = request_size(), help_heading = "Requests")]
     max_request_size: usize,
+    /// How long a request may take to arrive once it has begun
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds, help_heading = "Requests")]
+    request_timeout_sec: Duration,
 
     /// This node's id; a later start with the same id fences the earlier
     #[arg(
@@ -198,6 +201,7 @@ impl Args {
         config.admin_listen = (!self.no_admin).then_some(self.admin_listen);
         config.kafka_listen = (!self.no_kafka).then_some(self.kafka_listen);
         config.kafka.request_max_bytes = self.max_request_size;
+        config.kafka.request_timeout = self.request_timeout_sec;
         config.kafka.listed_topics_max = self.kafka_max_listed_topics;
         config.groups_max = self.max_groups;
         config.insecure_allow_remote = self.insecure_allow_remote;

@@ -39,6 +39,7 @@ impl Rig {
         let mut serve = Command::new(&self.pico);
         serve.args([
             "serve",
+            "--no-kafka",
             "--node-id",
             &id.to_string(),
             "--listen",

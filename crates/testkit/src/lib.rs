@@ -1,5 +1,6 @@
 //! What the tests share. No product crate depends on this one.
 
+mod batches;
 mod faults;
 mod faulty_database;
 mod faulty_store;
@@ -9,6 +10,7 @@ mod s3_proxy;
 mod servers;
 mod world;
 
+pub use batches::KafkaBatch;
 pub use faults::{Call, Fault, Faults};
 pub use faulty_database::FaultyDatabase;
 pub use faulty_store::FaultyStore;

@@ -16,12 +16,13 @@ async fn sigterm_fails_readiness_and_then_stops_cleanly() {
     assert_eq!(node.admin("GET /ready", "").await.is(200, "").json()["nodeId"], 1);
     node.send("POST /s\nPico-Create: true", "kept").await.is(200, "");
     let (code, lines) = node.stop(Signal::TERM).await;
+    let kafka = format!("kafka on {0} (advertised {0})", node.kafka);
     assert_eq!(
         (code, lines),
-        (Some(0), vec![format!("admin on {}", node.admin_url), "shutting down".to_owned()])
+        (Some(0), vec![format!("admin on {}", node.admin_url), kafka, "shutting down".to_owned()])
     );
 
-    node.args.truncate(5);
+    node.args.truncate(7);
     node.args.push("--storage=-2@file://./objects".to_owned());
     node.env.push(("PICO_SHUTDOWN_DRAIN_SEC".to_owned(), "1000".to_owned()));
     node.env.push(("PICO_WAL".to_owned(), String::new()));
@@ -60,7 +61,8 @@ async fn a_start_that_cannot_work_says_why() {
         ("--long-poll-timeout-sec soon", 2, "expected seconds"),
     ] {
         let mut node = Node::new("");
-        node.args = format!("serve --no-admin {flags}").split(' ').map(str::to_owned).collect();
+        node.args =
+            format!("serve --no-admin --no-kafka {flags}").split(' ').map(str::to_owned).collect();
         assert!(!refusal(&node).await.fails(code, cause).err.contains("hunter2"));
     }
 }

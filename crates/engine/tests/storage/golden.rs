@@ -3,12 +3,22 @@
 use pico_meta::sql::{Access, Value};
 use pico_object::{Compression, Label, ObjectWriter};
 use pico_record::{Expiry, HeaderBuffer, ObjectId, Offset, Partition, Record};
-use pico_testkit::{World, assert_golden};
+use pico_testkit::{KafkaBatch, World, assert_golden};
 
+use crate::groups::{Desk, request};
+use crate::produced::produce;
 use crate::support::*;
 
 fn golden(file: &str, bytes: &[u8]) {
     assert_golden(format!("{}/tests/golden/{file}.hex", env!("CARGO_MANIFEST_DIR")), bytes);
+}
+
+async fn golden_cell(world: &World, file: &str, sql: &'static str) {
+    let mut session = world.database.begin(Access::Read).await.unwrap();
+    let Value::Bytes(Some(bytes)) = &session.run(sql, vec![vec![]]).await.unwrap()[0][0] else {
+        panic!("{sql}")
+    };
+    golden(file, bytes);
 }
 
 #[tokio::test(start_paused = true)]
@@ -41,16 +51,9 @@ async fn stored_formats_are_unchanged() {
     golden("wal-floor", &get("wal/1/floor").await);
     golden("data-object", &get(&bucket.list("data").await.unwrap()[0].0).await);
 
+    golden_cell(&world, "producer-state", "SELECT state FROM pico.producer").await;
+    golden_cell(&world, "block-index", "SELECT blocks FROM pico.extent").await;
     let mut session = world.database.begin(Access::Read).await.unwrap();
-    for (file, sql) in [
-        ("producer-state", "SELECT state FROM pico.producer"),
-        ("block-index", "SELECT blocks FROM pico.extent"),
-    ] {
-        let Value::Bytes(Some(bytes)) = &session.run(sql, vec![vec![]]).await.unwrap()[0][0] else {
-            panic!("{sql}")
-        };
-        golden(file, bytes);
-    }
     let found = session
         .run("SELECT body FROM pico.command WHERE log_index = 1", vec![vec![]])
         .await
@@ -85,4 +88,19 @@ fn a_compressed_object_stays_readable() {
     let block =
         pico_object::Block::decode_run(&object[8..], &extent.blocks).next().unwrap().unwrap();
     assert_eq!(block.batches().collect::<Vec<_>>(), batches);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_kafka_clients_leave_in_the_catalog_is_unchanged() {
+    let world = World::default();
+    let node = world.start().await;
+    let stream = create(&node, "/golden").await;
+    produce(&stream, &KafkaBatch::numbered(7, 1, 300).of(&["a", "b"])).await.unwrap();
+    let desk = Desk::new(&node, "group");
+    desk.sync(&desk.join(request(None, Some("pod"), &["range"])).await.unwrap()).await.unwrap();
+    node.checkpoint().await.unwrap();
+    pass(1.0).await;
+    golden_cell(&world, "batch-producer-state", "SELECT state FROM pico.producer WHERE id = '\t7'")
+        .await;
+    golden_cell(&world, "group-members", "SELECT members FROM pico.consumer_group").await;
 }

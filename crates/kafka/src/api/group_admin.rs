@@ -17,7 +17,8 @@ use crate::broker::Call;
 use crate::error::{Failure, code, status, text};
 use crate::topics::each;
 
-/// Before this version, a group that does not exist is no error, but "dead".
+/// Before this version, a group that does not exist is no error, but "dead". Nor is there
+/// room for a message.
 const REPORTS_ABSENCE: i16 = 6;
 const GROUP_TYPE: &str = "classic";
 const SCANNED_GROUPS_MAX: usize = 200_000;
@@ -37,6 +38,7 @@ pub(super) async fn describe(
             Err(Failure { code: Code::GroupIdNotFound, .. }) if call.version < REPORTS_ABSENCE => {
                 dead
             }
+            Err(_) if call.version < REPORTS_ABSENCE => dead.with_error_code(code),
             Err(_) => dead.with_error_code(code).with_error_message(message),
         };
         group.with_group_id(id)
