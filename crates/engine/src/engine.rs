@@ -141,8 +141,13 @@ impl Engine {
     /// Fails unless this node coordinates what is named `key`. Returns a stamp that is higher than
     /// that of any earlier coordinator.
     pub async fn coordinate(&self, key: &str) -> Result<StreamEpoch, Error> {
-        self.shared().check_serving()?;
+        self.check_current()?;
         self.shared().await_route(|state| state.route_key(key)).await
+    }
+
+    /// Fails if the others may have fenced this node, so that its view of the cluster may be old.
+    pub fn check_current(&self) -> Result<(), Error> {
+        self.shared().check_serving().and(self.shared().lease.check())
     }
 
     /// Resolves when this node no longer coordinates `key` under that stamp.

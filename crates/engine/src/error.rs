@@ -72,6 +72,8 @@ pub enum Rejection {
     EpochNotAtZero,
     #[error("expected the producer's sequence number {expected}, not {received}")]
     Gap { expected: u64, received: u64 },
+    #[error("this producer is not known here, so it may be ahead of a batch that is still to come")]
+    UnknownProducer,
     #[error("the writer's sequence token is not above the last one")]
     StaleWriterSeq,
 }

@@ -69,7 +69,9 @@ pub(crate) fn decode(row: &GroupRow, now: Instant) -> Result<Group, Malformed> {
                 .map(|_| Ok(Protocol { name: text(reader)?, metadata: bytes(reader)? }))
                 .collect::<Result<_, Malformed>>()?,
         };
-        group.members.insert(id, Member::new(profile, bytes(reader)?, now));
+        let mut member = Member::new(profile, bytes(reader)?, now);
+        member.is_hearsay = true;
+        group.members.insert(id, member);
     }
     Ok(group)
 }

@@ -12,6 +12,8 @@ use quick_cache::sync::Cache;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::unsent::{Charge, Unsent};
+
 const NAMES_CACHED: usize = 50_000;
 
 /// Start from `Options::default()` and set what differs.
@@ -41,6 +43,7 @@ pub struct Broker {
     pub(crate) engine: watch::Receiver<Option<Engine>>,
     pub(crate) groups: Groups,
     pub(crate) intake: Intake,
+    pub(crate) unsent: Unsent,
     pub(crate) options: Options,
     /// An id never changes its name, so this never goes stale.
     pub(crate) names: Cache<StreamId, StreamName>,
@@ -56,7 +59,7 @@ impl Broker {
         options: Options,
     ) -> Self {
         let (names, capped_listings) = (Cache::new(NAMES_CACHED), AtomicU64::new(0));
-        Self { engine, groups, intake, options, names, capped_listings }
+        Self { engine, groups, intake, unsent: Unsent::default(), options, names, capped_listings }
     }
 }
 
@@ -70,4 +73,5 @@ pub(crate) struct Call<'a> {
     pub(crate) client_host: IpAddr,
     /// Cancelled when the client has gone or the node is stopping, which ends any wait.
     pub(crate) closing: &'a CancellationToken,
+    pub(crate) charge: Charge,
 }

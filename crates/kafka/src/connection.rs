@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::api::{self, produce, versions};
 use crate::broker::Call;
 use crate::error::Fatal;
+use crate::refusals::Refusals;
 use crate::{Broker, wire};
 
 /// How many produced partitions may await their answers on one connection.
@@ -103,7 +104,7 @@ impl Connection {
         mut input: BufReader<impl AsyncRead + Unpin>,
         owe: mpsc::UnboundedSender<Owed<'a>>,
     ) -> Result<(), Fatal> {
-        let mut refusals = produce::Refusals::default();
+        let mut refusals = Refusals::default();
         while let Some(frame) = self.closing.run_until_cancelled(self.next_frame(&mut input)).await
         {
             let Some((mut frame, share)) = frame? else { break };
@@ -164,6 +165,7 @@ impl Connection {
             client_id: header.client_id.unwrap_or_default(),
             client_host: self.peer.ip().to_canonical(),
             closing: &self.closing,
+            charge: self.broker.unsent.charge(),
         })
     }
 

@@ -89,6 +89,7 @@ impl From<Error> for Failure {
             Error::InvalidBatch(_) | Error::NotJson { .. } => Code::InvalidRecord,
             Error::Conflict(_) | Error::Rejected(Rejection::Closed { .. }) => Code::PolicyViolation,
             Error::Rejected(Rejection::StaleEpoch { .. }) => Code::InvalidProducerEpoch,
+            Error::Rejected(Rejection::UnknownProducer) => Code::NotEnoughReplicas,
             Error::Rejected(_) => Code::OutOfOrderSequenceNumber,
             Error::Trimmed { .. } | Error::PastEnd { .. } => Code::OffsetOutOfRange,
             Error::NotOwner(_) | Error::Unavailable(_) | Error::Fenced => Code::NotLeaderOrFollower,

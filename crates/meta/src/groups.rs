@@ -47,15 +47,18 @@ pub struct GroupWrite {
 }
 
 impl Meta {
+    /// A row outlasts its group if the last offsets went with their stream.
     pub async fn group(&self, id: &str) -> Result<Option<GroupRow>, MetaError> {
-        let sql = "SELECT id, protocol_type, members FROM pico.consumer_group WHERE id = $1";
+        let sql = "SELECT id, protocol_type, members FROM pico.consumer_group g WHERE id = $1
+                   AND (members IS NOT NULL OR EXISTS (SELECT 1 FROM pico.group_offset WHERE group_id = g.id))";
         self.read(sql, row![id]).await?.first_mut().map(read_group).transpose()
     }
 
     /// Up to `limit` groups in order of id, from `from` on. Their members are cut short.
     pub async fn groups(&self, from: &str, limit: usize) -> Result<Vec<GroupRow>, MetaError> {
-        let sql = "SELECT id, protocol_type, substr(members, 1, 300) FROM pico.consumer_group
-                   WHERE id >= $1 ORDER BY id LIMIT $2";
+        let sql = "SELECT id, protocol_type, substr(members, 1, 300) FROM pico.consumer_group g WHERE id >= $1
+                   AND (members IS NOT NULL OR EXISTS (SELECT 1 FROM pico.group_offset WHERE group_id = g.id))
+                   ORDER BY id LIMIT $2";
         decode(self.read(sql, row![from, limit]).await?, read_group)
     }
 

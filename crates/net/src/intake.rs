@@ -1,7 +1,8 @@
 //! A bound on the bytes of all the requests that a node holds at once.
 //!
 //! A request is charged for what has arrived of it, in a few steps, and not for what it claims. Its
-//! first bytes are free, so that small requests get through while large ones wait.
+//! first bytes are free, so that small requests get through while others wait. Large requests, of
+//! which a few stalled ones could take all the room, have only three quarters of it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const FREE_BYTES: usize = 16 << 10;
+const LARGE_BYTES: usize = 2 << 20;
 const GROWTH: usize = 4;
 /// Requests that each hold some room and wait for more would otherwise wait for ever.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -16,6 +18,12 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Cloning shares the bound.
 #[derive(Clone, Debug)]
 pub struct Intake {
+    usual: Pool,
+    large: Pool,
+}
+
+#[derive(Clone, Debug)]
+struct Pool {
     /// A permit for each byte.
     room: Arc<Semaphore>,
     max_bytes: usize,
@@ -29,10 +37,16 @@ pub struct Share(Option<OwnedSemaphorePermit>);
 #[derive(Clone, Copy, Debug)]
 pub struct Busy;
 
-impl Intake {
-    pub fn new(max_bytes: usize) -> Self {
+impl Pool {
+    fn new(max_bytes: usize) -> Self {
         let max_bytes = max_bytes.min(u32::MAX as usize);
         Self { room: Arc::new(Semaphore::new(max_bytes)), max_bytes }
+    }
+}
+
+impl Intake {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { usual: Pool::new(max_bytes / 4), large: Pool::new(max_bytes - max_bytes / 4) }
     }
 
     /// Makes sure that `share` covers `size_bytes`, of a request that has at most `whole_bytes`.
@@ -49,8 +63,9 @@ impl Intake {
             return Ok(covered.min(whole_bytes));
         }
         let wanted = (covered * GROWTH).min(whole_bytes).max(size_bytes);
-        let more = (wanted - FREE_BYTES).min(self.max_bytes) - held;
-        let acquire = self.room.clone().acquire_many_owned(more as u32);
+        let pool = if whole_bytes > LARGE_BYTES { &self.large } else { &self.usual };
+        let more = (wanted - FREE_BYTES).min(pool.max_bytes) - held;
+        let acquire = pool.room.clone().acquire_many_owned(more as u32);
         let permit = tokio::time::timeout(PATIENCE, acquire).await.ok().and_then(Result::ok);
         match (&mut share.0, permit.ok_or(Busy)?) {
             (Some(held), permit) => held.merge(permit),

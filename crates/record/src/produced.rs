@@ -71,7 +71,9 @@ impl ProducedBatch {
         mut inspect: impl FnMut(Record<'_>),
     ) -> Result<Self, InvalidBatch> {
         let batch = check_header(bytes)?;
-        let plain = batch.inflated_within(*allowance_bytes)?;
+        // A failure may have taken as long as inflating all that was allowed.
+        let plain =
+            batch.inflated_within(*allowance_bytes).inspect_err(|_| *allowance_bytes = 0)?;
         if batch.is_compressed() {
             *allowance_bytes -= plain.as_bytes().len() - field::RECORDS;
         }

@@ -128,7 +128,9 @@ async fn any_node_on_postgres_and_minio_redirects_to_the_owner_and_shows_the_clu
     );
     assert_eq!(one.pico("admin transfers").await.ok().out, "");
     one.admin("POST /admin/transfer", r#"{"stream":"/a/b","toNode":1}"#).await.is(202, "");
-    assert_eq!(one.admin("GET /admin/nodes?limit=1", "").await.json()["next"], "1");
+    let next = one.admin("GET /admin/nodes?limit=1", "").await.json()["next"].clone();
+    let rest = one.admin(&format!("GET /admin/nodes?cursor={}", next.as_str().unwrap()), "").await;
+    assert_eq!(rest.json()["items"][0]["nodeId"], 2);
 
     one.pico("admin transfer /nope --to-node 2").await.fails(1, "/nope does not exist");
     one.pico("admin transfer /a/b --to-node 9").await.fails(1, "there is no live node 9");

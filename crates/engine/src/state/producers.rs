@@ -96,7 +96,9 @@ impl Producers {
         };
         // It may have been forgotten, or have written to an earlier stream of this name.
         let Some(producer) = self.0.get(&batch_producer_id(sequence)) else {
-            return if may_begin { Ok(Verdict::Next) } else { expect(0) };
+            return (may_begin || seq == 0)
+                .then_some(Verdict::Next)
+                .ok_or(Rejection::UnknownProducer);
         };
         let last = producer.last();
         let same = |receipt: &&Receipt| {

@@ -22,7 +22,7 @@ const REORDER_MAX_REQUESTS: u64 = 1024;
 
 /// The answer to an append, which may be given once its ticket is durable.
 pub(super) struct Decision {
-    answer: Result<Appended, Rejection>,
+    pub(super) answer: Result<Appended, Rejection>,
     ticket: Option<Ticket>,
     wrote: bool,
 }

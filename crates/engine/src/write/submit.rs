@@ -8,7 +8,7 @@ use pico_record::{Batch, NewBatches, Offset, Partition, ProducedBatch, Record};
 use super::admit::admit;
 use super::append::{Decision, check_count};
 use crate::state::Serving;
-use crate::{Append, Error, Stream};
+use crate::{Append, Error, Rejection, Stream};
 
 /// A batch whose fate is decided, though not yet durable. Dropping it takes nothing back.
 pub struct Submitted {
@@ -20,6 +20,11 @@ pub struct Submitted {
 }
 
 impl Submitted {
+    /// Whether it was refused for beginning past 0, and would not be if it were the oldest.
+    pub fn is_premature(&self) -> bool {
+        self.decision.answer == Err(Rejection::UnknownProducer)
+    }
+
     /// The offset of its first record; for a duplicate, that of the original's.
     pub async fn durable(self) -> Result<Offset, Error> {
         let appended = self.stream.conclude(self.decision).await?;
@@ -50,13 +55,13 @@ impl Stream {
 
     /// Gives a batch from [`check_batch`](Self::check_batch) its place in a partition.
     ///
-    /// A producer that the partition does not know may begin at any sequence number, unless
-    /// `follows_refusal` says that an earlier batch of it was turned away and has yet to return.
+    /// A producer that the partition does not know begins at sequence number 0, or anywhere if
+    /// `is_oldest` says that it has no earlier batch still to send.
     pub async fn submit(
         &self,
         partition: Partition,
         batch: ProducedBatch,
-        follows_refusal: bool,
+        is_oldest: bool,
     ) -> Result<Submitted, Error> {
         let (sequence, mut batches) = (batch.sequence(), NewBatches::from(batch));
         check_count(&batches)?;
@@ -64,8 +69,7 @@ impl Stream {
         let request = Append { partition, ..Append::default() };
         let decide = |serving: Serving<'_>| {
             let state = &*serving.partition;
-            let verdict =
-                sequence.map(|sequence| state.producers.judge_batch(sequence, !follows_refusal));
+            let verdict = sequence.map(|sequence| state.producers.judge_batch(sequence, is_oldest));
             let (start, admission) =
                 (state.durable.start, admit(&state.pending, verdict, &request, true));
             (start, self.carry_out(serving, admission, &request, &mut batches, room))

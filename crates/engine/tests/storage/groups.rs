@@ -189,6 +189,21 @@ async fn a_static_member_comes_back_without_a_rebalance_and_fences_its_past() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_static_member_whose_restart_was_not_saved_is_not_fenced_by_the_next_coordinator() {
+    let world = World::default();
+    let node = world.start().await;
+    let (_, saved) = Desk::new(&node, "g").settle_two(Some("pod-1")).await;
+    pass(1.0).await;
+    let node = world.crash(node).await;
+    let desk = Desk::new(&node, "g");
+    let unsaved = Caller { member: "later", instance: Some("pod-1"), ..caller(&saved) };
+    let beat = || desk.groups.heartbeat(&node, &desk.id, unsaved);
+    assert_eq!(beat().await, Err(GroupError::UnknownMember));
+    desk.beat(&saved).await.unwrap();
+    assert_eq!(beat().await, Err(GroupError::Fenced));
+}
+
+#[tokio::test(start_paused = true)]
 async fn members_and_offsets_outlive_their_coordinator_but_not_their_stream() {
     let world = World::default();
     let node = world.start().await;

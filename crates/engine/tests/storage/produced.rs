@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use crate::support::*;
 
 pub(crate) async fn submit(stream: &Stream, batch: &Bytes) -> Result<Submitted, Error> {
-    stream.submit(FIRST, stream.check_batch(batch, &mut { usize::MAX })?, false).await
+    stream.submit(FIRST, stream.check_batch(batch, &mut { usize::MAX })?, true).await
 }
 
 pub(crate) async fn produce(stream: &Stream, batch: &Bytes) -> Result<u64, Error> {

@@ -57,7 +57,7 @@ impl Group {
             Phase::Empty | Phase::PreparingRebalance => false,
         };
         member.profile = Profile { instance: member.profile.instance, ..profile };
-        member.heard = now;
+        (member.heard, member.is_hearsay) = (now, false);
         if !keeps_generation {
             return Ok(self.await_generation(id, member, now));
         }
@@ -89,9 +89,11 @@ impl Group {
         if earlier.is_none() && self.members.len() >= MEMBERS_MAX {
             return Err(GroupError::Full("a group has at most 10,000 members"));
         }
-        if join.protocol_type == SERVER_ASSIGNED {
+        let is_familiar = |member: &Member| member.profile.protocols == join.profile.protocols;
+        if join.protocol_type == SERVER_ASSIGNED && !self.members.values().any(is_familiar) {
             let protocols = others().chain([&join.profile]).flat_map(|profile| &profile.protocols);
-            let streams = protocols.flat_map(|protocol| decode_names(&protocol.metadata));
+            let distinct = BTreeSet::from_iter(protocols.map(|protocol| &protocol.metadata));
+            let streams = distinct.into_iter().flat_map(|metadata| decode_names(metadata));
             if BTreeSet::from_iter(streams).len() > STREAMS_MAX {
                 return Err(GroupError::Full("a group subscribes to at most 10,000 streams"));
             }

@@ -40,6 +40,8 @@ pub(crate) struct Member {
     heard: Instant,
     /// It has yet to be told its id, so nothing is lost by dropping it.
     is_new: bool,
+    /// It is known only from SQL, where a later process of the same instance may be missing.
+    pub(crate) is_hearsay: bool,
     joining: Waiter<Joined>,
     syncing: Waiter<Bytes>,
 }
@@ -83,7 +85,15 @@ impl Profile {
 
 impl Member {
     pub(crate) fn new(profile: Profile, assignment: Bytes, now: Instant) -> Self {
-        Self { profile, assignment, heard: now, is_new: false, joining: None, syncing: None }
+        Self {
+            profile,
+            assignment,
+            heard: now,
+            is_new: false,
+            is_hearsay: false,
+            joining: None,
+            syncing: None,
+        }
     }
 
     fn expires(&self) -> Instant {
@@ -138,6 +148,7 @@ impl Group {
             return self.members.get_mut(id).ok_or(GroupError::UnknownMember);
         }
         let holder = instance.and_then(|instance| self.holder_of(instance));
+        let holder = holder.filter(|holder| !self.members[*holder].is_hearsay);
         Err(holder.map_or(GroupError::UnknownMember, |_| GroupError::Fenced))
     }
 
@@ -148,7 +159,7 @@ impl Group {
         if caller.generation != generation {
             return Err(GroupError::IllegalGeneration);
         }
-        member.heard = now;
+        (member.heard, member.is_hearsay) = (now, false);
         Ok(member)
     }
 

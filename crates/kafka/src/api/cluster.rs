@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use pico_cluster::{Route, State};
 
 use crate::broker::Call;
-use crate::error::{Failure, code, status, text};
+use crate::error::{Failure, Fatal, code, status, text};
 use crate::topics::Endpoint;
 
 const ENDPOINTS_OF_BROKERS: i8 = 1;
@@ -17,6 +17,17 @@ const KEY_OF_TRANSACTION: i8 = 1;
 
 pub(super) fn cluster_id(cluster: &State) -> StrBytes {
     cluster.id.map(text).unwrap_or_default()
+}
+
+/// A node that is cut off from the database would go on naming itself. Closing sends its clients
+/// to another.
+pub(super) fn check_current(call: &Call<'_>) -> Result<(), Fatal> {
+    match call.engine.check_current() {
+        Err(_) if call.engine.cluster().has_successor(call.engine.epoch()) => {
+            Err(Fatal::Ended("this node may have been fenced"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Any node can create and delete topics, so each names itself.
@@ -46,7 +57,8 @@ pub(super) async fn describe(
 pub(super) async fn find_coordinator(
     call: &Call<'_>,
     request: FindCoordinatorRequest,
-) -> FindCoordinatorResponse {
+) -> Result<FindCoordinatorResponse, Fatal> {
+    check_current(call)?;
     let cluster = call.engine.cluster();
     let find = |key: StrBytes| {
         let endpoint = match (request.key_type, cluster.route_key(&key)) {
@@ -67,12 +79,13 @@ pub(super) async fn find_coordinator(
     };
     let response = FindCoordinatorResponse::default();
     if call.version >= 4 {
-        return response
-            .with_coordinators(request.coordinator_keys.into_iter().map(find).collect());
+        return Ok(
+            response.with_coordinators(request.coordinator_keys.into_iter().map(find).collect())
+        );
     }
     let Coordinator { node_id, host, port, error_code, error_message, .. } = find(request.key);
     let response = response.with_error_code(error_code).with_error_message(error_message);
-    response.with_node_id(node_id).with_host(host).with_port(port)
+    Ok(response.with_node_id(node_id).with_host(host).with_port(port))
 }
 
 /// Every call gets a new id, as in Kafka. An idempotent producer raises its epoch by itself.

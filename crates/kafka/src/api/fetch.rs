@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::broker::Call;
 use crate::error::{Failure, code};
 use crate::topics::{Led, Topic, each};
+use crate::unsent::Charge;
 
 /// A response is no larger than this, but for a single batch that is.
 const RESPONSE_MAX_BYTES: usize = 16 << 20;
@@ -52,6 +53,7 @@ pub(super) async fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchRespon
     let mut budget = Budget {
         max_bytes: RESPONSE_MAX_BYTES.min(request.max_bytes.max(0) as usize),
         taken_bytes: 0,
+        charge: &call.charge,
         // Partitions take turns at being first, whether or not the client rotates them.
         first: call.correlation_id.unsigned_abs() as usize,
     };
@@ -111,15 +113,16 @@ async fn wait(slots: &[Slot]) {
     }
 }
 
-struct Budget {
+struct Budget<'a> {
     max_bytes: usize,
     taken_bytes: usize,
+    charge: &'a Charge,
     first: usize,
 }
 
-impl Budget {
+impl Budget<'_> {
     fn left_bytes(&self) -> usize {
-        self.max_bytes.saturating_sub(self.taken_bytes)
+        self.max_bytes.saturating_sub(self.taken_bytes).min(self.charge.room_bytes())
     }
 
     /// Gives each partition that has records an equal share of what is left when its turn comes.
@@ -167,6 +170,7 @@ impl Budget {
                 break;
             }
             self.taken_bytes += size_bytes;
+            self.charge.add(size_bytes);
             cursor.room_bytes = cursor.room_bytes.saturating_sub(size_bytes);
             cursor.next = batch.end();
             cursor.batches.push(batch.clone());

@@ -155,7 +155,12 @@ async fn fetch_group(
             .map(|(topic, offsets)| (topic.clone(), offsets.keys().copied().collect()))
             .collect()
     };
-    let topics = asked.unwrap_or_else(all).into_iter().map(|(topic, indexes)| {
+    // Each offset is given once, however often it is asked for.
+    let mut wanted = BTreeMap::<TopicName, BTreeSet<i32>>::new();
+    for (topic, indexes) in asked.unwrap_or_else(all) {
+        wanted.entry(topic).or_default().extend(indexes);
+    }
+    let topics = wanted.into_iter().map(|(topic, indexes)| {
         let partition = |index: i32| {
             let committed = found.get(&topic).and_then(|offsets| offsets.get(&index));
             let metadata = committed.and_then(|committed| committed.metadata.as_ref());
@@ -165,7 +170,7 @@ async fn fetch_group(
                 .with_metadata(Some(metadata.map(text).unwrap_or_default()))
                 .with_error_code(error_code)
         };
-        let partitions = BTreeSet::from_iter(indexes).into_iter().map(partition).collect();
+        let partitions = indexes.into_iter().map(partition).collect();
         OffsetFetchResponseTopics::default().with_partitions(partitions).with_name(topic)
     });
     OffsetFetchResponseGroup::default().with_error_code(error_code).with_topics(topics.collect())

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use pico_engine::{Description, Error};
 use pico_record::{Partition, Settings};
 
-use super::cluster::{cluster_id, controller};
+use super::cluster::{check_current, cluster_id, controller};
 use crate::broker::Call;
 use crate::error::{Failure, Fatal};
 use crate::topics::{Endpoint, each, stream_name, topic_name};
@@ -30,6 +30,7 @@ pub(super) async fn metadata(
     call: &Call<'_>,
     request: MetadataRequest,
 ) -> Result<MetadataResponse, Fatal> {
+    check_current(call)?;
     // In version 0, asking for none is asking for all.
     let found = match request.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
         Some(asked) => look_up(call, asked, request.allow_auto_topic_creation).await,
@@ -72,7 +73,9 @@ async fn look_up(
     may_create: bool,
 ) -> Vec<Finding> {
     let mut seen = BTreeSet::new();
-    asked.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
+    asked.retain(|topic| {
+        seen.insert((topic.name.clone().filter(|_| topic.topic_id.is_nil()), topic.topic_id))
+    });
     let (by_name, by_id): (Vec<_>, Vec<_>) =
         asked.into_iter().partition(|topic| topic.topic_id.is_nil());
     let (mut findings, unnamed) = (Vec::new(), TopicName::default());

@@ -32,7 +32,7 @@ macro_rules! serve {
                 $(ApiKey::$key => {
                     let request = wire::decode::<$request>(&mut body, version)?;
                     let response = Box::pin($handler(&call, request)).await $($may_close)?;
-                    Ok(wire::encode_response(correlation_id, &response, version)?)
+                    Ok(call.charge.until_sent(wire::encode_response(correlation_id, &response, version)?))
                 })*
                 _ => Err(Fatal::Refused(format!("{key:?} is not served"))),
             }
@@ -45,7 +45,7 @@ serve! {
     ApiVersions(ApiVersionsRequest) => versions::list,
     Metadata(MetadataRequest) => metadata::metadata | ?,
     DescribeCluster(DescribeClusterRequest) => cluster::describe,
-    FindCoordinator(FindCoordinatorRequest) => cluster::find_coordinator,
+    FindCoordinator(FindCoordinatorRequest) => cluster::find_coordinator | ?,
     InitProducerId(InitProducerIdRequest) => cluster::init_producer_id,
     Fetch(FetchRequest) => fetch::fetch,
     ListOffsets(ListOffsetsRequest) => list_offsets::list,

@@ -1,8 +1,6 @@
 //! Produce: batches take their places in the WAL at once, and the answer follows when they are
 //! durable. That holds for every `acks`; with 0, no answer is sent.
 
-use std::collections::BTreeMap;
-
 use bytes::{BufMut, Bytes};
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError as Code;
@@ -10,12 +8,13 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::{Message, VersionRange};
 use pico_engine::{Error, Submitted};
-use pico_record::{Batch, Malformed, ProducedBatch, Sequence, StreamName};
+use pico_record::{Batch, Malformed, ProducedBatch, Sequence};
 
 use crate::broker::Call;
 use crate::connection::Reply;
 use crate::error::{Failure, Fatal, status, text};
-use crate::topics::{Led, Topic, each};
+use crate::refusals::Refusals;
+use crate::topics::{Led, each};
 use crate::wire;
 
 /// librdkafka only compresses for a broker that takes version 0, though it sends a later one.
@@ -24,42 +23,6 @@ pub(crate) const VERSIONS: VersionRange =
 /// The oldest that `kafka-protocol` knows.
 const OLDEST_KNOWN: i16 = ProduceRequest::VERSIONS.min;
 const NAMES_TOPICS_BY_ID: i16 = 13;
-const REFUSALS_MAX: usize = 4096;
-
-/// The idempotent batches that this connection turned away, and that have yet to come again. Those
-/// behind them in the pipeline must not be taken for a producer's first.
-#[derive(Default)]
-pub(crate) struct Refusals(BTreeMap<(u64, StreamName, i32), Sequence>);
-
-impl Refusals {
-    fn precede(&self, topic: &Topic, index: i32, batch: Option<Sequence>) -> bool {
-        batch.filter(|_| !self.0.is_empty()).is_some_and(|batch| {
-            let refused = self.0.get(&(batch.producer, topic.name.clone(), index));
-            refused
-                .is_some_and(|refused| refused.epoch == batch.epoch && refused.first < batch.first)
-        })
-    }
-
-    fn note(
-        &mut self,
-        topic: &Topic,
-        index: i32,
-        batch: Sequence,
-        outcome: &Result<Submitted, Failure>,
-    ) {
-        if (outcome.is_ok() && self.0.is_empty()) || self.precede(topic, index, Some(batch)) {
-            return;
-        }
-        let key = (batch.producer, topic.name.clone(), index);
-        self.0.remove(&key);
-        if outcome.as_ref().is_err_and(|failure| failure.code.is_retriable()) {
-            if self.0.len() >= REFUSALS_MAX {
-                self.0.pop_first();
-            }
-            self.0.insert(key, batch);
-        }
-    }
-}
 
 pub(crate) fn decode(mut body: Bytes, version: i16) -> Result<ProduceRequest, Malformed> {
     // Earlier versions only lack the transactional id in front, which this makes null.
@@ -105,9 +68,9 @@ pub(crate) async fn submit<'a>(
             (Err(failure), _) => Err(failure),
             (_, Some(stall)) => Err(stall.clone()),
             (Ok((Led { topic, stream, partition, .. }, batch)), None) => {
-                let outcome = stream
-                    .submit(partition, batch, refusals.precede(&topic, index, sequence))
-                    .await;
+                let is_oldest =
+                    sequence.is_some_and(|batch| refusals.is_back(&topic.name, index, batch));
+                let outcome = stream.submit(partition, batch, is_oldest).await;
                 if let Err(error @ Error::Unavailable(_)) = &outcome {
                     stall = Some(error.clone().into());
                 }
@@ -115,7 +78,10 @@ pub(crate) async fn submit<'a>(
             }
         };
         if let (Ok(topic), Some(sequence)) = (topic, sequence) {
-            refusals.note(topic, index, sequence, &outcome);
+            let will_return = outcome
+                .as_ref()
+                .map_or_else(|failure| failure.code.is_retriable(), Submitted::is_premature);
+            refusals.note(&topic.name, index, sequence, will_return);
         }
         submitted.push(outcome);
     }

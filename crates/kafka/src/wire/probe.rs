@@ -14,6 +14,7 @@ use pico_record::codec::Reader;
 
 /// Enough for a fetch of 70,000 partitions.
 const FIELDS_MAX: usize = 1 << 19;
+const VARINT_MAX_BYTES: usize = 5;
 
 pub(super) struct Probe {
     rest: Bytes,
@@ -76,6 +77,10 @@ impl Buf for Probe {
         let mut varint = Reader::new(&self.rest);
         match varint.varint() {
             Ok(number) if number <= FIELDS_MAX as u64 => self.rest.try_get_u8(),
+            // The decoder would stop short of this one's end, and see another message from there.
+            _ if self.rest.len() - varint.clone().rest().len() > VARINT_MAX_BYTES => {
+                Err(TryGetError { requested: 1, available: 0 })
+            }
             number => {
                 let rest = number.and_then(|number| varint.take(number - 1));
                 let left = rest.map(|_| varint.rest().len());

@@ -331,3 +331,14 @@ proptest! {
         survives(&MetadataRequest::default().with_topics(Some(vec![Default::default(); 3])), version, &damage);
     }
 }
+
+#[test]
+fn a_length_that_the_decoder_would_not_read_to_its_end_is_refused() {
+    let start = [0, 0, 1, 0, 0, 0, 0, 2, 1, 2, 0, 0, 0, 0];
+    let decodes = |length: &[u8]| {
+        let message = [&start[..], length, &vec![0; (1 << 20) + 16]].concat();
+        wire::decode::<ProduceRequest>(&mut message.into(), 9).is_ok()
+    };
+    assert!(decodes(&[0x81, 0x80, 0xc0, 0x80, 0]));
+    assert!(!decodes(&[0x81, 0x80, 0xc0, 0x80, 0x80, 0]));
+}

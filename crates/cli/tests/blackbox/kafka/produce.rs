@@ -80,12 +80,27 @@ async fn a_batch_behind_a_refused_one_is_not_taken_for_its_producers_first() {
         [failed(Code::UnknownTopicOrPartition)]
     );
     node.pico("create /a").await.ok();
+    assert_eq!(produce(&mut broker, &[("a", 0, &second)]).await, [failed(Code::NotEnoughReplicas)]);
+    // It is no different on a connection that never saw the first.
     assert_eq!(
-        produce(&mut broker, &[("a", 0, &second)]).await,
-        [failed(Code::OutOfOrderSequenceNumber)]
+        produce(&mut node.broker().await, &[("a", 0, &second)]).await,
+        [failed(Code::NotEnoughReplicas)]
     );
     assert_eq!(produce(&mut broker, &[("a", 0, &first)]).await, [(0, 0)]);
     assert_eq!(produce(&mut broker, &[("a", 0, &second)]).await, [(0, 1)]);
+}
+
+#[tokio::test]
+async fn a_producer_that_is_not_known_begins_with_the_oldest_batch_that_it_retries() {
+    let node = Node::started("").await;
+    node.pico("create /a").await.ok();
+    let (mut broker, retry) = (node.broker().await, failed(Code::NotEnoughReplicas));
+    for (first, outcome) in
+        [(8, retry), (7, retry), (8, retry), (8, retry), (7, (0, 0)), (8, (0, 1))]
+    {
+        let batch = KafkaBatch::numbered(5, 0, first).of(&["x"]);
+        assert_eq!(produce(&mut broker, &[("a", 0, &batch)]).await, [outcome], "{first}");
+    }
 }
 
 #[tokio::test]

@@ -1,0 +1,423 @@
+"""confluent-kafka, which is librdkafka. These also run against one node of a cluster."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupState,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import (
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
+
+from support import (
+    BOOTSTRAP,
+    CODECS,
+    COUNT,
+    EVERY_OFFSET,
+    PATIENCE_SEC,
+    PAUSE,
+    RECORDS,
+    TUNING,
+    admin,
+    assert_stored_idempotently,
+    assert_stored_with,
+    committed,
+    create,
+    eventually,
+    fill,
+    is_balanced,
+    only,
+    send,
+    shares,
+    stored_count,
+    topics,
+)
+
+EARLIEST = {"auto.offset.reset": "earliest"}
+
+
+def consumer_of(group, settings=None):
+    return Consumer({"bootstrap.servers": BOOTSTRAP, "group.id": group, **(settings or {})})
+
+
+def take(consumer, count):
+    messages = consumer.consume(count, PATIENCE_SEC)
+    assert [message.error() for message in messages] == [None] * count
+    return messages
+
+
+def contents(messages):
+    return [(message.key(), message.value(), message.headers()) for message in messages]
+
+
+def refusal(futures):
+    with pytest.raises(KafkaException) as raised:
+        only(futures)
+    return raised.value.args[0]
+
+
+def offset_of(topic, spec):
+    return only(admin().list_offsets({TopicPartition(topic, 0): spec}))
+
+
+class Member:
+    """A consumer that remembers what it was given and what was taken away."""
+
+    def __init__(self, topic, group, settings):
+        self.held, self.revoked, self.rebalances, self.messages = set(), [], 0, []
+        quick = {"heartbeat.interval.ms": 100, "fetch.wait.max.ms": 50}
+        self.consumer = consumer_of(group, EARLIEST | quick | settings)
+        self.consumer.subscribe([topic], on_assign=self.on_assign, on_revoke=self.on_revoke)
+
+    def on_assign(self, _, partitions):
+        self.held |= {each.partition for each in partitions}
+        self.rebalances += 1
+
+    def on_revoke(self, _, partitions):
+        self.held -= {each.partition for each in partitions}
+        self.revoked += [each.partition for each in partitions]
+
+
+class Team:
+    """The members of one group, polled in turn."""
+
+    def __init__(self, topic, group):
+        self.topic, self.group, self.members = topic, group, []
+
+    def join(self, settings=None):
+        self.members.append(Member(self.topic, self.group, settings or {}))
+        return self.members[-1]
+
+    def leave(self, member):
+        self.members.remove(member)
+        member.consumer.close()
+
+    def poll_until(self, check):
+        def poll():
+            for member in self.members:
+                member.messages += member.consumer.consume(100, 0.001)
+            return check()
+
+        eventually(poll)
+
+    def settle(self, partitions):
+        def held():
+            return [member.held for member in self.members]
+
+        self.poll_until(lambda: is_balanced(held(), len(self.members), partitions))
+        self.poll_until(lambda: is_balanced(shares(self.group), len(self.members), partitions))
+
+    def assert_each_reads_its_share(self, partitions):
+        """A new record in each partition goes to its holder, and nothing old comes again."""
+        send(self.topic, [{"value": "v", "partition": each} for each in range(partitions)])
+        self.poll_until(lambda: sum(len(member.messages) for member in self.members) >= partitions)
+        for member in self.members:
+            assert sorted(each.partition() for each in member.messages) == sorted(member.held)
+            if member.held:
+                member.consumer.commit(asynchronous=False)
+            member.messages.clear()
+
+
+@pytest.fixture
+def team(topic, group):
+    team = Team(topic, group)
+    yield team
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda member: member.consumer.close(), team.members))
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_a_group_resumes_at_its_commit_in_records_produced_with(codec, topic, group):
+    assert fill(topic, {"compression.type": codec}) == EVERY_OFFSET
+    assert_stored_with(topic, codec)
+    with closing(consumer_of(group, EARLIEST)) as consumer:
+        consumer.subscribe([topic])
+        assert contents(take(consumer, PAUSE)) == RECORDS[:PAUSE]
+        consumer.commit(asynchronous=False)
+    assert committed(group) == {0: PAUSE}
+    with closing(consumer_of(group)) as consumer:
+        consumer.subscribe([topic])
+        rest = take(consumer, COUNT - PAUSE)
+    assert contents(rest) == RECORDS[PAUSE:]
+    assert [message.offset() for message in rest] == EVERY_OFFSET[PAUSE:]
+    assert committed(group) == {0: COUNT}
+
+
+@pytest.mark.parametrize("acks", ["0", "1", "all"])
+def test_records_are_stored_with_acks(acks, topic):
+    offsets = fill(topic, {"acks": acks, "batch.num.messages": 2})
+    assert acks == "0" or offsets == EVERY_OFFSET
+    eventually(lambda: stored_count(topic) == COUNT)
+
+
+def test_an_idempotent_producer_keeps_its_order_with_batches_in_flight(topic):
+    settings = {"enable.idempotence": True, "batch.num.messages": 5}
+    reports = send(topic, [{"value": str(number)} for number in range(500)], settings)
+    assert [(int(each.value()), each.offset()) for each in reports] == [(n, n) for n in range(500)]
+    assert_stored_idempotently(topic, 500)
+
+
+def test_a_producer_creates_a_topic_and_a_consumer_does_not(topic, group):
+    with closing(consumer_of(group)) as consumer:
+        consumer.subscribe([topic])
+        assert consumer.poll(PATIENCE_SEC).error().code() == KafkaError.UNKNOWN_TOPIC_OR_PART
+    assert topic not in topics()
+    producer = Producer({"bootstrap.servers": BOOTSTRAP})
+    producer.produce(topic, "v")
+    assert producer.flush(PATIENCE_SEC) == 0
+    assert list(eventually(lambda: topics().get(topic)).partitions) == [0]
+    assert stored_count(topic) == 1
+
+
+def test_a_record_larger_than_the_fetch_limit_still_arrives(topic, group):
+    values = [bytes([number]) * 100_000 for number in range(3)]
+    send(topic, [{"value": value} for value in values], {"batch.num.messages": 1})
+    limits = {"message.max.bytes": 1000, "fetch.max.bytes": 1000, "max.partition.fetch.bytes": 1000}
+    with closing(consumer_of(group, limits | {"check.crcs": True})) as consumer:
+        consumer.assign([TopicPartition(topic, 0, 0)])
+        assert [message.value() for message in take(consumer, 3)] == values
+
+
+@pytest.mark.parametrize("assignor", ["range", "roundrobin"])
+def test_an_eager_rebalance_moves_positions_with_the_partitions(assignor, topic, team):
+    create(topic, 4)
+    settings = {"partition.assignment.strategy": assignor}
+    first = team.join(settings)
+    team.settle(4)
+    team.assert_each_reads_its_share(4)
+    team.join(settings)
+    team.settle(4)
+    assert sorted(first.revoked) == [0, 1, 2, 3]
+    team.assert_each_reads_its_share(4)
+    team.leave(first)
+    team.settle(4)
+    team.assert_each_reads_its_share(4)
+
+
+def test_a_cooperative_rebalance_takes_only_the_partitions_that_move(topic, team):
+    create(topic, 6)
+    settings = {"partition.assignment.strategy": "cooperative-sticky"}
+    for _ in range(3):
+        team.join(settings)
+        team.settle(6)
+        team.assert_each_reads_its_share(6)
+    assert [len(member.revoked) for member in team.members] == [4, 1, 0]
+
+
+def test_a_spare_member_gets_nothing_until_another_leaves(topic, team):
+    create(topic, 2)
+    for _ in range(3):
+        team.join()
+    team.settle(2)
+    team.poll_until(lambda: all(member.rebalances for member in team.members))
+    team.assert_each_reads_its_share(2)
+    team.leave(next(member for member in team.members if member.held))
+    team.settle(2)
+    team.assert_each_reads_its_share(2)
+
+
+def test_static_members_restart_without_a_rebalance(topic, team):
+    create(topic, 4)
+    for name in ("leader", "follower"):
+        team.join({"group.instance.id": name})
+        team.settle(4)
+    for name in ("leader", "follower"):
+        restarting, other = team.members
+        before = (set(restarting.held), other.rebalances, len(other.revoked))
+        team.leave(restarting)
+        restarted = team.join({"group.instance.id": name})
+        team.settle(4)
+        team.assert_each_reads_its_share(4)
+        assert (restarted.held, other.rebalances, len(other.revoked)) == before
+
+
+def test_a_static_member_is_fenced_by_another_of_its_name(topic, team):
+    create(topic)
+    old = team.join({"group.instance.id": "one"})
+    team.settle(1)
+    new = team.join({"group.instance.id": "one"})
+    team.poll_until(lambda: old.messages and new.held)
+    assert "fenced" in old.messages[0].error().str()
+
+
+@pytest.mark.parametrize("codec", ["none", "zstd"])
+def test_offsets_are_found_by_time_inside_a_batch(codec, topic, group):
+    times_ms = [1000, 2000, 5000, 3000]
+    messages = [{"value": RECORDS[0].value, "timestamp": time_ms} for time_ms in times_ms]
+    send(topic, messages, {"compression.type": codec, "linger.ms": 1000})
+    with closing(consumer_of(group)) as consumer:
+        for time_ms, offset in [(1, 0), (2000, 1), (2001, 2), (3000, 2), (5001, -1)]:
+            asked = [TopicPartition(topic, 0, time_ms)]
+            assert consumer.offsets_for_times(asked, PATIENCE_SEC)[0].offset == offset, time_ms
+        assert consumer.get_watermark_offsets(TopicPartition(topic, 0), PATIENCE_SEC) == (0, 4)
+    newest = offset_of(topic, OffsetSpec.max_timestamp())
+    assert (newest.offset, newest.timestamp) == (2, 5000)
+
+
+def configs(topic):
+    found = only(admin().describe_configs([ConfigResource("topic", topic)]))
+    return {name: entry.value for name, entry in found.items()}
+
+
+def retention(topic):
+    found = configs(topic)
+    return found["retention.ms"], found["retention.bytes"]
+
+
+def alter(topic, operation, name, value=None):
+    entry = ConfigEntry(name, value, incremental_operation=operation)
+    resource = ConfigResource("topic", topic, incremental_configs=[entry])
+    return admin().incremental_alter_configs([resource])
+
+
+def test_a_topic_is_created_as_for_a_real_kafka_then_grown_and_deleted(topic):
+    new = NewTopic(topic, 2, replication_factor=3, config=TUNING)
+    only(admin().create_topics([new], validate_only=True))
+    assert topic not in topics()
+    only(admin().create_topics([new]))
+    assert refusal(admin().create_topics([new])).code() == KafkaError.TOPIC_ALREADY_EXISTS
+    assert not TUNING.items() & configs(topic).items()
+
+    only(admin().create_partitions([NewPartitions(topic, 5)]))
+    eventually(lambda: len(topics()[topic].partitions) == 5)
+    shrunk = admin().create_partitions([NewPartitions(topic, 3)])
+    assert refusal(shrunk).code() == KafkaError.INVALID_PARTITIONS
+    assert fill(topic, partition=4) == EVERY_OFFSET
+
+    only(admin().delete_topics([topic]))
+    eventually(lambda: topic not in topics())
+    assert refusal(admin().delete_topics([topic])).code() == KafkaError.UNKNOWN_TOPIC_OR_PART
+
+
+def test_a_topic_made_again_has_a_new_id_and_starts_at_zero(topic):
+    ids = set()
+    for _ in range(2):
+        create(topic)
+        assert fill(topic) == EVERY_OFFSET
+        ids.add(str(only(admin().describe_topics(TopicCollection([topic]))).topic_id))
+        only(admin().delete_topics([topic]))
+    assert len(ids) == 2
+
+
+def test_an_idempotent_producer_carries_on_where_it_is_no_longer_known(topic):
+    """To a partition, a producer whose state has expired is like one from before it was made."""
+    create(topic)
+    producer = Producer({"bootstrap.servers": BOOTSTRAP, "enable.idempotence": True})
+    reports = []
+    for _ in range(2):
+        for _ in range(7):
+            producer.produce(topic, "x", on_delivery=lambda *report: reports.append(report))
+        assert producer.flush(PATIENCE_SEC) == 0
+        only(admin().delete_topics([topic]))
+        create(topic)
+        producer.list_topics(topic, PATIENCE_SEC)
+    assert [(error, sent.offset()) for error, sent in reports] == [(None, n) for n in range(7)] * 2
+
+
+def test_deleted_records_are_out_of_range(topic, group):
+    fill(topic)
+    assert only(admin().delete_records([TopicPartition(topic, 0, PAUSE)])).low_watermark == PAUSE
+    assert offset_of(topic, OffsetSpec.earliest()).offset == PAUSE
+    assert offset_of(topic, OffsetSpec.latest()).offset == COUNT
+    beyond = admin().delete_records([TopicPartition(topic, 0, COUNT + 1)])
+    assert refusal(beyond).code() == KafkaError.OFFSET_OUT_OF_RANGE
+    with closing(consumer_of(group, EARLIEST)) as consumer:
+        consumer.assign([TopicPartition(topic, 0, PAUSE - 1)])
+        assert contents(take(consumer, COUNT - PAUSE)) == RECORDS[PAUSE:]
+
+
+@pytest.mark.filterwarnings("ignore:alter_configs has been deprecated")
+def test_retention_is_described_and_altered(topic):
+    only(admin().create_topics([NewTopic(topic, 1, config={"retention.ms": "3600000"})]))
+    assert retention(topic) == ("3600000", "-1")
+    only(alter(topic, AlterConfigOpType.SET, "retention.bytes", "1000000"))
+    eventually(lambda: retention(topic) == ("3600000", "1000000"))
+    only(alter(topic, AlterConfigOpType.DELETE, "retention.ms"))
+    eventually(lambda: retention(topic) == ("-1", "1000000"))
+    # The older call puts whatever it does not name back to the default.
+    whole = ConfigResource("topic", topic, set_config={"retention.ms": "7200000", **TUNING})
+    only(admin().alter_configs([whole]))
+    eventually(lambda: retention(topic) == ("7200000", "-1"))
+    invalid = alter(topic, AlterConfigOpType.SET, "retention.ms", "soon")
+    assert refusal(invalid).code() == KafkaError.INVALID_CONFIG
+
+
+def test_the_cluster_is_described():
+    cluster = admin().describe_cluster().result(PATIENCE_SEC)
+    assert cluster.cluster_id
+    assert BOOTSTRAP in [f"{node.host}:{node.port}" for node in cluster.nodes]
+    assert cluster.controller.id in [node.id for node in cluster.nodes]
+
+
+def groups(**filters):
+    listed = admin().list_consumer_groups(**filters).result(PATIENCE_SEC)
+    assert not listed.errors
+    return [each.group_id for each in listed.valid]
+
+
+def move(group, topic, offset):
+    wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset)])
+    (result,) = only(admin().alter_consumer_group_offsets([wanted])).topic_partitions
+    return result.error
+
+
+def test_a_group_is_described_and_can_be_changed_only_when_empty(topic, group, team):
+    create(topic)
+    member = team.join({"client.id": "reader"})
+    team.settle(1)
+    team.assert_each_reads_its_share(1)
+    found = only(admin().describe_consumer_groups([group]))
+    assert (found.state, found.partition_assignor) == (ConsumerGroupState.STABLE, "range")
+    assert [each.client_id for each in found.members] == ["reader"]
+    assert group in groups(states={ConsumerGroupState.STABLE})
+    assert group not in groups(states={ConsumerGroupState.EMPTY})
+    assert refusal(admin().delete_consumer_groups([group])).code() == KafkaError.NON_EMPTY_GROUP
+    assert move(group, topic, 0).code() == KafkaError.UNKNOWN_MEMBER_ID
+
+    team.leave(member)
+    eventually(lambda: group in groups(states={ConsumerGroupState.EMPTY}))
+    assert committed(group) == {0: 1}
+    only(admin().delete_consumer_groups([group]))
+    assert group not in groups()
+    assert committed(group) == {}
+    assert refusal(admin().delete_consumer_groups([group])).code() == KafkaError.GROUP_ID_NOT_FOUND
+
+
+def test_a_consumer_starts_where_an_admin_put_its_group(topic, group):
+    fill(topic)
+    assert move(group, topic, PAUSE) is None
+    with closing(consumer_of(group)) as consumer:
+        consumer.subscribe([topic])
+        assert contents(take(consumer, 1)) == [RECORDS[PAUSE]]
+
+
+def test_a_transactional_producer_stops_and_says_why():
+    producer = Producer({"bootstrap.servers": BOOTSTRAP, "transactional.id": "payments"})
+    with pytest.raises(KafkaException, match="does not support transactions") as raised:
+        producer.init_transactions(PATIENCE_SEC)
+    assert raised.value.args[0].fatal()
+
+
+def test_compaction_is_refused_with_a_reason(topic):
+    new = NewTopic(topic, 1, config={"cleanup.policy": "compact"})
+    at_creation = refusal(admin().create_topics([new]))
+    assert topic not in topics()
+    create(topic)
+    later = refusal(alter(topic, AlterConfigOpType.SET, "cleanup.policy", "compact"))
+    for error in (at_creation, later):
+        assert error.code() == KafkaError.INVALID_CONFIG
+        assert "does not compact" in error.str()

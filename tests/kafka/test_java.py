@@ -1,0 +1,67 @@
+"""Apache Kafka's own Java client, through the scenarios of Scenarios.java."""
+
+from contextlib import closing
+
+import pytest
+
+from support import (
+    CODECS,
+    COUNT,
+    PAUSE,
+    Driver,
+    assert_stored_idempotently,
+    assert_stored_with,
+    committed,
+    eventually,
+    stored_count,
+)
+
+
+@pytest.fixture(scope="module")
+def java(tmp_path_factory):
+    # The codecs unpack native libraries into the temporary folder. The rest speeds up the start.
+    flags = [f"-Djava.io.tmpdir={tmp_path_factory.mktemp('java')}", "-XX:-UsePerfData"]
+    flags += ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+    with closing(Driver("java", *flags, "-cp", "../../.rig/jars/*", "Scenarios.java")) as driver:
+        yield driver
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_a_group_resumes_at_its_commit_in_records_produced_with(codec, java, topic, group):
+    java("produce", topic, f"compression.type={codec}")
+    assert_stored_with(topic, codec)
+    java("consume", topic, group, 0, PAUSE)
+    assert committed(group) == {0: PAUSE}
+    java("consume", topic, group, PAUSE, COUNT)
+    assert committed(group) == {0: COUNT}
+
+
+@pytest.mark.parametrize("acks", ["0", "1", "all"])
+def test_records_are_stored_with_acks(acks, java, topic):
+    java("produce", topic, f"acks={acks}")
+    eventually(lambda: stored_count(topic) == COUNT)
+
+
+def test_the_default_producer_is_idempotent(java, topic):
+    java("produce", topic, "batch.size=500")
+    assert_stored_idempotently(topic)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "membersShareThePartitionsEvenWhenTheyOutnumberThem",
+        "aCooperativeRebalanceTakesOnlyThePartitionsThatMove",
+        "staticMembersRestartWithoutARebalance",
+        "anAdminRemovesAStaticMember",
+        "offsetsAreFoundByTime",
+        "aTopicIsCreatedGrownTrimmedAndDeleted",
+        "retentionIsDescribedAndAltered",
+        "theClusterIsDescribed",
+        "aGroupCanBeChangedOnlyWhenEmpty",
+        "aTransactionalProducerStops",
+        "compactionIsRefusedWithAReason",
+    ],
+)
+def test_that(scenario, java, topic, group):
+    java(scenario, topic, group)
