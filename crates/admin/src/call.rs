@@ -1,39 +1,36 @@
 //! Reading an admin request, and paging its reply.
 
 use std::borrow::Cow;
+use std::ops::Deref;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Request, StatusCode};
+use http::{Request, StatusCode, header};
 use http_body_util::BodyExt;
 use pico_cluster::{NodeInfo, State};
-use pico_engine::{Engine, Error};
-use pico_groups::Groups;
-use pico_http::{ApiError, Forwarder, Hops, Paging, Response, json_response, parse_json, query};
-use pico_record::StreamName;
+use pico_engine::Error;
+use pico_http::{Admitted, ApiError, Front, Paging, Response, json_response, parse_json, query};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub(crate) struct Call<'a> {
-    pub(crate) engine: Engine,
+    pub(crate) front: &'a Front,
     pub(crate) cluster: Arc<State>,
-    pub(crate) head: &'a Parts,
-    pub(crate) body: Bytes,
-    pub(crate) hops: Hops,
-    pub(crate) forwarder: &'a Forwarder,
-    pub(crate) groups: &'a Groups,
+    pub(crate) request: Admitted<'a>,
+}
+
+impl<'a> Deref for Call<'a> {
+    type Target = Admitted<'a>;
+
+    fn deref(&self) -> &Admitted<'a> {
+        &self.request
+    }
 }
 
 pub(crate) fn number<T: FromStr>(what: &str, text: &str) -> Result<T, ApiError> {
     text.parse().map_err(|_| ApiError::bad_request(format!("{what} is a whole number")))
-}
-
-/// A stream's path, or a Kafka topic.
-pub(crate) fn stream_name(text: &str) -> Result<StreamName, ApiError> {
-    let path = || StreamName::new(&format!("/{}", text.strip_prefix('/').unwrap_or(text)));
-    StreamName::of_kafka_topic(text).map_or_else(path, Ok).map_err(ApiError::bad_request)
 }
 
 impl Call<'_> {
@@ -72,10 +69,12 @@ impl Call<'_> {
         self.send(node, self.head, self.body.clone()).await
     }
 
-    /// Asks another node a question of this one's own.
+    /// Asks another node a question of this one's own, on the caller's behalf.
     pub(crate) async fn ask(&self, node: &NodeInfo, target: &str) -> Result<Value, Error> {
         let unanswered = || Error::Unavailable(format!("node {} gave no answer", node.id));
-        let (head, ()) = Request::get(target).body(()).map_err(|_| unanswered())?.into_parts();
+        let (mut head, ()) = Request::get(target).body(()).map_err(|_| unanswered())?.into_parts();
+        let token = self.head.headers.get(header::AUTHORIZATION);
+        head.headers.extend(token.map(|token| (header::AUTHORIZATION, token.clone())));
         let reply = self.send(node, &head, Bytes::new()).await?;
         let body =
             Some(reply).filter(|reply| reply.status().is_success()).ok_or_else(unanswered)?;
@@ -90,6 +89,6 @@ impl Call<'_> {
                 node.id
             ))
         })?;
-        self.forwarder.forward(&self.engine, node, address, head, body, self.hops).await
+        self.front.forwarder.forward(&self.engine, node, address, head, body, self.hops).await
     }
 }

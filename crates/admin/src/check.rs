@@ -2,14 +2,14 @@
 
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, HeaderValue};
-use pico_http::{Body, Response};
+use pico_http::{ApiError, Body, Response};
 use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::call::Call;
 
 /// The last line says whether the check got to its end, so a response that is cut short shows.
-pub(crate) fn respond(call: &Call<'_>) -> Response {
+pub(crate) async fn respond(call: &Call<'_>) -> Result<Response, ApiError> {
     let (engine, deep) = (call.engine.clone(), call.flag("deep") == Some(true));
     let (sender, mut events) = mpsc::channel(64);
     let check = tokio::spawn(async move { engine.check(deep, sender).await });
@@ -23,5 +23,5 @@ pub(crate) fn respond(call: &Call<'_>) -> Response {
     let lines = events.chain(last).map(|line| format!("{line}\n").into());
     let mut response = Response::new(Body::Streamed(lines.boxed()));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/x-ndjson"));
-    response
+    Ok(response)
 }

@@ -4,25 +4,29 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
+use pico_auth::Op;
 use pico_engine::Error;
 use pico_groups::{
     Committed, GroupError, GroupId, GroupView, ListedGroup, MemberView, OffsetRow, PartitionId,
     SERVER_ASSIGNED, decode_names,
 };
-use pico_http::{ApiError, Paging, Response, decode_segment, empty, json_response};
+use pico_http::{ApiError, Paging, Response, empty, json_response, stream_or_topic};
 use pico_kafka::consumer;
-use pico_record::{NodeId, Offset, Partition, StreamId, Timestamp};
+use pico_record::{NodeId, Offset, Partition, StreamId, StreamName, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::call::{Call, number, stream_name};
+use crate::call::{Call, number};
 use crate::partitions::{Bounds, bounds};
 
 /// How many owners or coordinators are asked at once.
 const QUESTIONS_IN_FLIGHT: usize = 32;
 
-pub(crate) fn group_id(segment: &str) -> Result<GroupId, ApiError> {
-    Ok(GroupId::new(&decode_segment(segment)?)?)
+/// A stream that a request names, which its caller must be able to read.
+fn readable(call: &Call<'_>, text: &str) -> Result<StreamName, ApiError> {
+    let name = stream_or_topic(text)?;
+    call.caller.check(Op::Read, Some(name.as_str()))?;
+    Ok(name)
 }
 
 fn ok(body: &Value) -> Result<Response, ApiError> {
@@ -33,14 +37,17 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let prefix = call.query("prefix").unwrap_or_default();
     let paging = Paging::of(&call.head.uri, &prefix)?;
     let after = paging.after.as_deref().unwrap_or_default();
-    let page = call.groups.list(&call.engine, &prefix, after, paging.limit).await?;
+    let (groups, next) = call
+        .caller
+        .list_groups(&call.front.groups, &call.engine, &prefix, after, paging.limit)
+        .await?;
     let item = |group: ListedGroup| {
         let mut item = summary(&group.id, &group.view, group.coordinator);
         item["members"] = group.member_count.into();
         item
     };
-    let next = page.next.map(|last| paging.cursor(last.as_str()));
-    ok(&json!({ "items": Vec::from_iter(page.groups.into_iter().map(item)), "next": next }))
+    let next = next.map(|last| paging.cursor(&last));
+    ok(&json!({ "items": Vec::from_iter(groups.into_iter().map(item)), "next": next }))
 }
 
 fn summary(id: &GroupId, group: &GroupView, coordinator: Option<NodeId>) -> Value {
@@ -56,22 +63,33 @@ fn summary(id: &GroupId, group: &GroupView, coordinator: Option<NodeId>) -> Valu
     })
 }
 
-pub(crate) async fn get(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
-    let group = call.groups.describe(&call.engine, &id).await?;
-    ok(&summary(&id, &group, call.cluster.id_of(call.engine.epoch())))
+pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
+    let group = call.front.groups.describe(&call.engine, id).await?;
+    ok(&summary(id, &group, call.cluster.id_of(call.engine.epoch())))
 }
 
-pub(crate) async fn members(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
-    let group = call.groups.describe(&call.engine, &id).await?;
-    let share =
-        |topic: &str, partitions: &[i32]| json!({ "topic": topic, "partitions": partitions });
+pub(crate) async fn members(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
+    let group = call.front.groups.describe(&call.engine, id).await?;
+    let share = |topic: &str, partitions: &[i32]| {
+        call.caller
+            .may(Op::Head, Some(topic))
+            .then(|| json!({ "topic": topic, "partitions": partitions }))
+    };
     let item = |member: &MemberView| {
         let assignment: Option<Vec<_>> = match group.protocol_type.as_str() {
             SERVER_ASSIGNED => Some(
-                decode_names(&member.assignment).iter().map(|name| share(name, &[0])).collect(),
+                decode_names(&member.assignment)
+                    .iter()
+                    .filter_map(|name| share(name, &[0]))
+                    .collect(),
             ),
             consumer::PROTOCOL_TYPE => consumer::assignment(&member.assignment).map(|topics| {
-                topics.iter().map(|(name, partitions)| share(name.as_str(), partitions)).collect()
+                topics
+                    .iter()
+                    .filter_map(|(name, partitions)| share(name.as_str(), partitions))
+                    .collect()
             }),
             _ => None,
         };
@@ -86,17 +104,18 @@ pub(crate) async fn members(call: &Call<'_>, id: GroupId) -> Result<Response, Ap
     call.page(group.members.iter().map(item).collect(), None)
 }
 
-pub(crate) async fn delete(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
-    call.groups.delete(&call.engine, &id).await?;
+pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
+    call.front.groups.delete(&call.engine, id).await?;
     Ok(empty(StatusCode::NO_CONTENT))
 }
 
-pub(crate) async fn offsets(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
+pub(crate) async fn offsets(call: &Call<'_>) -> Result<Response, ApiError> {
     let topic = call.query("topic").unwrap_or_default();
     let paging = Paging::of(&call.head.uri, &topic)?;
     let only = match topic.is_empty() {
         true => None,
-        false => Some(call.engine.describe_one(&stream_name(&topic)?).await?.id),
+        false => Some(call.engine.describe_one(&readable(call, &topic)?).await?.id),
     };
     let from = match paging.after.as_ref().and_then(|key| key.split_once(':')) {
         Some((stream, index)) => PartitionId {
@@ -105,8 +124,7 @@ pub(crate) async fn offsets(call: &Call<'_>, id: GroupId) -> Result<Response, Ap
         },
         None => PartitionId { stream: only.unwrap_or_default(), ..PartitionId::default() },
     };
-    let mut rows = call.groups.offsets_from(&call.engine, &id, from, paging.limit + 1).await?;
-    rows.retain(|row| only.is_none_or(|only| row.id.stream == only));
+    let mut rows = readable_rows(call, from, only, paging.limit + 1).await?;
     let next = rows
         .get(paging.limit)
         .map(|row| paging.cursor(&format!("{}:{}", row.id.stream, row.id.partition)));
@@ -117,6 +135,32 @@ pub(crate) async fn offsets(call: &Call<'_>, id: GroupId) -> Result<Response, Ap
         .collect()
         .await;
     ok(&json!({ "items": items, "next": next }))
+}
+
+/// At least `count` of the group's offsets that the caller may see, if there are so many.
+async fn readable_rows(
+    call: &Call<'_>,
+    mut from: PartitionId,
+    only: Option<StreamId>,
+    count: usize,
+) -> Result<Vec<OffsetRow>, GroupError> {
+    let mut rows = Vec::new();
+    while rows.len() < count {
+        let page_rows = if rows.is_empty() { count.max(100) } else { Paging::LIMIT_MAX };
+        let mut page = call
+            .front
+            .groups
+            .offsets_from(&call.engine, call.subject.group(), from, page_rows)
+            .await?;
+        page.retain(|row| only.is_none_or(|only| row.id.stream == only));
+        let last = page.get(page_rows - 1).map(|row| row.id);
+        rows.extend(
+            page.into_iter().filter(|row| call.caller.may(Op::Read, Some(row.name.as_str()))),
+        );
+        let Some(last) = last else { break };
+        from = PartitionId { partition: Partition(last.partition.0 + 1), ..last };
+    }
+    Ok(rows)
 }
 
 /// If its owner cannot tell where a partition ends, the catalog does, and the item is not `current`.
@@ -159,10 +203,12 @@ enum Target {
     Timestamp(Timestamp),
 }
 
-pub(crate) async fn reset(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
+pub(crate) async fn reset(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
     let Reset { topic, partitions, to } = call.json()?;
+    let name = readable(call, &topic)?;
     call.engine.coordinate(id.as_str()).await?;
-    let stream = &call.engine.describe_one(&stream_name(&topic)?).await?;
+    let stream = &call.engine.describe_one(&name).await?;
     let count = stream.settings.partitions;
     let locate = |partition: Partition| async move {
         if partition.0 >= count {
@@ -183,23 +229,26 @@ pub(crate) async fn reset(call: &Call<'_>, id: GroupId) -> Result<Response, ApiE
     let offsets = found.iter().map(|(&partition, &next)| {
         (PartitionId { stream: stream.id, partition }, Some(Committed { next, metadata: None }))
     });
-    call.groups.commit(&call.engine, &id, None, offsets.collect()).await?;
+    call.front.groups.commit(&call.engine, id, None, offsets.collect()).await?;
     let items =
         found.iter().map(|(partition, offset)| json!({ "partition": partition, "offset": offset }));
     ok(&json!({ "partitions": Vec::from_iter(items) }))
 }
 
-pub(crate) async fn delete_offsets(call: &Call<'_>, id: GroupId) -> Result<Response, ApiError> {
-    if !call.groups.describe(&call.engine, &id).await?.members.is_empty() {
+pub(crate) async fn delete_offsets(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
+    if !call.front.groups.describe(&call.engine, id).await?.members.is_empty() {
         return Err(GroupError::NotEmpty.into());
     }
     let only = call
         .query("topic")
-        .map(|topic| stream_name(&topic).map(|name| [name].into()))
+        .map(|topic| readable(call, &topic).map(|name| [name].into()))
         .transpose()?;
-    let rows = call.groups.offsets(&call.engine, &id, only).await?;
-    call.groups
-        .commit(&call.engine, &id, None, rows.iter().map(|row| (row.id, None)).collect())
+    let mut rows = call.front.groups.offsets(&call.engine, id, only).await?;
+    rows.retain(|row| call.caller.may(Op::Read, Some(row.name.as_str())));
+    call.front
+        .groups
+        .commit(&call.engine, id, None, rows.iter().map(|row| (row.id, None)).collect())
         .await?;
     Ok(empty(StatusCode::NO_CONTENT))
 }

@@ -7,80 +7,93 @@ mod check;
 mod groups;
 mod nodes;
 mod partitions;
+mod table;
+mod tokens;
 mod transfers;
 
 use std::sync::Arc;
 
-use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
-use pico_engine::{Engine, Error};
-use pico_groups::Groups;
-use pico_http::{ApiError, Body, Forwarder, Handler, Hops, Response, json_response, read_body};
+use http::header::{self, HeaderValue};
+use http::request::Parts;
+use http::{Method, StatusCode};
+use pico_auth::Audience;
+use pico_http::{ApiError, Body, Door, Front, Handler, Response, Router, Unread, json_response};
 use pico_record::NodeId;
 use serde_json::json;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::call::Call;
-use self::groups::group_id;
+pub use self::table::admin_routes;
 
-const BODY_MAX_BYTES: usize = 64 << 10;
+const DOOR: Door<'_> = Door { audience: Audience::Admin, origins: None, body_max_bytes: 64 << 10 };
 
 /// The handler of the admin listener.
 pub struct Admin {
     node_id: NodeId,
-    /// `None` while the node is recovering or rejoining.
-    engine: watch::Receiver<Option<Engine>>,
-    groups: Groups,
+    front: Arc<Front>,
     /// Cancelled when the node has begun to stop.
     draining: CancellationToken,
-    forwarder: Forwarder,
+    router: Router<table::Handler>,
 }
 
 impl Handler for Admin {
-    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response {
-        match (request.method(), request.uri().path()) {
-            (&Method::GET | &Method::HEAD, "/health") => Response::new(Body::Whole("ok".into())),
-            (&Method::GET | &Method::HEAD, "/ready") => self.ready(),
-            _ => self.answer(request).await.unwrap_or_else(|error| error.message_only()),
-        }
+    fn front(&self) -> &Front {
+        &self.front
+    }
+
+    async fn handle(self: Arc<Self>, head: Parts, body: Unread) -> Response {
+        let answer = match self.open_route(&head) {
+            Some(response) => {
+                self.front.check_page(&head, None).map(|()| response).map_err(Into::into)
+            }
+            None => self.answer(&head, body).await,
+        };
+        let mut response =
+            answer.inspect_err(ApiError::log).unwrap_or_else(|error| error.message_only());
+        let headers = response.headers_mut();
+        headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        headers.insert("cross-origin-resource-policy", HeaderValue::from_static("same-origin"));
+        response
     }
 }
 
 impl Admin {
-    pub fn new(
-        node_id: NodeId,
-        engine: watch::Receiver<Option<Engine>>,
-        groups: Groups,
-        draining: CancellationToken,
-    ) -> Self {
-        Self { node_id, engine, groups, draining, forwarder: Forwarder::default() }
+    pub fn new(node_id: NodeId, front: Arc<Front>, draining: CancellationToken) -> Self {
+        Self { node_id, front, draining, router: Router::new(table::ROUTES) }
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response, ApiError> {
-        let (head, body) = request.into_parts();
-        let body = read_body(&head, body, BODY_MAX_BYTES).await?;
-        let path = head.uri.path().strip_prefix("/admin/").ok_or_else(no_route)?;
-        let engine = self
-            .engine
-            .borrow()
-            .clone()
-            .ok_or_else(|| Error::Unavailable("this node is starting".to_owned()))?;
-        let hops = Hops::of(&engine, &head).await?;
-        // So that what an operator has just done through one node shows at any other.
-        engine.catch_up().await;
-        let cluster = engine.cluster();
-        let Self { forwarder, groups, .. } = self;
-        let call = Call { engine, cluster, head: &head, body, hops, forwarder, groups };
-        let answer = dispatch(&call, path).await;
-        match answer.as_ref().err().and_then(ApiError::owner) {
-            Some(owner) => Ok(call.pass_to(owner).await?),
-            None => answer,
+    /// The answer to a request that needs no token, if it is one.
+    fn open_route(&self, head: &Parts) -> Option<Response> {
+        match (&head.method, head.uri.path()) {
+            (&Method::GET | &Method::HEAD, "/health") => {
+                Some(Response::new(Body::Whole("ok".into())))
+            }
+            (&Method::GET | &Method::HEAD, "/ready") => Some(self.ready()),
+            _ => None,
         }
     }
 
+    async fn answer(&self, head: &Parts, body: Unread) -> Result<Response, ApiError> {
+        let found = self.router.find(&head.method, head.uri.path());
+        let (request, handler) = self.front.admit(DOOR, head, body, found).await?;
+        // So that what an operator has just done through one node shows at any other.
+        request.engine.catch_up().await;
+        self.front.authority.confirm(&request.engine, &request.caller)?;
+        let call = Call { front: &self.front, cluster: request.engine.cluster(), request };
+        let answer = async {
+            let answer = handler(&call).await;
+            match answer.as_ref().err().and_then(ApiError::owner) {
+                Some(owner) => Ok(call.pass_to(owner).await?),
+                None => answer,
+            }
+        };
+        self.front.run(&call, answer).await
+    }
+
     fn ready(&self) -> Response {
-        let view = self.engine.borrow().as_ref().map(|engine| (engine.epoch(), engine.cluster()));
+        let view =
+            self.front.engine.borrow().as_ref().map(|engine| (engine.epoch(), engine.cluster()));
         let serving = view.is_some() && !self.draining.is_cancelled();
         let fenced = view.as_ref().is_some_and(|(epoch, cluster)| !cluster.is_live(*epoch));
         let ready = serving && !fenced;
@@ -93,37 +106,5 @@ impl Admin {
             "nodeId": self.node_id,
         });
         json_response(if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, &body)
-    }
-}
-
-fn no_route() -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "not_found", "no such route")
-}
-
-async fn dispatch(call: &Call<'_>, path: &str) -> Result<Response, ApiError> {
-    match (call.head.method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
-        ("GET", ["check"]) => Ok(check::respond(call)),
-        ("GET", ["cluster"]) => nodes::cluster(call).await,
-        ("GET", ["nodes"]) => nodes::list(call),
-        ("GET", ["nodes", id]) => nodes::get(call, id),
-        ("POST", ["nodes", id]) => nodes::set_slots(call, id).await,
-        ("POST", ["nodes", id, "drain"]) => nodes::drain(call, id).await,
-        ("GET", ["transfers"]) => call.page(transfers::pending(&call.cluster), Some("transfers")),
-        ("POST", ["transfers" | "transfer"]) => transfers::begin(call).await,
-        ("GET", ["topics", topic, "partitions", index]) => {
-            partitions::get(call, topic, Some(index)).await
-        }
-        ("GET", ["topics", topic, "partitions", index, "bounds"]) => {
-            partitions::get_bounds(call, topic, index).await
-        }
-        ("GET", ["streams", ..]) => partitions::get(call, &path["streams".len()..], None).await,
-        ("GET", ["groups"]) => groups::list(call).await,
-        ("GET", ["groups", id]) => groups::get(call, group_id(id)?).await,
-        ("DELETE", ["groups", id]) => groups::delete(call, group_id(id)?).await,
-        ("GET", ["groups", id, "members"]) => groups::members(call, group_id(id)?).await,
-        ("GET", ["groups", id, "offsets"]) => groups::offsets(call, group_id(id)?).await,
-        ("DELETE", ["groups", id, "offsets"]) => groups::delete_offsets(call, group_id(id)?).await,
-        ("POST", ["groups", id, "offsets", "reset"]) => groups::reset(call, group_id(id)?).await,
-        _ => Err(no_route()),
     }
 }

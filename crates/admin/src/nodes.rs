@@ -33,7 +33,7 @@ pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
     Ok(json_response(StatusCode::OK, &body))
 }
 
-pub(crate) fn list(call: &Call<'_>) -> Result<Response, ApiError> {
+pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let (state, fenced) = (&call.cluster, call.flag("fenced"));
     let mut epochs: Vec<_> =
         state.nodes.keys().copied().filter(|&epoch| fenced != Some(state.is_live(epoch))).collect();
@@ -41,29 +41,29 @@ pub(crate) fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     call.page(epochs.into_iter().map(|epoch| describe(call, state, epoch)).collect(), Some("nodes"))
 }
 
-pub(crate) fn get(call: &Call<'_>, id: &str) -> Result<Response, ApiError> {
-    reply(call, StatusCode::OK, node_id(id)?)
+pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
+    reply(call, StatusCode::OK, node_id(call)?)
 }
 
-pub(crate) async fn set_slots(call: &Call<'_>, id: &str) -> Result<Response, ApiError> {
+pub(crate) async fn set_slots(call: &Call<'_>) -> Result<Response, ApiError> {
     #[derive(Deserialize)]
     struct Change {
         slots: u32,
     }
 
-    let id = node_id(id)?;
+    let id = node_id(call)?;
     call.engine.set_slots(id, call.json::<Change>()?.slots).await?;
     reply(call, StatusCode::OK, id)
 }
 
-pub(crate) async fn drain(call: &Call<'_>, id: &str) -> Result<Response, ApiError> {
-    let id = node_id(id)?;
+pub(crate) async fn drain(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = node_id(call)?;
     call.engine.drain(id).await?;
     reply(call, StatusCode::ACCEPTED, id)
 }
 
-fn node_id(text: &str) -> Result<NodeId, ApiError> {
-    number("a node's id", text).map(NodeId)
+fn node_id(call: &Call<'_>) -> Result<NodeId, ApiError> {
+    number("a node's id", &call.subject.segment("node")?).map(NodeId)
 }
 
 /// A node's newest epoch, as it stands now.

@@ -3,24 +3,24 @@
 use http::StatusCode;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pico_engine::{Error, PartitionView};
-use pico_http::{ApiError, Response, decode_segment, json_response};
+use pico_http::{ApiError, Response, json_response};
 use pico_record::{Offset, Partition, StreamName, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::call::{Call, number, stream_name};
+use crate::call::{Call, number};
 use crate::transfers;
 
+/// The partition that the path names, or else the stream's first.
+fn named<'a>(call: &'a Call<'_>) -> Result<(&'a StreamName, Partition), ApiError> {
+    let index = call.subject.segment("index")?;
+    let index = if index.is_empty() { 0 } else { number("a partition", &index)? };
+    Ok((call.subject.stream(), Partition(index)))
+}
+
 /// Its owner answers if it can. Otherwise the catalog does, and the reply is not `current`.
-pub(crate) async fn get(
-    call: &Call<'_>,
-    name: &str,
-    index: Option<&str>,
-) -> Result<Response, ApiError> {
-    let name = decode_segment(name)?;
-    let name =
-        stream_name(name.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(&name))?;
-    let partition = Partition(index.map_or(Ok(0), |index| number("a partition", index))?);
+pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
+    let (name, partition) = named(call)?;
     let PartitionView {
         stream,
         settings,
@@ -30,7 +30,7 @@ pub(crate) async fn get(
         is_loaded,
         stored_bytes,
         ..
-    } = call.engine.inspect(&name, partition).await?;
+    } = call.engine.inspect(name, partition).await?;
     let state = &call.cluster;
     let owner = assignment.owner.and_then(|epoch| state.nodes.get(&epoch)).map(|node| &node.info);
     let is_local = assignment.owner == Some(call.engine.epoch());
@@ -75,18 +75,13 @@ pub(crate) struct Bounds {
     pub(crate) offset: Offset,
 }
 
-pub(crate) async fn get_bounds(
-    call: &Call<'_>,
-    name: &str,
-    index: &str,
-) -> Result<Response, ApiError> {
-    let (name, partition) =
-        (stream_name(&decode_segment(name)?)?, Partition(number("a partition", index)?));
+pub(crate) async fn get_bounds(call: &Call<'_>) -> Result<Response, ApiError> {
+    let (name, partition) = named(call)?;
     let time = call
         .query("timestamp")
         .map(|text| number("timestamp", &text).map(Timestamp))
         .transpose()?;
-    Ok(json_response(StatusCode::OK, &json!(bounds(call, &name, partition, time).await?)))
+    Ok(json_response(StatusCode::OK, &json!(bounds(call, name, partition, time).await?)))
 }
 
 /// As its owner has them, whichever node that is.

@@ -2,12 +2,12 @@
 
 use http::StatusCode;
 use pico_cluster::{Assignment, State};
-use pico_http::{ApiError, Response, json_response};
+use pico_http::{ApiError, Response, json_response, stream_or_topic};
 use pico_record::{NodeId, Partition};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::call::{Call, stream_name};
+use crate::call::Call;
 
 /// The ends of a move, if one is under way. A target that has left has no id any more.
 pub(crate) fn ends(state: &State, held: &Assignment) -> Option<Value> {
@@ -30,6 +30,10 @@ pub(crate) fn pending(state: &State) -> Vec<Value> {
     pins.chain(shards).flatten().collect()
 }
 
+pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
+    call.page(pending(&call.cluster), Some("transfers"))
+}
+
 pub(crate) async fn begin(call: &Call<'_>) -> Result<Response, ApiError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -41,7 +45,7 @@ pub(crate) async fn begin(call: &Call<'_>) -> Result<Response, ApiError> {
     }
 
     let Transfer { topic, partition, to_node } = call.json()?;
-    let name = stream_name(&topic)?;
+    let name = stream_or_topic(&topic)?;
     let view = call.engine.inspect(&name, partition.unwrap_or_default()).await?;
     if partition.is_none() && view.settings.partitions > 1 {
         return Err(ApiError::bad_request(format!(

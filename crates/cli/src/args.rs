@@ -1,11 +1,13 @@
 //! The command line. A flag outranks its `PICO_*` variable, which outranks the profile.
 
-use anyhow::{Result, anyhow, bail};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use pico_client::{Client, ClientOptions, Partition, Protocol, Stream, StreamName};
 
-use crate::{admin, append, bench, profiles, read, serve, streams};
+use crate::{admin, append, auth, bench, profiles, read, serve, streams};
 
 const DEFAULT_ENDPOINT: &str = "http://127.0.0.1:4437";
 
@@ -35,6 +37,12 @@ pub(crate) struct Globals {
     /// Take the connection's settings from this profile (see `pico config`)
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) profile: Option<String>,
+    /// For a node with --auth required [env: PICO_TOKEN] [default: from `pico auth login`]
+    #[arg(long, global = true, allow_hyphen_values = true)]
+    pub(crate) token: Option<String>,
+    /// Certificate authorities to trust besides the system's, in PEM form
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) ca_certificate: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +79,9 @@ pub(crate) enum Command {
     Admin(admin::Args),
     /// List, describe, reset and delete consumer groups
     Groups(admin::GroupArgs),
+    /// Save a token, check it, or sign a narrower one
+    #[command(subcommand)]
+    Auth(auth::Command),
     /// Manage connection profiles
     #[command(subcommand)]
     Config(profiles::Command),
@@ -92,7 +103,8 @@ impl Cli {
 }
 
 fn with_variable(arg: Arg) -> Arg {
-    let Some(flag) = arg.get_long() else { return arg };
+    // A token has two variables, which `credentials` reads.
+    let Some(flag) = arg.get_long().filter(|flag| *flag != "token") else { return arg };
     let variable = format!("PICO_{}", flag.to_uppercase().replace('-', "_"));
     // Compose files and unit files write "not set" as an empty value.
     if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
@@ -119,6 +131,25 @@ impl Globals {
         Ok(self.endpoint.clone().or(saved).unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned()))
     }
 
+    pub(crate) fn ca_certificate(&self) -> Result<Option<PathBuf>> {
+        Ok(self
+            .ca_certificate
+            .clone()
+            .or(profiles::selected(self.profile.as_deref())?.ca_certificate))
+    }
+
+    pub(crate) fn ca_certificate_text(&self) -> Result<Option<String>> {
+        let read = |path: PathBuf| {
+            std::fs::read_to_string(&path)
+                .with_context(|| format!("cannot read {}", path.display()))
+        };
+        Ok(self
+            .ca_certificate()?
+            .map(read)
+            .transpose()?
+            .map(|pem| pem.trim_start_matches('\u{feff}').to_owned()))
+    }
+
     pub(crate) fn client(&self) -> Result<Client> {
         let profile = profiles::selected(self.profile.as_deref())?;
         let mut options = ClientOptions::default();
@@ -127,6 +158,7 @@ impl Globals {
         let saved = saved.map_err(|reason| anyhow!("in the profile, {reason}"));
         options.protocol =
             self.http_protocol()?.map_or_else(|| saved.map(Option::unwrap_or_default), Ok)?;
+        (options.token, options.ca_certificate) = (self.token()?, self.ca_certificate_text()?);
         Ok(Client::with_options(&self.endpoint()?, options)?)
     }
 }

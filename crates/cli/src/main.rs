@@ -4,8 +4,11 @@
 mod admin;
 mod append;
 mod args;
+mod auth;
 mod bench;
+mod credentials;
 mod output;
+mod private_file;
 mod profiles;
 mod read;
 mod serve;
@@ -15,10 +18,11 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use pico_client::Error;
 use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command};
-use crate::output::notice;
+use crate::output::{TOKEN_ADVICE, notice, tls_advice};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -63,8 +67,9 @@ async fn run(Cli { globals, command }: Cli) -> Result<()> {
         Command::Read(args) => read::read(&globals.client()?, args).await,
         Command::Tail(args) => read::tail(&globals.client()?, args).await,
         Command::Bench(args) => bench::run(&globals, args).await,
-        Command::Admin(args) => admin::run(args).await,
-        Command::Groups(args) => admin::groups(args).await,
+        Command::Admin(args) => admin::run(&globals, args).await,
+        Command::Groups(args) => admin::groups(&globals, args).await,
+        Command::Auth(command) => auth::run(&globals, command).await,
         Command::Config(command) => profiles::run(&globals, command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -82,8 +87,16 @@ fn report(error: &anyhow::Error) -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    let advice = match error.downcast_ref::<pico_client::Error>() {
-        Some(pico_client::Error::Connect { .. }) => ". Is `pico serve` running?",
+    let advice = match error.downcast_ref::<Error>() {
+        Some(Error::Connect { cause, .. }) => {
+            tls_advice(cause).unwrap_or(". Is `pico serve` running?")
+        }
+        Some(Error::NoAnswer { cause, .. }) => tls_advice(cause).unwrap_or_default(),
+        Some(Error::Refused(refusal))
+            if refusal.status == 401 && refusal.message.contains("needs") =>
+        {
+            TOKEN_ADVICE
+        }
         _ => "",
     };
     notice!("pico: {}{advice}", output::printable(&format!("{error:#}")));

@@ -36,3 +36,16 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
 pub(crate) fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
+
+pub(crate) const TOKEN_ADVICE: &str = "; give one with --token, or save one with `pico auth login`";
+
+/// What to do about a connection that failed for this cause, if that has to do with TLS.
+pub(crate) fn tls_advice(cause: &str) -> Option<&'static str> {
+    let advice = [
+        ("UnknownIssuer", ". Give the authority of the node's certificate with --ca-certificate"),
+        ("certificate", ""),
+        ("corrupt message", ". If the node has no TLS, its URL begins with http://"),
+        ("invalid HTTP version", ". If the node has TLS, its URL begins with https://"),
+    ];
+    advice.into_iter().find(|(sign, _)| cause.contains(sign)).map(|(_, advice)| advice)
+}

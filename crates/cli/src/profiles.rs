@@ -1,7 +1,6 @@
 //! `pico config`: named connection settings, in a file that only its owner can read.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::args::Globals;
 use crate::output::say;
+use crate::{credentials, private_file};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -44,9 +44,10 @@ pub(crate) struct Profile {
     pub(crate) endpoint: Option<String>,
     pub(crate) protocol: Option<String>,
     pub(crate) http2: Option<bool>,
+    pub(crate) ca_certificate: Option<PathBuf>,
 }
 
-fn path() -> Result<PathBuf> {
+pub(crate) fn path() -> Result<PathBuf> {
     let chosen = std::env::var_os("PICO_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
     let usual = || Some(dirs::config_dir()?.join("pico").join("config.toml"));
     chosen
@@ -56,27 +57,11 @@ fn path() -> Result<PathBuf> {
 
 impl File {
     fn load() -> Result<Self> {
-        let Ok(path) = path() else { return Ok(Self::default()) };
-        let parsed = match std::fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            text => text.map_err(anyhow::Error::new).and_then(|text| Ok(toml::from_str(&text)?)),
-        };
-        parsed.with_context(|| format!("cannot read {}", path.display()))
+        path().map_or(Ok(Self::default()), |path| private_file::load(&path))
     }
 
-    /// Replaces the file in one step. A temporary file is made with mode 0600.
     fn save(&self) -> Result<()> {
-        let path = std::path::absolute(path()?)?;
-        let path = path.canonicalize().unwrap_or(path);
-        let write = || -> Result<()> {
-            let folder = path.parent().context("it is not a file")?;
-            std::fs::create_dir_all(folder)?;
-            let mut staged = tempfile::NamedTempFile::new_in(folder)?;
-            staged.write_all(toml::to_string(self)?.as_bytes())?;
-            staged.as_file().sync_all()?;
-            Ok(staged.persist(&path).map(drop)?)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        private_file::save(&path()?, self)
     }
 
     fn profile(&self, name: &str) -> Result<&Profile> {
@@ -89,7 +74,8 @@ impl File {
 impl Profile {
     fn summary(&self) -> String {
         let http2 = self.http2.filter(|&on| on).map(|_| "http2".to_owned());
-        [self.endpoint.clone(), self.protocol.clone(), http2]
+        let authorities = self.ca_certificate.as_ref().map(|path| path.display().to_string());
+        [self.endpoint.clone(), self.protocol.clone(), http2, authorities]
             .into_iter()
             .flatten()
             .collect::<Vec<_>>()
@@ -102,6 +88,13 @@ pub(crate) fn selected(name: Option<&str>) -> Result<Profile> {
     let file = File::load()?;
     name.or(file.default_profile.as_deref())
         .map_or(Ok(Profile::default()), |name| file.profile(name).cloned())
+}
+
+/// The name under which the token of [`selected`] is stored.
+pub(crate) fn selected_name(name: Option<&str>) -> Result<String> {
+    let file = File::load()?;
+    let name = name.or(file.default_profile.as_deref());
+    name.map_or(Ok("default".to_owned()), |name| file.profile(name).map(|_| name.to_owned()))
 }
 
 pub(crate) fn run(globals: &Globals, command: Command) -> Result<()> {
@@ -127,10 +120,15 @@ pub(crate) fn run(globals: &Globals, command: Command) -> Result<()> {
                 endpoint: globals.endpoint.clone(),
                 protocol: globals.http_protocol()?.map(|protocol| protocol.to_string()),
                 http2,
+                ca_certificate: globals
+                    .ca_certificate
+                    .as_ref()
+                    .map(std::path::absolute)
+                    .transpose()?,
             };
             ensure!(
                 given != Profile::default(),
-                "nothing to set; give --endpoint, --protocol or --http2"
+                "nothing to set; give --endpoint, --protocol, --http2 or --ca-certificate (`pico auth login` saves a token)"
             );
             given.endpoint.as_deref().map(pico_client::Client::new).transpose()?;
             let mut file = File::load()?;
@@ -138,6 +136,7 @@ pub(crate) fn run(globals: &Globals, command: Command) -> Result<()> {
             profile.endpoint = given.endpoint.or(profile.endpoint.take());
             profile.protocol = given.protocol.or(profile.protocol.take());
             profile.http2 = given.http2.or(profile.http2);
+            profile.ca_certificate = given.ca_certificate.or(profile.ca_certificate.take());
             file.default_profile.get_or_insert(name);
             file.save()?;
         }
@@ -151,6 +150,7 @@ pub(crate) fn run(globals: &Globals, command: Command) -> Result<()> {
             file.profile(&name)?;
             file.profiles.remove(&name);
             file.default_profile.take_if(|default| *default == name);
+            credentials::store(&name, None)?;
             file.save()?;
         }
     }

@@ -8,7 +8,7 @@ use pico_record::StreamName;
 
 use crate::reply::Reply;
 use crate::transport::{Request, Transport};
-use crate::{Error, Listing, Protocol, Stream, ds, pico};
+use crate::{Bearer, Error, Listing, Protocol, Stream, ds, pico};
 
 /// Start from `ClientOptions::default()` and set what differs.
 #[derive(Clone, Debug)]
@@ -23,6 +23,10 @@ pub struct ClientOptions {
     pub timeout: Duration,
     /// For how long a failing request is retried.
     pub retry_for: Duration,
+    /// It also goes to any node that a request is redirected to.
+    pub token: Option<Bearer>,
+    /// Certificate authorities to trust besides the system's, in PEM form.
+    pub ca_certificate: Option<String>,
 }
 
 impl Default for ClientOptions {
@@ -32,6 +36,8 @@ impl Default for ClientOptions {
             http2: false,
             timeout: Duration::from_secs(65),
             retry_for: Duration::from_secs(60),
+            token: None,
+            ca_certificate: None,
         }
     }
 }

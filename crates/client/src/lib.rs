@@ -21,6 +21,17 @@
 //! }
 //! # Ok(()) }
 //! ```
+//!
+//! A back end gives each of its users a token for one stream, without asking a node:
+//!
+//! ```
+//! use pico_client::{Claims, Matcher, Op, Timestamp, Token};
+//!
+//! # let (own, in_an_hour) = (Token::generate("backend")?, Timestamp(0));
+//! let claims = Claims::new(Matcher::Exact("/chats/jo".into()), [Op::Read], in_an_hour)?;
+//! let url = format!("/chats/jo?live=sse&token={}", own.sign(&claims).reveal());
+//! # Ok::<(), pico_client::InvalidToken>(())
+//! ```
 
 mod client;
 mod ds;
@@ -41,6 +52,7 @@ pub use pico_record::{
     ContentType, Expiry, HeaderBuffer, Offset, Partition, Record, Retention, Settings,
     SettingsChange, StreamName, Timestamp,
 };
+pub use pico_token::{Bearer, Claims, InvalidToken, Matcher, Op, Signed, Token};
 pub use producer::{Ack, Producer, ProducerError, ProducerOptions};
 pub use reader::Reader;
 pub use stream::Stream;

@@ -51,7 +51,9 @@ impl Reply {
         }
         let implied = match status.as_u16() {
             400 => "bad_request",
+            401 => "unauthenticated",
             403 if self.text("producer-epoch").is_some() => "fenced",
+            403 => "permission_denied",
             404 => "not_found",
             409 if self.flag("stream-closed") => "closed",
             409 if self.text("producer-expected-seq").is_some() => "sequence_gap",
@@ -68,6 +70,10 @@ impl Reply {
             Ok(Body { error, .. }) => (implied.to_owned(), error),
             Err(_) if is_text && !self.body().is_empty() => {
                 (implied.to_owned(), String::from_utf8_lossy(self.body()).trim().to_owned())
+            }
+            Err(_) if status == 401 => (implied.to_owned(), "this needs a valid token".to_owned()),
+            Err(_) if status == 403 => {
+                (implied.to_owned(), "the token does not grant that".to_owned())
             }
             Err(_) if status == 410 => (
                 implied.to_owned(),

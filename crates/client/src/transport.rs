@@ -8,13 +8,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use pico_record::wire::without_bom;
 use quick_cache::sync::Cache;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::reply::{Reply, unexpected};
@@ -23,6 +26,8 @@ use crate::{ClientOptions, Error, Protocol, Refusal};
 
 const MAX_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Shorter than the time after which a node closes an unused connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 const OWNERS_REMEMBERED: usize = 65_536;
 
 pub(crate) struct Request {
@@ -82,6 +87,7 @@ pub(crate) struct Transport {
     owners: Cache<String, Arc<str>>,
     /// Until a server has answered once, a refused connection is taken for a wrong address.
     reached: AtomicBool,
+    authorization: Option<HeaderValue>,
     pub(crate) options: ClientOptions,
 }
 
@@ -97,6 +103,21 @@ impl Transport {
         if endpoints.iter().any(|endpoint| endpoint.starts_with("https:")) {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
+        if let Some(pem) = &options.ca_certificate {
+            let certificates =
+                CertificateDer::pem_slice_iter(without_bom(pem.as_bytes())).flatten();
+            if let (0, _) = roots.add_parsable_certificates(certificates) {
+                return Err(Error::Usage(
+                    "the CA file holds no certificates in PEM form".to_owned(),
+                ));
+            }
+        }
+        let authorization = options.token.as_ref().map(|token| {
+            let mut value = HeaderValue::try_from(format!("Bearer {}", token.reveal()))
+                .expect("a token is ASCII");
+            value.set_sensitive(true);
+            value
+        });
         let tls = rustls::ClientConfig::builder_with_provider(
             rustls::crypto::aws_lc_rs::default_provider().into(),
         );
@@ -106,10 +127,19 @@ impl Transport {
             HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions();
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
             .http2_only(options.http2)
             .build(connector.wrap_connector(tcp));
         let owners = Cache::new(OWNERS_REMEMBERED);
-        Ok(Self { http, endpoints, turn: 0.into(), owners, reached: false.into(), options })
+        Ok(Self {
+            http,
+            endpoints,
+            turn: 0.into(),
+            owners,
+            reached: false.into(),
+            authorization,
+            options,
+        })
     }
 
     /// Sends a request until it gets an answer that is not worth retrying, or `patience` runs out.
@@ -196,6 +226,9 @@ impl Transport {
         outgoing
             .headers_mut()
             .insert(const { HeaderName::from_static(Protocol::HEADER) }, protocol);
+        outgoing
+            .headers_mut()
+            .extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
         *outgoing.uri_mut() =
             Uri::try_from(url).map_err(|error| Error::Usage(format!("bad URL: {error}")))?;
         let no_answer = |cause: String| Error::NoAnswer { endpoint: base.to_owned(), cause };

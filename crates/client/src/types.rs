@@ -135,8 +135,16 @@ pub struct Listing {
 #[derive(Clone, Debug, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Listed {
+    #[serde(deserialize_with = "absolute")]
     pub name: StreamName,
     pub content_type: String,
     pub partitions: u32,
     pub closed: bool,
+}
+
+/// Under a token with `autoPrefix`, names come without their first slash.
+fn absolute<'de, D: serde::Deserializer<'de>>(json: D) -> Result<StreamName, D::Error> {
+    let name: String = serde::Deserialize::deserialize(json)?;
+    StreamName::new(&format!("/{}", name.strip_prefix('/').unwrap_or(&name)))
+        .map_err(serde::de::Error::custom)
 }

@@ -1,7 +1,10 @@
 //! The commands of the log. They are stored as JSON, and a node refuses one that it does not know.
 
+use std::sync::Arc;
+
 use pico_meta::EpochChange;
 use pico_record::{ClusterId, NodeEpoch, Partition, StreamName, Timestamp};
+use pico_token::TokenRecord;
 use serde::{Deserialize, Serialize};
 
 use crate::{NodeInfo, Secret, Shard};
@@ -75,6 +78,13 @@ pub enum Command {
     },
     Thaw {
         name: StreamName,
+    },
+    /// Adds a token, and drops those that had expired when it was created.
+    IssueToken {
+        record: Arc<TokenRecord>,
+    },
+    RevokeToken {
+        id: String,
     },
 }
 

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use pico_record::{ClusterId, NodeEpoch, NodeId, Partition, StreamEpoch, StreamName};
+use pico_token::TokenRecord;
 use serde::{Deserialize, Serialize};
 
 use crate::{Command, Shard};
 
-/// Its size follows the number of nodes, never the number of streams.
+/// Its size follows the number of nodes and of tokens, never the number of streams.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct State {
@@ -28,6 +30,8 @@ pub struct State {
     /// Partitions that do not follow their shard. Each has an owner.
     pub pins: BTreeMap<StreamName, BTreeMap<Partition, Assignment>>,
     pub frozen: BTreeMap<StreamName, Freeze>,
+    /// By id. Shared, since most commands copy the state and leave these alone.
+    pub tokens: Arc<BTreeMap<String, Arc<TokenRecord>>>,
 }
 
 /// What nodes sign their calls to each other with. Whoever can read the database has it.
@@ -124,6 +128,12 @@ impl State {
                 }
             }
             Command::Thaw { name } => drop(self.frozen.remove(&name)),
+            Command::IssueToken { record } => {
+                let tokens = Arc::make_mut(&mut self.tokens);
+                tokens.retain(|_, other| other.end() > record.created);
+                tokens.insert(record.id.clone(), record);
+            }
+            Command::RevokeToken { id } => drop(Arc::make_mut(&mut self.tokens).remove(&id)),
         }
     }
 

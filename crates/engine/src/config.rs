@@ -6,6 +6,8 @@ use pico_cluster::NodeInfo;
 use pico_record::NodeId;
 use pico_runtime::Clock;
 
+use crate::Limits;
+
 /// Start from `Config::default()` and set what differs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -18,6 +20,7 @@ pub struct Config {
     pub clock: Clock,
     /// All that the engine draws at random follows from this. No two nodes may share one.
     pub seed: u64,
+    pub limits: Limits,
     /// Records that are not yet in a data object. Past this, appends wait.
     pub memtable_max_bytes: usize,
     pub block_cache_bytes: u64,
@@ -35,7 +38,8 @@ pub struct Config {
     pub request_timeout: Duration,
     /// A producer that has been idle for this long may be forgotten…
     pub producer_expiry: Duration,
-    /// …and so may the stalest of a partition's producers beyond this many.
+    /// …and so may the stalest of a partition's producers beyond this many. While all of
+    /// them are active, a new one is refused.
     pub producers_max: usize,
     /// How often background work is looked for.
     pub upkeep_interval: Duration,
@@ -62,6 +66,7 @@ impl Default for Config {
             snapshot_commands: 256,
             clock: Clock::default(),
             seed: pico_runtime::entropy(),
+            limits: Limits::default(),
             memtable_max_bytes: 200 << 20,
             block_cache_bytes: 100 << 20,
             checkpoint_bytes: 32 << 20,

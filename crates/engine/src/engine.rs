@@ -9,8 +9,8 @@ use tokio::sync::mpsc;
 use crate::membership::Rival;
 use crate::shared::Shared;
 use crate::{
-    CheckEvent, Config, Create, Created, Description, Error, Listing, Stores, Stream, check,
-    directory, durability, membership, upkeep,
+    CheckEvent, Config, Create, Created, Description, Error, Limits, Listing, Stores, Stream,
+    check, directory, durability, membership, upkeep,
 };
 
 /// A running node. Cloning is cheap. Dropping the last clone stops it as a crash would, which loses
@@ -117,6 +117,10 @@ impl Engine {
     /// How many streams are in memory.
     pub fn loaded_streams(&self) -> usize {
         self.shared().directory.len()
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.shared().config.limits
     }
 
     pub fn epoch(&self) -> NodeEpoch {

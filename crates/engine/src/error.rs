@@ -20,6 +20,12 @@ pub enum Error {
     NoPartition { partition: Partition, count: u32 },
     #[error("{0}")]
     Invalid(String),
+    /// A record is past its limit.
+    #[error("{0}")]
+    TooLarge(String),
+    /// An append has more records than it may. Smaller ones would do.
+    #[error("{0}")]
+    TooMany(String),
     #[error("record {index} is not JSON, which this stream requires: {reason}")]
     NotJson { index: u64, reason: Malformed },
     #[error(transparent)]
@@ -76,6 +82,8 @@ pub enum Rejection {
     UnknownProducer,
     #[error("the writer's sequence token is not above the last one")]
     StaleWriterSeq,
+    #[error("the partition has {max} active producers, which is the limit (--max-producers)")]
+    TooManyProducers { max: usize },
 }
 
 impl Error {

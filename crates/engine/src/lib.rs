@@ -53,4 +53,4 @@ pub use membership::PartitionView;
 pub use read::{Page, Position};
 pub use stores::{StoreUris, Stores};
 pub use stream::{Stream, Tail};
-pub use write::{Append, Appended, ProducerTag, Submitted};
+pub use write::{Append, Appended, Limits, ProducerTag, Submitted};

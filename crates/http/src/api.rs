@@ -6,23 +6,19 @@ use std::time::Duration;
 
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
-use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
-use pico_engine::Engine;
-use pico_groups::Groups;
+use http::{Method, StatusCode};
 use pico_record::wire::Protocol;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cors::{self, Origins};
 use crate::error::ApiError;
-use crate::forward::{Forwarder, Hops};
 use crate::live::EventCache;
-use crate::request::{Call, decode_name, read_body};
+use crate::pages::{self, Origins};
+use crate::request::Call;
+use crate::reroute::{Routing, reroute};
 use crate::response::{WithHeaders, empty};
-use crate::route::Route;
-use crate::routing::{Routing, reroute};
-use crate::{Body, Handler, Response, ds, pico};
+use crate::table::Table;
+use crate::target::Target;
+use crate::{Body, Door, Front, Handler, Response, Unread, ds, pico};
 
 const PROTOCOL: HeaderName = HeaderName::from_static(Protocol::HEADER);
 
@@ -57,87 +53,65 @@ impl Default for Options {
 
 /// The handler of the stream listener.
 pub struct Api {
-    /// `None` while the node is recovering.
-    engine: watch::Receiver<Option<Engine>>,
-    pub(crate) groups: Groups,
+    pub(crate) front: Arc<Front>,
     pub(crate) options: Options,
     /// Ends live reads, so that their connections can close.
     pub(crate) stopping: CancellationToken,
     pub(crate) events: EventCache,
-    pub(crate) forwarder: Forwarder,
+    table: Table,
 }
 
 impl Api {
-    pub fn new(
-        engine: watch::Receiver<Option<Engine>>,
-        groups: Groups,
-        options: Options,
-        stopping: CancellationToken,
-    ) -> Self {
-        Self {
-            engine,
-            groups,
-            options,
-            stopping,
-            events: EventCache::new(),
-            forwarder: Forwarder::default(),
-        }
+    pub fn new(front: Arc<Front>, options: Options, stopping: CancellationToken) -> Self {
+        Self { front, options, stopping, events: EventCache::new(), table: Table::new() }
     }
 
     async fn answer(
         self: &Arc<Self>,
         head: &Parts,
-        route: Route<'_>,
-        body: Incoming,
+        target: Target<'_>,
+        body: Unread,
     ) -> Result<Response, ApiError> {
-        let body = read_body(head, body, self.options.request_max_bytes).await?;
         if head.method == Method::OPTIONS {
-            return Ok(cors::preflight());
-        } else if let Some(refusal) = wrong_protocol(head, route) {
+            return Ok(pages::preflight());
+        } else if let Some(refusal) = wrong_protocol(head, target) {
             return Ok(refusal);
         }
-        let engine = self.engine.borrow().clone();
-        let engine = engine
-            .ok_or_else(|| pico_engine::Error::Unavailable("this node is starting".to_owned()))?;
-        let hops = Hops::of(&engine, head).await?;
-        let call = Call { api: self, engine, head, body };
-        match call.dispatch(route).await {
-            Err(error) if error.owner().is_some() => {
-                Box::pin(reroute(call, route, hops, error)).await
+        let Options { origins, request_max_bytes, .. } = &self.options;
+        let door = Door {
+            audience: target.audience(),
+            origins: Some(origins),
+            body_max_bytes: *request_max_bytes,
+        };
+        let found = self.table.find(&head.method, target);
+        let (request, handler) = self.front.admit(door, head, body, found).await?;
+        let call = Call { api: self, request };
+        let answer = async {
+            match handler(&call).await {
+                Err(error) if error.owner().is_some() => {
+                    Box::pin(reroute(&call, handler, error)).await
+                }
+                answer => answer,
             }
-            answer => answer,
-        }
-    }
-}
-
-impl Call<'_> {
-    pub(crate) async fn dispatch(&self, route: Route<'_>) -> Result<Response, ApiError> {
-        match route {
-            Route::Settings(path) => Box::pin(pico::settings(self, decode_name(path)?)).await,
-            Route::Groups(path) => Box::pin(pico::groups(self, path)).await,
-            Route::Stream(Protocol::Ds, path) => ds::handle(self, decode_name(path)?).await,
-            Route::Stream(_, "/") => Box::pin(pico::list(self)).await,
-            Route::Stream(_, path) => pico::handle(self, decode_name(path)?).await,
-        }
+        };
+        self.front.run(&call, answer).await
     }
 }
 
 /// Refuses a request that says it is in the other protocol.
-fn wrong_protocol(head: &Parts, route: Route<'_>) -> Option<Response> {
-    let Route::Stream(spoken, _) = route else { return None };
+fn wrong_protocol(head: &Parts, target: Target<'_>) -> Option<Response> {
+    let spoken = target.spoken()?;
     head.headers.get(PROTOCOL).filter(|wanted| *wanted != spoken.as_str())?;
     let refusal = ApiError::bad_request(format!("this route speaks the protocol {spoken}"));
     Some(refusal.message_only().with(PROTOCOL, HeaderValue::from_static(spoken.as_str())))
 }
 
-fn error_response(error: &ApiError, head: &Parts, route: Route<'_>) -> Response {
+fn error_response(error: &ApiError, head: &Parts, target: Target<'_>) -> Response {
     error.log();
-    error.redirect(&head.uri).unwrap_or_else(|| match route {
-        Route::Settings(_) => error.message_only(),
-        Route::Stream(Protocol::Ds, _) => ds::error_response(error),
-        Route::Stream(..)
-            if head.method == Method::DELETE && error.status == StatusCode::NOT_FOUND =>
-        {
+    error.redirect(&head.uri).unwrap_or_else(|| match target.spoken() {
+        None if target.is_settings() => error.message_only(),
+        Some(Protocol::Ds) => ds::error_response(error),
+        Some(_) if head.method == Method::DELETE && error.status == StatusCode::NOT_FOUND => {
             empty(error.status)
         }
         _ => pico::error_response(error),
@@ -145,11 +119,14 @@ fn error_response(error: &ApiError, head: &Parts, route: Route<'_>) -> Response 
 }
 
 impl Handler for Api {
-    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response {
-        let (head, body) = request.into_parts();
-        let route = Route::of(head.uri.path(), self.options.protocol);
-        let answer = self.answer(&head, route, body).await;
-        let mut response = answer.unwrap_or_else(|error| error_response(&error, &head, route));
+    fn front(&self) -> &Front {
+        &self.front
+    }
+
+    async fn handle(self: Arc<Self>, head: Parts, body: Unread) -> Response {
+        let target = Target::of(head.uri.path(), self.options.protocol);
+        let answer = self.answer(&head, target, body).await;
+        let mut response = answer.unwrap_or_else(|error| error_response(&error, &head, target));
         if head.method == Method::HEAD {
             *response.body_mut() = Body::default();
         }
@@ -159,13 +136,15 @@ impl Handler for Api {
             .or_insert(const { HeaderValue::from_static("no-store") });
         headers
             .insert(header::X_CONTENT_TYPE_OPTIONS, const { HeaderValue::from_static("nosniff") });
-        headers.insert(cors::RESOURCE_POLICY, const { HeaderValue::from_static("same-origin") });
+        headers.insert(pages::RESOURCE_POLICY, const { HeaderValue::from_static("same-origin") });
         if head.method == Method::GET {
             // A stream of type text/html is someone's data, and must not run as this origin.
             let sandbox = const { HeaderValue::from_static("sandbox; default-src 'none'") };
             headers.insert(header::CONTENT_SECURITY_POLICY, sandbox);
-            headers
-                .insert(header::VARY, const { HeaderValue::from_static("Origin, Last-Event-ID") });
+            headers.insert(
+                header::VARY,
+                const { HeaderValue::from_static("Origin, Authorization, Last-Event-ID") },
+            );
         }
         self.options.origins.allow(&head.headers, headers);
         response

@@ -1,16 +1,19 @@
 //! What the protocols share of a create: settings and forks, under headers that each names itself.
 
+use pico_auth::Op;
 use pico_engine::{Create, Fork};
-use pico_record::{Expiry, Settings, StreamName, Timestamp};
+use pico_record::{Expiry, Settings, Timestamp};
 
 use crate::error::ApiError;
-use crate::request::{Call, decode_name};
-use crate::route::Route;
+use crate::request::Call;
+use crate::subject::stream_at;
+use crate::target::Target;
 use crate::vocabulary::Vocabulary;
 
 impl Call<'_> {
     /// What a PUT's headers ask for. A fork has its source's settings, except those that it gives.
     pub(crate) async fn create_request(&self, names: &Vocabulary) -> Result<Create, ApiError> {
+        self.check_write(self.flag(&names.closed))?;
         let fork = self.fork(names)?;
         let mut defaults = match &fork {
             Some(fork) => self.engine.fork_settings(&fork.source).await?,
@@ -37,10 +40,11 @@ impl Call<'_> {
                 false => Ok(None),
             };
         };
-        let mut fork =
-            Fork::of(source_name(source).map_err(|error| {
-                ApiError::bad_request(format!("{forked_from}: {}", error.message))
-            })?);
+        // The path may carry a protocol's prefix.
+        let source = stream_at(Target::of(source, Default::default()).path, &self.caller)
+            .map_err(|error| ApiError::bad_request(format!("{forked_from}: {}", error.message)))?;
+        self.caller.check(Op::Read, Some(source.as_str()))?;
+        let mut fork = Fork::of(source);
         (fork.offset, fork.sub_offset) = (offset, sub_offset.unwrap_or(0));
         if fork.sub_offset > 0 && offset.is_none() {
             return Err(ApiError::bad_request(format!(
@@ -74,11 +78,4 @@ impl Call<'_> {
             self.number(&names.retention_bytes)?.or(settings.retention.size_bytes);
         Ok(settings)
     }
-}
-
-/// The stream at a path, which may carry a protocol's prefix.
-fn source_name(path: &str) -> Result<StreamName, ApiError> {
-    let (Route::Stream(_, path) | Route::Settings(path) | Route::Groups(path)) =
-        Route::of(path, Default::default());
-    decode_name(path)
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use http::header::{self, HeaderValue};
 use http::{StatusCode, Uri};
+use pico_auth::{Caller, Denied, Op, TokenError};
 use pico_cluster::NodeInfo;
 use pico_engine::{Error, Rejection};
 use pico_groups::GroupError;
@@ -21,29 +22,33 @@ pub struct ApiError {
     pub(crate) code: &'static str,
     pub(crate) message: String,
     pub(crate) cause: Option<Box<Error>>,
+    is_logged: bool,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        Self { status, code, message: message.to_string(), cause: None }
+        Self { status, code, message: message.to_string(), cause: None, is_logged: false }
     }
 
     pub fn bad_request(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", message)
     }
 
-    pub(crate) fn too_large(max_bytes: usize) -> Self {
-        let message =
-            format!("the body is over the node's limit of {max_bytes} bytes (--max-request-size)");
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "internal", message)
-    }
-
-    pub(crate) fn method_not_allowed(allowed: &str) -> Self {
-        Self::new(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "method_not_allowed",
-            format!("this path takes {allowed}"),
-        )
+    /// As this caller may hear it. The cause of a fault names hosts and buckets.
+    pub(crate) fn told_to(self, caller: &Caller) -> Self {
+        if !self.status.is_server_error() || caller.may(Op::ClusterRead, None) {
+            return Self { message: caller.reword(self.message), ..self };
+        }
+        self.log();
+        let message = match self.status {
+            StatusCode::SERVICE_UNAVAILABLE => {
+                "this node cannot do that just now, and has done nothing; try again"
+            }
+            _ => {
+                "the request failed in the node, whose log says why; a write may or may not have happened"
+            }
+        };
+        Self { message: message.to_owned(), is_logged: true, ..self }
     }
 
     pub(crate) fn rejection(&self) -> Option<Rejection> {
@@ -54,8 +59,8 @@ impl ApiError {
         }
     }
 
-    pub(crate) fn log(&self) {
-        if self.status == StatusCode::INTERNAL_SERVER_ERROR {
+    pub fn log(&self) {
+        if self.status == StatusCode::INTERNAL_SERVER_ERROR && !self.is_logged {
             tracing::error!("{}", self.message);
         }
     }
@@ -77,7 +82,11 @@ impl ApiError {
     pub(crate) fn finish(&self, response: Response) -> Response {
         let retry =
             [StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT].contains(&self.status);
-        response.with_some(header::RETRY_AFTER, retry.then_some(1))
+        let challenge =
+            (self.status == StatusCode::UNAUTHORIZED).then(|| HeaderValue::from_static("Bearer"));
+        response
+            .with_some(header::RETRY_AFTER, retry.then_some(1))
+            .with_some(header::WWW_AUTHENTICATE, challenge)
     }
 
     /// As `{"error": "<message>"}`.
@@ -89,15 +98,18 @@ impl ApiError {
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let (status, code) = match &error {
-            Error::Invalid(_) | Error::NotJson { .. } | Error::PastEnd { .. } => {
-                (400, "bad_request")
-            }
+            Error::Invalid(_)
+            | Error::TooMany(_)
+            | Error::NotJson { .. }
+            | Error::PastEnd { .. } => (400, "bad_request"),
             Error::Rejected(Rejection::EpochNotAtZero) => (400, "bad_request"),
             Error::Rejected(Rejection::StaleEpoch { .. }) => (403, "fenced"),
             Error::NotFound(_) | Error::NoPartition { .. } | Error::NoNode(_) => (404, "not_found"),
             Error::Rejected(Rejection::Closed { .. }) => (409, "closed"),
             Error::Rejected(Rejection::Gap { .. }) => (409, "sequence_gap"),
             Error::Rejected(Rejection::Mismatch { .. }) => (412, "match_failed"),
+            Error::TooLarge(_) => (413, "too_large"),
+            Error::Rejected(Rejection::TooManyProducers { .. }) => (429, "capacity_exceeded"),
             Error::Rejected(_) | Error::Conflict(_) => (409, "conflict"),
             Error::Trimmed { .. } => (410, "offset_gone"),
             Error::Gone(_) => (410, "gone"),
@@ -114,7 +126,7 @@ impl From<Error> for ApiError {
             message = format!("{message}; the Kafka topic {topic} is at {stream}");
         }
         let status = StatusCode::from_u16(status).expect("these are statuses");
-        Self { status, code, message, cause: Some(Box::new(error)) }
+        Self { status, code, message, cause: Some(Box::new(error)), is_logged: false }
     }
 }
 
@@ -136,5 +148,28 @@ impl From<GroupError> for ApiError {
             _ => (StatusCode::BAD_REQUEST, "bad_request"),
         };
         Self::new(status, code, error)
+    }
+}
+
+impl From<Denied> for ApiError {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Unauthenticated(reason) => {
+                Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", reason)
+            }
+            Denied::Forbidden(reason) => {
+                Self::new(StatusCode::FORBIDDEN, "permission_denied", reason)
+            }
+        }
+    }
+}
+
+impl From<TokenError> for ApiError {
+    fn from(error: TokenError) -> Self {
+        match error {
+            TokenError::Denied(denied) => denied.into(),
+            TokenError::Engine(error) => error.into(),
+            error => Self::new(StatusCode::NOT_FOUND, "not_found", error),
+        }
     }
 }

@@ -2,8 +2,10 @@
 //!
 //! A forwarded request says how far its sender has read the command log, and the receiver catches
 //! up before it routes, so requests only ever move towards a newer view. That claim is signed with
-//! the cluster's secret, together with the method and the target.
+//! the cluster's secret, together with the method and the target. It grants nothing: the receiver
+//! checks the client's own token again.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
@@ -15,11 +17,13 @@ use http::request::Parts;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use pico_cluster::{NodeInfo, State};
 use pico_engine::{Engine, Error};
+use pico_net::Trust;
 
 use crate::error::ApiError;
 use crate::response::printable;
@@ -34,15 +38,26 @@ const HOP_BY_HOP: [HeaderName; 5] =
     [header::CONNECTION, header::EXPECT, header::TE, header::TRANSFER_ENCODING, header::UPGRADE];
 
 /// Connections to other nodes.
-pub struct Forwarder(Client<HttpConnector, Full<Bytes>>);
+pub struct Forwarder {
+    trust: Trust,
+    /// Made when it is first needed, which on a lone node is never.
+    client: OnceLock<Client<HttpsConnector<HttpConnector>, Full<Bytes>>>,
+    /// Shorter than the time after which the other side closes an unused connection.
+    idle_timeout: Duration,
+}
 
 /// How many nodes have passed a request on.
 #[derive(Clone, Copy, Debug)]
 pub struct Hops(u64);
 
-impl Default for Forwarder {
-    fn default() -> Self {
+impl Forwarder {
+    pub fn new(trust: Trust, request_timeout: Duration) -> Self {
+        Self { trust, client: OnceLock::new(), idle_timeout: request_timeout / 2 }
+    }
+
+    fn connect(&self) -> Client<HttpsConnector<HttpConnector>, Full<Bytes>> {
         let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
         tcp.set_nodelay(true);
         // An owner may be unreachable from here, and yet stay in the cluster.
         tcp.set_keepalive(Some(Duration::from_secs(5)));
@@ -51,7 +66,11 @@ impl Default for Forwarder {
         #[cfg(target_os = "linux")]
         tcp.set_tcp_user_timeout(Some(Duration::from_secs(10)));
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        Self(Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tcp))
+        let tls = HttpsConnectorBuilder::new().with_tls_config(self.trust.client_config());
+        Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(self.idle_timeout)
+            .build(tls.https_or_http().enable_http1().wrap_connector(tcp))
     }
 }
 
@@ -148,7 +167,7 @@ impl Forwarder {
             tokio::time::sleep(CONNECT_TIMEOUT).await;
         });
         let response = tokio::select! {
-            response = self.0.request(request) => response,
+            response = self.client.get_or_init(|| self.connect()).request(request) => response,
             () = &mut departure => return Err(Error::Unsettled(format!("node {} has left the cluster", node.id))),
         };
         match response {

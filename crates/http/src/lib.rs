@@ -2,30 +2,50 @@
 //!
 //! [`Api`] answers requests on the stream listener, and [`serve`] runs any such handler over
 //! HTTP/1.1 and HTTP/2.
+//!
+//! | module | its job |
+//! | --- | --- |
+//! | `server` | connections, and their time-outs |
+//! | `front`, `pages`, `unread` | whether a request may be made, and only then reading its body |
+//! | `router`, `target`, `table`, `subject` | from a path to a handler, and to what it is about |
+//! | `pico`, `ds` | the handlers of each protocol |
+//! | `request`, `creating`, `reading`, `live`, `vocabulary`, `paging` | what those share |
+//! | `reroute`, `forward` | requests that belong at another node |
+//! | `response`, `error` | answers, and where every error gets its status |
 
 mod api;
-mod cors;
 mod creating;
 mod ds;
 mod error;
 mod forward;
+mod front;
 mod live;
+mod pages;
 mod paging;
 mod pico;
 mod reading;
 mod request;
+mod reroute;
 mod response;
-mod route;
-mod routing;
+mod router;
 mod server;
+mod subject;
+mod table;
+mod target;
+mod unread;
 mod vocabulary;
 
 pub use api::{Api, Options};
-pub use cors::Origins;
 pub use error::ApiError;
 pub use forward::{Forwarder, Hops};
+pub use front::{Admitted, Door, Front};
+pub use pages::{Hosts, Origins};
 pub use paging::Paging;
-pub use request::{decode_segment, parse_json, query, read_body};
+pub use request::{decode_segment, parse_json, query};
+pub use reroute::Routing;
 pub use response::{Body, Response, empty, json_response};
-pub use routing::Routing;
+pub use router::{Found, Route, Router};
 pub use server::{Handler, serve};
+pub use subject::{Subject, stream_or_topic};
+pub use table::stream_routes;
+pub use unread::Unread;

@@ -131,13 +131,17 @@ impl Read {
         format: &str,
     ) -> Response {
         // Only a page at a fixed offset that nothing can add to is the same tomorrow.
-        let policy = match self.position {
+        let is_lasting = match self.position {
             Position::End => return response,
-            Position::At(_) if progress.finished || !progress.up_to_date => {
-                const { HeaderValue::from_static("public, max-age=60, stale-while-revalidate=300") }
-            }
-            _ => const { HeaderValue::from_static("no-cache") },
+            Position::At(_) => progress.finished || !progress.up_to_date,
+            _ => false,
         };
+        let policy = HeaderValue::from_static(match (is_lasting, call.caller.token().is_some()) {
+            (true, false) => "public, max-age=60, stale-while-revalidate=300",
+            (true, true) => "private, max-age=60, stale-while-revalidate=300",
+            (false, false) => "no-cache",
+            (false, true) => "private, no-cache",
+        });
         let (id, Progress { from, next, .. }) = (self.stream.id(), progress);
         let state = if progress.finished {
             ":c"

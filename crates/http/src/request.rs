@@ -1,59 +1,34 @@
-//! Reading requests: bodies, names, headers and queries. What is wrong is named in the error.
+//! Reading requests: headers and queries. What is wrong is named in the error.
 
 use std::borrow::Cow;
+use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::{self, HeaderName};
-use http::request::Parts;
 use http::{StatusCode, Uri};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
-use pico_engine::{Engine, ProducerTag, Stream, Tail};
+use pico_auth::Op;
+use pico_engine::{ProducerTag, Stream, Tail};
 use pico_record::wire::without_bom;
 use pico_record::{ContentType, Partition, StreamName};
 use serde::de::DeserializeOwned;
 
 use crate::error::ApiError;
 use crate::response::empty;
-use crate::{Api, Response};
+use crate::{Admitted, Api, Response, pages};
 
-/// A request that has been read in full.
+/// A request on the stream listener.
 pub(crate) struct Call<'a> {
     pub(crate) api: &'a Arc<Api>,
-    pub(crate) engine: Engine,
-    pub(crate) head: &'a Parts,
-    pub(crate) body: Bytes,
+    pub(crate) request: Admitted<'a>,
 }
 
-/// Refuses a body that is, or claims to be, too large. Memory grows only as bytes arrive.
-pub async fn read_body(
-    head: &Parts,
-    mut body: Incoming,
-    max_bytes: usize,
-) -> Result<Bytes, ApiError> {
-    if body.is_end_stream() {
-        return Ok(Bytes::new());
+impl<'a> Deref for Call<'a> {
+    type Target = Admitted<'a>;
+
+    fn deref(&self) -> &Admitted<'a> {
+        &self.request
     }
-    if body.size_hint().lower() <= max_bytes as u64 {
-        match Limited::new(&mut body, max_bytes).collect().await {
-            Ok(collected) => return Ok(collected.to_bytes()),
-            Err(error) if error.is::<LengthLimitError>() => {}
-            Err(error) => {
-                return Err(ApiError::bad_request(format!(
-                    "the body did not arrive whole: {error}"
-                )));
-            }
-        }
-    }
-    // Closing on a client that is still sending resets the connection, and it never sees why.
-    if !head.headers.contains_key(header::EXPECT) {
-        let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
-        tokio::spawn(tokio::time::timeout(Duration::from_secs(2), discard));
-    }
-    Err(ApiError::too_large(max_bytes))
 }
 
 /// Part of a path, percent-decoded.
@@ -71,17 +46,6 @@ pub fn query<'a>(uri: &'a Uri, name: &str) -> Option<Cow<'a, str>> {
 pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(without_bom(body))
         .map_err(|error| ApiError::bad_request(format!("the body is malformed: {error}")))
-}
-
-/// The stream that a path names.
-pub(crate) fn decode_name(path: &str) -> Result<StreamName, ApiError> {
-    let name = decode_segment(path)?;
-    if name.starts_with("/_") {
-        return Err(ApiError::bad_request(
-            "paths that begin with /_ are routes, not streams, and this is none",
-        ));
-    }
-    StreamName::new(&name).map_err(ApiError::bad_request)
 }
 
 /// A decimal number with no sign and no leading zero.
@@ -118,15 +82,30 @@ impl Call<'_> {
 
     /// The request's URL without its query, as its client reached this node.
     pub(crate) fn url(&self) -> String {
-        let Parts { uri, headers, .. } = self.head;
-        let host = headers
-            .get(header::HOST)
-            .and_then(|host| host.to_str().ok())
-            .or(uri.authority().map(|host| host.as_str()));
-        let is_https = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-        let origin =
-            host.map(|host| format!("{}://{host}", if is_https { "https" } else { "http" }));
-        origin.unwrap_or_default() + uri.path()
+        let is_https = self.api.front.is_tls
+            || self.head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+        let origin = pages::authority(self.head)
+            .map(|host| format!("{}://{host}", if is_https { "https" } else { "http" }));
+        origin.unwrap_or_default() + self.head.uri.path()
+    }
+
+    /// The stream that the path names.
+    pub(crate) fn name(&self) -> &StreamName {
+        self.subject.stream()
+    }
+
+    /// Its Kafka topic, which is of no use to a caller whose names are relative.
+    pub(crate) fn kafka_topic(&self) -> Option<String> {
+        self.name().kafka_topic().filter(|_| !self.caller.has_relative_names())
+    }
+
+    /// Checks that the caller may send this request's records, and close the stream if `closes`.
+    pub(crate) fn check_write(&self, closes: bool) -> Result<(), ApiError> {
+        let needs = [(!self.body.is_empty()).then_some(Op::Append), closes.then_some(Op::Close)];
+        Ok(needs
+            .into_iter()
+            .flatten()
+            .try_for_each(|op| self.caller.check(op, self.subject.name()))?)
     }
 
     pub(crate) fn query(&self, name: &str) -> Option<Cow<'_, str>> {
@@ -145,27 +124,24 @@ impl Call<'_> {
     }
 
     /// The stream, and the partition that the request must name if there are several.
-    pub(crate) async fn open(&self, name: &StreamName) -> Result<(Stream, Partition), ApiError> {
+    pub(crate) async fn open(&self) -> Result<(Stream, Partition), ApiError> {
         let partition = self.partition()?;
-        let stream = self.engine.stream_at(name, partition.unwrap_or_default()).await?;
+        let stream = self.engine.stream_at(self.name(), partition.unwrap_or_default()).await?;
         let partition = partition.map_or_else(|| only_partition(&stream), Ok)?;
         Ok((stream, partition))
     }
 
     /// For a HEAD: the stream, a partition's bounds, and whether it is clear which partition's.
-    pub(crate) async fn inspect(
-        &self,
-        name: &StreamName,
-    ) -> Result<(Stream, Tail, bool), ApiError> {
+    pub(crate) async fn inspect(&self) -> Result<(Stream, Tail, bool), ApiError> {
         let partition = self.partition()?;
-        let stream = self.engine.stream_at(name, partition.unwrap_or_default()).await?;
+        let stream = self.engine.stream_at(self.name(), partition.unwrap_or_default()).await?;
         let tail = stream.tail(partition.unwrap_or_default()).await?;
         let is_clear = partition.is_some() || stream.settings().partitions == 1;
         Ok((stream, tail, is_clear))
     }
 
-    pub(crate) async fn delete(&self, name: &StreamName) -> Result<Response, ApiError> {
-        self.engine.stream(name).await?.delete().await?;
+    pub(crate) async fn delete(&self) -> Result<Response, ApiError> {
+        self.engine.stream(self.name()).await?.delete().await?;
         Ok(empty(StatusCode::NO_CONTENT))
     }
 

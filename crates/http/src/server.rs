@@ -1,62 +1,138 @@
 //! Accepts connections, and speaks HTTP/1.1 or HTTP/2 on each, whichever the client begins with.
 
 use std::convert::Infallible;
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use http::Request;
+use http::request::Parts;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::GracefulShutdown;
-use pico_net::accept;
-use tokio::net::TcpListener;
+use parking_lot::Mutex;
+use pico_net::{Arrival, Listener};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::Response;
+use crate::{Body, Front, Response, Unread};
 
-/// Of a request's line and headers. More gets a 431.
-const HEAD_MAX_BYTES: usize = 256 << 10;
 const STREAMS_PER_CONNECTION: u32 = 4096;
+const NO_ROOM: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
+    content-type: text/plain\r\n\r\nthis node has too many connections (--max-connections)\n";
 
 /// Answers requests.
 pub trait Handler: Send + Sync + 'static {
-    fn handle(self: Arc<Self>, request: Request<Incoming>)
-    -> impl Future<Output = Response> + Send;
+    fn front(&self) -> &Front;
+
+    fn handle(self: Arc<Self>, head: Parts, body: Unread) -> impl Future<Output = Response> + Send;
 }
 
 /// Serves until `stop`, and then for up to `grace` more while requests finish.
 pub async fn serve(
-    listener: TcpListener,
+    listener: Listener,
     handler: Arc<impl Handler>,
     stop: CancellationToken,
     grace: Duration,
 ) {
-    let mut http = Builder::new(TokioExecutor::new());
-    http.http1().max_buf_size(HEAD_MAX_BYTES);
+    let mut listener = listener.speaking(&["h2", "http/1.1"], NO_ROOM);
+    let (mut http, head_max_bytes) =
+        (Builder::new(TokioExecutor::new()), handler.front().head_max_bytes);
+    http.http1().max_buf_size(head_max_bytes);
     http.http2()
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
-        .max_header_list_size(HEAD_MAX_BYTES as u32)
+        .max_header_list_size(head_max_bytes as u32)
         .initial_connection_window_size(8 << 20)
         .max_frame_size(256 << 10);
-    let connections = GracefulShutdown::new();
-    let cut = CancellationToken::new();
-    let _cut_on_return = cut.drop_guard_ref();
-    while let Some(socket) = stop.run_until_cancelled(accept(&listener)).await {
-        let handler = handler.clone();
-        let service = service_fn(move |request| {
-            let handler = handler.clone();
-            async move { Ok::<_, Infallible>(handler.handle(request).await) }
-        });
-        let connection =
-            connections.watch(http.serve_connection(TokioIo::new(socket), service).into_owned());
-        tokio::spawn(cut.child_token().run_until_cancelled_owned(async {
+    let (http, mut connections) = (Arc::new(http), JoinSet::new());
+    while let Some(arrival) = stop.run_until_cancelled(listener.accept()).await {
+        while connections.try_join_next().is_some() {}
+        let connection = converse(http.clone(), arrival, handler.clone(), stop.child_token());
+        connections.spawn(async {
             if let Err(error) = connection.await {
                 tracing::debug!("a connection failed: {error}");
             }
-        }));
+        });
     }
     drop(listener);
-    let _ = tokio::time::timeout(grace, connections.shutdown()).await;
+    let _ = timeout(grace, connections.join_all()).await;
+}
+
+async fn converse(
+    http: Arc<Builder<TokioExecutor>>,
+    arrival: Arrival,
+    handler: Arc<impl Handler>,
+    stop: CancellationToken,
+) -> Result<(), Box<dyn Error + Send + Sync>> {
+    let Some(opened) = stop.run_until_cancelled(arrival.open()).await else { return Ok(()) };
+    let ((socket, _place), patience) = (opened?, handler.front().request_timeout);
+    let activity = Arc::new(Activity(Mutex::new((0, Instant::now()))));
+    let service = service_fn(|request: Request<Incoming>| {
+        let (handler, busy) = (handler.clone(), Busy::with(activity.clone()));
+        async move {
+            let (head, body) = request.into_parts();
+            let body = Unread::new(&head, body);
+            Ok::<_, Infallible>(
+                handler.handle(head, body).await.map(|body| busy.while_sending(body)),
+            )
+        }
+    });
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), service));
+    tokio::select! {
+        biased;
+        ended = &mut connection => return ended,
+        () = stop.cancelled() => {}
+        () = activity.idle_for(patience) => {}
+    }
+    // This closes one that is between requests. One that is sending a head, or is slow to take its
+    // last response, has as long again.
+    connection.as_mut().graceful_shutdown();
+    tokio::select! {
+        ended = connection => ended,
+        () = activity.idle_for(patience * 2) => Err("it stalled".into()),
+    }
+}
+
+/// How many requests a connection has, and when the last one ended.
+struct Activity(Mutex<(usize, Instant)>);
+
+impl Activity {
+    async fn idle_for(&self, time: Duration) {
+        loop {
+            let (requests, since) = *self.0.lock();
+            match requests {
+                0 if since.elapsed() >= time => return,
+                0 => sleep_until(since + time).await,
+                _ => sleep_until(Instant::now() + time).await,
+            }
+        }
+    }
+}
+
+/// One request of a connection.
+struct Busy(Arc<Activity>);
+
+impl Busy {
+    fn with(activity: Arc<Activity>) -> Self {
+        activity.0.lock().0 += 1;
+        Self(activity)
+    }
+
+    fn while_sending(self, body: Body) -> Body {
+        let Body::Streamed(chunks) = body else { return body };
+        let keep = move |_: &_| {
+            let _busy = &self;
+        };
+        Body::Streamed(chunks.inspect(keep).boxed())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let (requests, since) = &mut *self.0.0.lock();
+        (*requests, *since) = (*requests - 1, Instant::now());
+    }
 }

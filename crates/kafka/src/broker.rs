@@ -4,16 +4,20 @@ use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError as Code;
+use pico_auth::{Authority, Caller, Kind, Op};
 use pico_engine::Engine;
-use pico_groups::Groups;
+use pico_groups::{GroupId, Groups};
 use pico_net::Intake;
 use pico_record::{StreamId, StreamName};
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::error::{Failure, Fatal};
 use crate::unsent::{Charge, Unsent};
 
+const RECOVERY_WAIT: Duration = Duration::from_secs(10);
 const NAMES_CACHED: usize = 50_000;
 
 /// Start from `Options::default()` and set what differs.
@@ -21,7 +25,7 @@ const NAMES_CACHED: usize = 50_000;
 #[non_exhaustive]
 pub struct Options {
     pub request_max_bytes: usize,
-    /// How long a request may take to arrive once it has begun.
+    /// How long a request may take to arrive once it has begun, and a client to log in.
     pub request_timeout: Duration,
     /// How many topics a client that asks for all of them is told of.
     pub listed_topics_max: usize,
@@ -31,7 +35,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             request_max_bytes: 32 << 20,
-            request_timeout: Duration::from_secs(60),
+            request_timeout: Duration::from_secs(75),
             listed_topics_max: 10_000,
         }
     }
@@ -40,8 +44,9 @@ impl Default for Options {
 /// This node, as a Kafka broker.
 pub struct Broker {
     /// `None` while the node is recovering.
-    pub(crate) engine: watch::Receiver<Option<Engine>>,
+    slot: watch::Receiver<Option<Engine>>,
     pub(crate) groups: Groups,
+    pub(crate) authority: Authority,
     pub(crate) intake: Intake,
     pub(crate) unsent: Unsent,
     pub(crate) options: Options,
@@ -55,11 +60,32 @@ impl Broker {
     pub fn new(
         engine: watch::Receiver<Option<Engine>>,
         groups: Groups,
+        authority: Authority,
         intake: Intake,
         options: Options,
     ) -> Self {
         let (names, capped_listings) = (Cache::new(NAMES_CACHED), AtomicU64::new(0));
-        Self { engine, groups, intake, unsent: Unsent::default(), options, names, capped_listings }
+        Self {
+            slot: engine,
+            groups,
+            authority,
+            intake,
+            unsent: Unsent::default(),
+            options,
+            names,
+            capped_listings,
+        }
+    }
+
+    /// A node that is recovering keeps its clients waiting for a while.
+    pub(crate) async fn engine(&self) -> Result<Engine, Fatal> {
+        let mut engine = self.slot.borrow().clone();
+        if engine.is_none() {
+            let mut slot = self.slot.clone();
+            let started = tokio::time::timeout(RECOVERY_WAIT, slot.wait_for(Option::is_some)).await;
+            engine = started.ok().and_then(|started| started.ok()?.clone());
+        }
+        engine.ok_or(Fatal::Ended("this node is starting"))
     }
 }
 
@@ -67,6 +93,9 @@ impl Broker {
 pub(crate) struct Call<'a> {
     pub(crate) broker: &'a Broker,
     pub(crate) engine: Engine,
+    pub(crate) caller: &'a Caller,
+    /// On each topic and each group that the request names.
+    pub(crate) needs: &'static [Op],
     pub(crate) version: i16,
     pub(crate) correlation_id: i32,
     pub(crate) client_id: kafka_protocol::protocol::StrBytes,
@@ -74,4 +103,29 @@ pub(crate) struct Call<'a> {
     /// Cancelled when the client has gone or the node is stopping, which ends any wait.
     pub(crate) closing: &'a CancellationToken,
     pub(crate) charge: Charge,
+}
+
+impl Call<'_> {
+    /// A request whose row in the table needs nothing of this kind may name nothing of it.
+    pub(crate) fn check(&self, kind: Kind, name: &str) -> Result<(), Failure> {
+        let op = self.needs.iter().find(|op| op.kind() == kind);
+        self.check_for(
+            *op.ok_or(Failure::new(Code::ClusterAuthorizationFailed, "not with this request"))?,
+            name,
+        )
+    }
+
+    pub(crate) fn check_for(&self, op: Op, name: &str) -> Result<(), Failure> {
+        let code = match op.kind() {
+            Kind::Group => Code::GroupAuthorizationFailed,
+            _ => Code::TopicAuthorizationFailed,
+        };
+        self.caller.check(op, Some(name)).map_err(|denied| Failure::new(code, denied))
+    }
+
+    /// A group that the request names, if the caller may.
+    pub(crate) fn group(&self, id: &str) -> Result<GroupId, Failure> {
+        self.check(Kind::Group, id)?;
+        Ok(GroupId::new(id)?)
+    }
 }

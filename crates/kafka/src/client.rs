@@ -3,8 +3,12 @@
 use std::io;
 
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::messages::{
+    RequestHeader, ResponseHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
 use kafka_protocol::protocol::{HeaderVersion, Request};
+use pico_auth::Token;
+use pico_net::{Socket, Trust};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -13,7 +17,7 @@ use crate::wire::{self, LENGTH_BYTES};
 const READ_BYTES: usize = 256 << 10;
 
 pub struct Connection {
-    socket: TcpStream,
+    socket: Socket,
     received: BytesMut,
     last_sent: i32,
     last_answered: i32,
@@ -21,9 +25,30 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(address: &str) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+        Self::open_with(address, None).await
+    }
+
+    /// Over TLS, if there are authorities to trust.
+    pub async fn open_with(address: &str, trust: Option<&Trust>) -> io::Result<Self> {
+        let tcp = TcpStream::connect(address).await?;
+        tcp.set_nodelay(true)?;
+        let socket = match trust.zip(crate::host_and_port(address)) {
+            Some((trust, (host, _))) => trust.connect(host, tcp).await?,
+            None => Socket::Left(tcp),
+        };
         Ok(Self { socket, received: BytesMut::new(), last_sent: 0, last_answered: 0 })
+    }
+
+    pub async fn log_in(&mut self, token: &Token) -> io::Result<()> {
+        self.call(&SaslHandshakeRequest::default().with_mechanism("PLAIN".into()), 1).await?;
+        let message = format!("\0{}\0{}", token.id(), token.reveal());
+        let response = self
+            .call(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()), 2)
+            .await?;
+        match response.error_code {
+            0 => Ok(()),
+            _ => Err(io::Error::other(response.error_message.unwrap_or_default().to_string())),
+        }
     }
 
     pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
@@ -43,7 +68,8 @@ impl Connection {
     }
 
     pub async fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.socket.write_all(bytes).await
+        self.socket.write_all(bytes).await?;
+        self.socket.flush().await
     }
 
     /// The next response, which is to a request of this kind. Cancelling it loses nothing.

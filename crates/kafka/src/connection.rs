@@ -6,26 +6,27 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{BufMut, Bytes};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
-use pico_net::{Share, accept};
-use pico_record::Malformed;
+use pico_auth::Caller;
+use pico_net::{Arrival, Listener, Share};
 use tokio::io::{
     AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter,
 };
-use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{self, produce, versions};
+use crate::Broker;
+use crate::api::versions::{self, Opening};
+use crate::api::{self, produce};
 use crate::broker::Call;
 use crate::error::Fatal;
+use crate::login::log_in;
 use crate::refusals::Refusals;
-use crate::{Broker, wire};
 
 /// How many produced partitions may await their answers on one connection.
 const IN_FLIGHT_MAX: u32 = 4096;
@@ -33,8 +34,6 @@ const IN_FLIGHT_MAX: u32 = 4096;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a connection that reads no more has to send what it owes.
 const LINGER: Duration = Duration::from_secs(10);
-/// A request's key, version and correlation id.
-const PREAMBLE_BYTES: usize = 8;
 
 /// A response frame, once it is ready. An empty one is not sent.
 pub(crate) type Reply<'a> = BoxFuture<'a, Result<Bytes, Fatal>>;
@@ -42,24 +41,18 @@ type Owed<'a> = (Reply<'a>, SemaphorePermit<'a>);
 
 /// Serves until `stop`, and then for up to `grace` more while requests finish.
 pub async fn serve(
-    listener: TcpListener,
+    mut listener: Listener,
     broker: Broker,
     stop: CancellationToken,
     grace: Duration,
 ) {
     let (broker, mut connections) = (Arc::new(broker), JoinSet::new());
-    while let Some(socket) = stop.run_until_cancelled(accept(&listener)).await {
+    while let Some(arrival) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
-        let Ok(peer) = socket.peer_addr() else { continue };
-        let connection = Connection {
-            broker: broker.clone(),
-            peer,
-            closing: stop.child_token(),
-            turns: Semaphore::new(IN_FLIGHT_MAX as usize),
-        };
+        let (peer, connection) =
+            (arrival.peer, converse(broker.clone(), arrival, stop.child_token()));
         connections.spawn(async move {
-            let (input, output) = socket.into_split();
-            match connection.run(input, output).await {
+            match connection.await {
                 Err(Fatal::Refused(reason)) => {
                     tracing::warn!("closed the Kafka connection of {peer}: {reason:?}")
                 }
@@ -72,9 +65,34 @@ pub async fn serve(
     let _ = timeout(grace, connections.join_all()).await;
 }
 
+async fn converse(
+    broker: Arc<Broker>,
+    arrival: Arrival,
+    closing: CancellationToken,
+) -> Result<(), Fatal> {
+    let peer = arrival.peer;
+    let greeting = async {
+        let (mut socket, place) = arrival.open().await?;
+        let caller = match broker.authority.is_required() {
+            true => timeout(broker.options.request_timeout, log_in(&broker, &mut socket)).await,
+            false => Ok(Ok(Caller::root())),
+        };
+        let caller = caller.map_err(|_| Fatal::Ended("it did not log in"))??;
+        Ok::<_, Fatal>((socket, place, caller))
+    };
+    let Some(greeted) = closing.run_until_cancelled(Box::pin(greeting)).await else {
+        return Ok(());
+    };
+    let (socket, _place, caller) = greeted?;
+    let (input, output) = tokio::io::split(socket);
+    let turns = Semaphore::new(IN_FLIGHT_MAX as usize);
+    Connection { broker, peer, caller, closing, turns }.run(input, output).await
+}
+
 struct Connection {
     broker: Arc<Broker>,
     peer: SocketAddr,
+    caller: Caller,
     closing: CancellationToken,
     turns: Semaphore,
 }
@@ -91,6 +109,7 @@ impl Connection {
             biased;
             received = self.receive(BufReader::new(input), owe) => received,
             sent = &mut sending => return sent,
+            denied = self.broker.authority.end_of(&self.caller) => Err(denied.into()),
         };
         self.closing.cancel();
         tokio::select! {
@@ -108,24 +127,16 @@ impl Connection {
         while let Some(frame) = self.closing.run_until_cancelled(self.next_frame(&mut input)).await
         {
             let Some((mut frame, share)) = frame? else { break };
-            let mut preamble = frame.clone();
-            let (key, version, correlation_id) =
-                (preamble.get_i16(), preamble.get_i16(), preamble.get_i32());
-            let Some(key) = versions::served(key, version) else {
-                if key != ApiKey::ApiVersions as i16 {
-                    return Err(Fatal::Refused(format!(
-                        "API {key}, version {version}, is not served"
-                    )));
+            let (key, header) = match versions::open(&self.broker, &mut frame)? {
+                Opening::Served(key, header) => (key, header),
+                Opening::TooNew(reply) => {
+                    let _ = owe.send((std::future::ready(Ok(reply)).boxed(), self.turn(1).await));
+                    continue;
                 }
-                let reply = async move { versions::too_new(correlation_id) };
-                let _ = owe.send((reply.boxed(), self.turn(1).await));
-                continue;
             };
-            let header: RequestHeader =
-                wire::decode(&mut frame, key.request_header_version(version))?;
-            let call = self.call(header).await?;
+            let call = self.call(key, header).await?;
             if key == ApiKey::Produce {
-                let request = produce::decode(frame, version)?;
+                let request = produce::decode(frame, call.version)?;
                 let turn = self.turn(produce::weight(&request)).await;
                 let (reply, is_last) = produce::submit(call, request, &mut refusals).await;
                 let _ = owe.send((reply, turn));
@@ -149,17 +160,14 @@ impl Connection {
         self.turns.acquire_many(weight).await.expect("the semaphore is never closed")
     }
 
-    /// A node that is recovering keeps its clients waiting for a while.
-    async fn call(&self, header: RequestHeader) -> Result<Call<'_>, Fatal> {
-        let mut engine = self.broker.engine.borrow().clone();
-        if engine.is_none() {
-            let mut slot = self.broker.engine.clone();
-            let started = timeout(LINGER, slot.wait_for(Option::is_some)).await;
-            engine = started.ok().and_then(|started| started.ok()?.clone());
-        }
+    async fn call(&self, key: ApiKey, header: RequestHeader) -> Result<Call<'_>, Fatal> {
+        let engine = self.broker.engine().await?;
+        self.broker.authority.confirm(&engine, &self.caller)?;
         Ok(Call {
             broker: &self.broker,
-            engine: engine.ok_or(Fatal::Ended("this node is starting"))?,
+            engine,
+            caller: &self.caller,
+            needs: api::needs(key),
             version: header.request_api_version,
             correlation_id: header.correlation_id,
             client_id: header.client_id.unwrap_or_default(),
@@ -197,14 +205,14 @@ impl Connection {
             return Err(Fatal::Refused(format!(
                 "a request of {size_bytes} bytes is over the limit of {max_bytes} (--max-request-size), or is not Kafka's protocol"
             )));
-        } else if size_bytes < PREAMBLE_BYTES {
-            return Err(Malformed::new("it has no header").into());
         }
         let (mut frame, mut share) = (Vec::new(), Share::default());
         while frame.len() < size_bytes {
             let covered = self.broker.intake.cover(&mut share, frame.len() + 1, size_bytes).await;
             let covered = covered.map_err(|_| {
-                Fatal::Refused("too many bytes of requests are in flight".to_owned())
+                Fatal::Refused(
+                    "too many bytes of requests are in flight (--max-in-flight-size)".to_owned(),
+                )
             })?;
             frame.reserve_exact(covered - frame.len());
             while let missing @ 1.. = covered - frame.len() {

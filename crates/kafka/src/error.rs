@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
+use pico_auth::Denied;
 use pico_engine::{Error, Rejection};
 use pico_groups::GroupError;
 use pico_record::{InvalidBatch, Malformed};
@@ -31,6 +32,12 @@ pub(crate) enum Fatal {
 impl From<Malformed> for Fatal {
     fn from(reason: Malformed) -> Self {
         Self::Refused(format!("a request is malformed: {reason}"))
+    }
+}
+
+impl From<Denied> for Fatal {
+    fn from(denied: Denied) -> Self {
+        Self::Refused(denied.to_string())
     }
 }
 
@@ -85,9 +92,14 @@ impl From<Error> for Failure {
             }
             Error::InvalidBatch(InvalidBatch::OldFormat(_)) => Code::UnsupportedForMessageFormat,
             Error::InvalidBatch(InvalidBatch::Codec(_)) => Code::UnsupportedCompressionType,
-            Error::InvalidBatch(InvalidBatch::Inflates) => Code::MessageTooLarge,
+            Error::InvalidBatch(InvalidBatch::Inflates)
+            | Error::TooLarge(_)
+            | Error::TooMany(_) => Code::MessageTooLarge,
             Error::InvalidBatch(_) | Error::NotJson { .. } => Code::InvalidRecord,
-            Error::Conflict(_) | Error::Rejected(Rejection::Closed { .. }) => Code::PolicyViolation,
+            Error::Conflict(_)
+            | Error::Rejected(Rejection::Closed { .. } | Rejection::TooManyProducers { .. }) => {
+                Code::PolicyViolation
+            }
             Error::Rejected(Rejection::StaleEpoch { .. }) => Code::InvalidProducerEpoch,
             Error::Rejected(Rejection::UnknownProducer) => Code::NotEnoughReplicas,
             Error::Rejected(_) => Code::OutOfOrderSequenceNumber,
@@ -100,7 +112,14 @@ impl From<Error> for Failure {
                 Code::UnknownServerError
             }
         };
-        Self::new(code, error)
+        match code {
+            // Their causes name hosts and buckets, and are in the node's log.
+            Code::NotLeaderOrFollower
+            | Code::RequestTimedOut
+            | Code::KafkaStorageError
+            | Code::UnknownServerError => Self::new(code, "this node cannot do that just now"),
+            _ => Self::new(code, error),
+        }
     }
 }
 
@@ -125,6 +144,6 @@ impl From<GroupError> for Failure {
             GroupError::Engine(error) => return error.clone().into(),
             _ => Code::InvalidRequest,
         };
-        Self::new(code, error)
+        Self::new(code, if code == Code::NotCoordinator { GroupError::Moved } else { error })
     }
 }

@@ -4,6 +4,7 @@
 //! | module | its job |
 //! | --- | --- |
 //! | `connection` | reads frames, and answers them in order |
+//! | `login` | SASL, when auth is on |
 //! | `wire` | frames to messages and back, with no I/O |
 //! | `api` | the table of what is served, and a file for each kind of request |
 //! | `topics` | from topics and their ids to streams, and from partitions to their leaders |
@@ -19,6 +20,7 @@ pub mod client;
 mod connection;
 pub mod consumer;
 mod error;
+mod login;
 mod refusals;
 mod topics;
 mod unsent;

@@ -6,6 +6,7 @@ use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
+use pico_auth::{Kind, Op};
 use pico_cluster::{NodeStatus, State};
 use pico_engine::{Description, Error, Stream};
 use pico_record::{NodeEpoch, Partition, StreamEpoch, StreamId, StreamName};
@@ -27,13 +28,6 @@ pub(crate) async fn each_within<F: Future>(topics: Vec<Vec<F>>) -> Vec<Vec<F::Ou
     let counts: Vec<_> = topics.iter().map(Vec::len).collect();
     let mut outputs = each(topics.into_iter().flatten().collect()).await.into_iter();
     counts.into_iter().map(|count| outputs.by_ref().take(count).collect()).collect()
-}
-
-pub(crate) fn stream_name(topic: &str) -> Result<StreamName, Failure> {
-    StreamName::of_kafka_topic(topic).ok_or_else(|| {
-        let rule = "a topic has 1 to 249 letters, digits, dots, dashes and underscores";
-        Failure::new(Code::InvalidTopicException, rule)
-    })
 }
 
 /// `None` for a stream that is HTTP-only.
@@ -88,10 +82,6 @@ pub(crate) struct Topic {
 }
 
 impl Topic {
-    pub(crate) fn named(topic: &str) -> Result<Self, Failure> {
-        Ok(Self { name: stream_name(topic)?, id: None })
-    }
-
     /// A failure, in the words that suit the way in which it was named.
     pub(crate) fn failure(&self, error: Error) -> Failure {
         match error {
@@ -111,6 +101,19 @@ pub(crate) struct Led {
 }
 
 impl Call<'_> {
+    /// The stream of a topic that the request names, if the caller may.
+    pub(crate) fn stream_name(&self, topic: &str) -> Result<StreamName, Failure> {
+        let name = StreamName::of_kafka_topic(topic).ok_or_else(|| {
+            let rule = "a topic has 1 to 249 letters, digits, dots, dashes and underscores";
+            Failure::new(Code::InvalidTopicException, rule)
+        })?;
+        self.check(Kind::Stream, name.as_str()).map(|()| name)
+    }
+
+    pub(crate) fn topic(&self, topic: &str) -> Result<Topic, Failure> {
+        Ok(Topic { name: self.stream_name(topic)?, id: None })
+    }
+
     fn cluster_bits(&self) -> u64 {
         self.engine.cluster().id.map_or(0, |id| id.0)
     }
@@ -131,7 +134,7 @@ impl Call<'_> {
         by_id: bool,
     ) -> Vec<Result<Topic, Failure>> {
         if !by_id {
-            return named.into_iter().map(|(topic, _)| Topic::named(topic)).collect();
+            return named.into_iter().map(|(topic, _)| self.topic(topic)).collect();
         }
         let ids: Vec<_> = named.into_iter().map(|(_, id)| self.stream_id(id)).collect();
         let (mut names, mut missing) = (BTreeMap::new(), BTreeSet::new());
@@ -152,8 +155,13 @@ impl Call<'_> {
             }
             Err(error) => error.into(),
         };
-        let topic = |id: Option<StreamId>| Some(Topic { name: names.get(&id?)?.clone(), id });
-        ids.into_iter().map(|id| topic(id).ok_or_else(|| absent.clone())).collect()
+        // Ids can be guessed, so one that is out of the caller's sight is like one that is unused.
+        names.retain(|_, name| self.caller.may(Op::Head, Some(name.as_str())));
+        let topic = |id: Option<StreamId>| {
+            let name = id.and_then(|id| names.get(&id)).ok_or_else(|| absent.clone())?;
+            self.check(Kind::Stream, name.as_str()).map(|()| Topic { name: name.clone(), id })
+        };
+        ids.into_iter().map(topic).collect()
     }
 
     /// What each of these topics is, at any node.

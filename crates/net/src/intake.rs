@@ -14,6 +14,8 @@ const LARGE_BYTES: usize = 2 << 20;
 const GROWTH: usize = 4;
 /// Requests that each hold some room and wait for more would otherwise wait for ever.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// What goes on arriving for a request that waits is buffered, so only so many may.
+const WAITING_MAX: usize = 128;
 
 /// Cloning shares the bound.
 #[derive(Clone, Debug)]
@@ -26,6 +28,7 @@ pub struct Intake {
 struct Pool {
     /// A permit for each byte.
     room: Arc<Semaphore>,
+    waiting: Arc<Semaphore>,
     max_bytes: usize,
 }
 
@@ -40,7 +43,9 @@ pub struct Busy;
 impl Pool {
     fn new(max_bytes: usize) -> Self {
         let max_bytes = max_bytes.min(u32::MAX as usize);
-        Self { room: Arc::new(Semaphore::new(max_bytes)), max_bytes }
+        let [room, waiting] =
+            [max_bytes, WAITING_MAX].map(|permits| Arc::new(Semaphore::new(permits)));
+        Self { room, waiting, max_bytes }
     }
 }
 
@@ -65,6 +70,7 @@ impl Intake {
         let wanted = (covered * GROWTH).min(whole_bytes).max(size_bytes);
         let pool = if whole_bytes > LARGE_BYTES { &self.large } else { &self.usual };
         let more = (wanted - FREE_BYTES).min(pool.max_bytes) - held;
+        let _turn = pool.waiting.try_acquire().map_err(|_| Busy)?;
         let acquire = pool.room.clone().acquire_many_owned(more as u32);
         let permit = tokio::time::timeout(PATIENCE, acquire).await.ok().and_then(Result::ok);
         match (&mut share.0, permit.ok_or(Busy)?) {

@@ -9,10 +9,10 @@ use crate::{Config, NodeError};
 /// Fills in the URLs that were not given, from where the node listens. A node that is alone in its
 /// cluster sends no one anywhere, so it may listen on every interface without naming one.
 pub(crate) fn advertise(config: &mut Config, is_alone: bool) -> Result<(), NodeError> {
-    let node = &mut config.engine.node;
+    let (scheme, node) = (config.scheme(), &mut config.engine.node);
     let is_given = !node.address.is_empty();
     if !is_given {
-        node.address = format!("http://{}", config.listen);
+        node.address = format!("{scheme}://{}", config.listen);
     }
     let http_host = reachable_host("--http-address", &node.address, config.listen.port());
     node.kafka_address = match config.kafka_listen {
@@ -32,7 +32,7 @@ pub(crate) fn advertise(config: &mut Config, is_alone: bool) -> Result<(), NodeE
         } else {
             listen.to_string()
         };
-        let address = node.admin_address.get_or_insert_with(|| format!("http://{own}"));
+        let address = node.admin_address.get_or_insert_with(|| format!("{scheme}://{own}"));
         reachable_host("--admin-address", address, listen.port())?;
     }
     Ok(())

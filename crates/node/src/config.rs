@@ -1,8 +1,10 @@
 //! All that a node is started with.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use pico_auth::Token;
 use pico_engine::StoreUris;
 
 /// Start from `Config::default()`, which is what `pico serve` runs with no flags.
@@ -21,13 +23,42 @@ pub struct Config {
     pub groups_max: usize,
     /// Of all the requests that it holds at once.
     pub intake_max_bytes: usize,
-    /// Permits listening beyond loopback, though anyone who can connect can then do anything.
+    /// On the stream and Kafka listeners together.
+    pub connections_max: usize,
+    /// Of an HTTP request's line and headers. At least 8 KiB.
+    pub head_max_bytes: usize,
+    /// How long an HTTP request may take to arrive, and its connection may stay unused.
+    pub request_timeout: Duration,
+    /// Whether every request needs a token.
+    pub auth_required: bool,
+    /// Is given every right at the start.
+    pub bootstrap_token: Option<Token>,
+    /// Makes every listener speak TLS only.
+    pub tls: Option<TlsFiles>,
+    /// Authorities to trust in calls to other nodes, besides the system's.
+    pub tls_ca_certificate: Option<PathBuf>,
+    pub tls_handshake_timeout: Duration,
+    /// Permits listening beyond loopback without auth, though anyone who can connect can then do anything.
     pub insecure_allow_remote: bool,
     pub backlog: u32,
     /// How long a stopping node keeps serving while `/ready` fails.
     pub shutdown_drain: Duration,
     /// How long it then waits for requests, and after them for its last checkpoint.
     pub shutdown_timeout: Duration,
+}
+
+/// In PEM form. They are read again when they change.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    /// A chain, with the node's own first.
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Config {
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
 }
 
 impl Default for Config {
@@ -46,6 +77,14 @@ impl Default for Config {
             kafka_listen: Some((Ipv4Addr::LOCALHOST, 9092).into()),
             groups_max: 10_000,
             intake_max_bytes: 256 << 20,
+            connections_max: 100_000,
+            head_max_bytes: 64 << 10,
+            request_timeout: Duration::from_secs(75),
+            auth_required: false,
+            bootstrap_token: None,
+            tls: None,
+            tls_ca_certificate: None,
+            tls_handshake_timeout: Duration::from_secs(10),
             insecure_allow_remote: false,
             backlog: 1024,
             shutdown_drain: Duration::ZERO,

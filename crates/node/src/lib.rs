@@ -2,7 +2,10 @@
 
 mod address;
 mod config;
+mod error;
+mod listeners;
 mod node;
 
-pub use config::Config;
-pub use node::{Node, NodeError};
+pub use config::{Config, TlsFiles};
+pub use error::NodeError;
+pub use node::Node;

@@ -4,20 +4,23 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Client, Method, Response, Url};
+use pico_client::Bearer;
+use reqwest::{Certificate, Client, Method, Response, Url};
 use serde_json::Value;
 
-use crate::output::{printable, say};
+use crate::args::Globals;
+use crate::output::{TOKEN_ADVICE, printable, say, tls_advice};
 
 pub(super) struct Api {
     http: Client,
     endpoint: String,
+    token: Option<Bearer>,
     /// Whether replies are to be printed as they are.
     pub(super) prints_json: bool,
 }
 
 impl Api {
-    pub(super) fn new(endpoint: &str, prints_json: bool) -> Result<Self> {
+    pub(super) fn new(globals: &Globals, endpoint: &str, prints_json: bool) -> Result<Self> {
         let endpoint = endpoint.trim().trim_end_matches('/');
         let endpoint = if endpoint.contains("://") {
             endpoint.to_owned()
@@ -28,8 +31,14 @@ impl Api {
         let url = url.context("--admin-endpoint is a URL such as http://127.0.0.1:9090")?;
         let http = Client::builder().no_proxy().connect_timeout(Duration::from_secs(3));
         // A machine with no certificates can still speak plain HTTP.
-        let http = if url.scheme() == "https" { http } else { http.tls_certs_only([]) };
-        Ok(Self { http: http.build()?, endpoint, prints_json })
+        let http = match (url.scheme(), globals.ca_certificate_text()?) {
+            ("https", Some(pem)) => {
+                http.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes())?)
+            }
+            ("https", None) => http,
+            _ => http.tls_certs_only([]),
+        };
+        Ok(Self { http: http.build()?, endpoint, token: globals.admin_token()?, prints_json })
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<Value> {
@@ -82,12 +91,17 @@ impl Api {
     ) -> Result<Response> {
         let Self { http, endpoint, .. } = self;
         let mut request = http.request(method, format!("{endpoint}{path}"));
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token.reveal());
+        }
         if let Some(body) = body {
             request = request.header("content-type", "application/json").body(body.to_string());
         }
         let response = request.send().await.map_err(|error| {
             let cause = anyhow!(error).root_cause().to_string();
-            anyhow!("cannot reach {endpoint}: {cause}. Is `pico serve` running, with its admin listener there?")
+            let advice = tls_advice(&cause)
+                .unwrap_or(". Is `pico serve` running, with its admin listener there?");
+            anyhow!("cannot reach {endpoint}: {cause}{advice}")
         })?;
         let status = response.status();
         if status.is_success() {
@@ -95,6 +109,9 @@ impl Api {
         }
         let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
         match (body["error"].as_str(), body.get("message")) {
+            (Some(error), None) if status == 401 && self.token.is_none() => {
+                bail!("{error}{TOKEN_ADVICE}")
+            }
             (Some(error), None) => bail!("{error}"),
             _ => bail!("{endpoint} answered {status}; is it a node's admin listener?"),
         }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::Connection;
 use super::api::{Api, encoded, words};
+use crate::args::Globals;
 use crate::output::{notice, printable};
 
 const SUMMARY: &str =
@@ -66,8 +67,8 @@ fn path(group: &str) -> String {
     format!("/admin/groups/{}", encoded(group))
 }
 
-pub(crate) async fn groups(args: GroupArgs) -> Result<()> {
-    let api = &args.connection.api()?;
+pub(crate) async fn groups(globals: &Globals, args: GroupArgs) -> Result<()> {
+    let api = &args.connection.api(globals)?;
     match args.command.unwrap_or(Command::List { prefix: String::new() }) {
         Command::List { prefix } => {
             let groups =

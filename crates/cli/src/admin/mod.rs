@@ -4,11 +4,13 @@ mod api;
 mod check;
 mod cluster;
 mod groups;
+mod tokens;
 
 use anyhow::Result;
 
 use self::api::Api;
 pub(crate) use self::groups::{GroupArgs, groups};
+use crate::args::Globals;
 
 #[derive(clap::Args)]
 struct Connection {
@@ -28,8 +30,8 @@ struct Connection {
 }
 
 impl Connection {
-    fn api(&self) -> Result<Api> {
-        Api::new(&self.admin_endpoint, self.json)
+    fn api(&self, globals: &Globals) -> Result<Api> {
+        Api::new(globals, &self.admin_endpoint, self.json)
     }
 }
 
@@ -45,6 +47,9 @@ pub(crate) struct Args {
 enum Command {
     #[command(flatten)]
     Cluster(cluster::Command),
+    /// Issue, list and revoke tokens
+    #[command(subcommand)]
+    Tokens(tokens::Command),
     /// Compare the catalog with the bucket; it changes nothing, and fails if it finds anything
     Check {
         /// Also read every object, and verify its checksums
@@ -53,10 +58,11 @@ enum Command {
     },
 }
 
-pub(crate) async fn run(args: Args) -> Result<()> {
-    let api = args.connection.api()?;
+pub(crate) async fn run(globals: &Globals, args: Args) -> Result<()> {
+    let api = || args.connection.api(globals);
     match args.command {
-        Command::Cluster(command) => cluster::run(&api, command).await,
-        Command::Check { deep } => check::run(&api, deep).await,
+        Command::Cluster(command) => cluster::run(&api()?, command).await,
+        Command::Check { deep } => check::run(&api()?, deep).await,
+        Command::Tokens(command) => tokens::run(api, command).await,
     }
 }

@@ -15,7 +15,9 @@ use kafka_protocol::records::{
     Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
 };
 use pico_kafka::client::Connection;
+use pico_net::Trust;
 use pico_record::{Batch, Offset, Sequence, StreamName};
+use pico_token::Token;
 use tokio::sync::SetOnce;
 
 use super::load::Load;
@@ -43,7 +45,8 @@ pub(super) async fn run(globals: &Globals, load: Arc<Load>, names: Vec<StreamNam
         .filter_map(StreamName::kafka_topic)
         .map(|name| TopicName(name.into()))
         .collect();
-    let leaders = create(&mut connect(&bootstrap).await?, &topics, args.partitions).await?;
+    let dialler = Dialler::new(globals)?;
+    let leaders = create(&mut dialler.connect(&bootstrap).await?, &topics, args.partitions).await?;
 
     let (mut workers, ended) = (Workers::default(), Arc::new(SetOnce::new()));
     let in_flight = args.in_flight.div_ceil(args.connections * leaders.len());
@@ -51,7 +54,7 @@ pub(super) async fn run(globals: &Globals, load: Arc<Load>, names: Vec<StreamNam
         for _ in 0..args.connections {
             workers.writers.spawn(write(
                 load.clone(),
-                connect(&address).await?,
+                dialler.connect(&address).await?,
                 lanes.clone(),
                 in_flight,
             ));
@@ -59,14 +62,18 @@ pub(super) async fn run(globals: &Globals, load: Arc<Load>, names: Vec<StreamNam
         if !args.no_read {
             workers.readers.spawn(read(
                 load.clone(),
-                connect(&address).await?,
+                dialler.connect(&address).await?,
                 lanes,
                 ended.clone(),
             ));
         }
     }
     let measured = measure(&load, "kafka", workers, async { Ok(ended.set(())?) }).await;
-    measured.and(if args.keep { Ok(()) } else { delete(&bootstrap, &topics).await })
+    measured.and(if args.keep {
+        Ok(())
+    } else {
+        delete(dialler.connect(&bootstrap).await?, &topics).await
+    })
 }
 
 /// The endpoint, if it is a bare `host:port`. A node's HTTP URL stands for its host's usual port.
@@ -77,10 +84,43 @@ fn bootstrap(endpoint: &str) -> String {
     usual.unwrap_or_else(|| first.to_owned())
 }
 
-async fn connect(address: &str) -> Result<Connection> {
-    Connection::open(address).await.with_context(|| {
-        format!("cannot reach a Kafka broker at {address}; give its host and port as --endpoint")
-    })
+/// How brokers are reached.
+struct Dialler {
+    trust: Option<Trust>,
+    token: Option<Token>,
+}
+
+impl Dialler {
+    /// An `https` endpoint, or authorities to trust, mean TLS.
+    fn new(globals: &Globals) -> Result<Self> {
+        let trust = globals
+            .ca_certificate()?
+            .map(|path| Trust::load(&path))
+            .transpose()
+            .map_err(|reason| anyhow!(reason))?;
+        let token = globals
+            .token()?
+            .map(|token| token.reveal().parse())
+            .transpose()
+            .context("Kafka takes no signed token")?;
+        Ok(Self {
+            trust: trust.or(globals.endpoint()?.starts_with("https:").then(Trust::default)),
+            token,
+        })
+    }
+
+    async fn connect(&self, address: &str) -> Result<Connection> {
+        let mut broker =
+            Connection::open_with(address, self.trust.as_ref()).await.with_context(|| {
+                format!(
+                    "cannot reach a Kafka broker at {address}; give its host and port as --endpoint"
+                )
+            })?;
+        if let Some(token) = &self.token {
+            broker.log_in(token).await.with_context(|| format!("cannot log in at {address}"))?;
+        }
+        Ok(broker)
+    }
 }
 
 fn check(code: i16, topic: &TopicName) -> Result<()> {
@@ -128,8 +168,7 @@ async fn create(
     Ok(leaders)
 }
 
-async fn delete(bootstrap: &str, topics: &[TopicName]) -> Result<()> {
-    let mut broker = connect(bootstrap).await?;
+async fn delete(mut broker: Connection, topics: &[TopicName]) -> Result<()> {
     for topics in topics.chunks(SETUP_TOPICS) {
         let deleted = broker
             .call(&DeleteTopicsRequest::default().with_topic_names(topics.to_vec()), 4)

@@ -71,7 +71,11 @@ async fn alter(
     stream: &Description,
     change: SettingsChange,
 ) -> Result<Settings, Error> {
-    stream.settings.changed(&change)?;
+    let changed = stream.settings.changed(&change)?;
+    // A stream from before the limit was lowered can still have its retention changed.
+    if change.partitions.is_some() {
+        shared.config.limits.check_settings(&changed)?;
+    }
     while_frozen(shared, stream, async move |shared, stream| {
         let settings = stream.row.settings.changed(&change)?;
         if change.partitions.is_some()

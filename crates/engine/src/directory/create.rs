@@ -14,7 +14,7 @@ use super::{Answer, Job, ask, await_ownership, look_up, open};
 use crate::durability::{Maker, Run, upload};
 use crate::shared::Shared;
 use crate::state::Deadline;
-use crate::write::{Entry, check_bodies};
+use crate::write::Entry;
 use crate::{Description, Error, Fork, Stream, Tail};
 
 /// First records up to this size go into the catalog with the stream, until compaction moves them.
@@ -54,9 +54,9 @@ pub(crate) async fn create(
     name: &StreamName,
     mut request: Create,
 ) -> Result<Created, Error> {
-    request.settings.validate()?;
+    shared.config.limits.check_settings(&request.settings)?;
     let body = std::mem::take(&mut request.records).finish(shared.now());
-    check_bodies(&body, &request.settings)?;
+    shared.config.limits.check_records(&body, &request.settings)?;
     if request.settings.partitions > 1 && (body.count() > 0 || request.fork.is_some()) {
         return Err(Error::Invalid(
             "a fork, or a stream created with records, has one partition".to_owned(),
@@ -108,7 +108,7 @@ pub(crate) async fn create_anywhere(
     name: &StreamName,
     settings: Settings,
 ) -> Result<(Description, bool), Error> {
-    settings.validate()?;
+    shared.config.limits.check_settings(&settings)?;
     let request = Create::from(settings);
     // After a lost reply the next attempt has a new id, since an id must never come back.
     let mut ids = Vec::new();

@@ -98,8 +98,9 @@ impl Engine {
         shared.until_ended(handed_over).await
     }
 
-    /// Logs what `decide` asks for, until it asks for nothing or refuses.
-    async fn command(
+    /// Logs what `decide` asks for, until it asks for nothing or refuses. It must ask for nothing
+    /// once its own command has been applied.
+    pub async fn command(
         &self,
         decide: impl Fn(&State) -> Result<Option<Command>, Error>,
     ) -> Result<(), Error> {
@@ -127,7 +128,12 @@ impl Engine {
                 .epoch_of(node.id)
                 .is_some_and(|epoch| state.nodes[&epoch].info.address == node.address)
         };
-        self.shared().cluster.wait_for(|state| (!is_there(state)).then_some(())).await;
+        self.until_cluster(|state| !is_there(state)).await;
+    }
+
+    /// Resolves when this node's view of the cluster is as wanted.
+    pub async fn until_cluster(&self, is_wanted: impl Fn(&State) -> bool) {
+        self.shared().cluster.wait_for(|state| is_wanted(state).then_some(())).await;
     }
 
     pub async fn census(&self) -> Result<Census, Error> {

@@ -12,7 +12,7 @@ use pico_record::{Partition, Settings, StreamId, StreamName, Timestamp};
 
 pub(crate) use self::deadline::Deadline;
 pub(crate) use self::partition::{PartitionState, Signal};
-pub(crate) use self::producers::{Producers, Verdict};
+pub(crate) use self::producers::{Crowd, Producers, Verdict};
 
 /// A stream that this node serves some partitions of.
 pub(crate) struct Loaded {

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use pico_meta::ProducerRow;
 use pico_record::codec::{Reader, put_varint};
@@ -19,6 +20,16 @@ const WINDOW: usize = 5;
 const KIND_COUNTS_REQUESTS: u8 = 1;
 /// They count records, and each receipt also says how many its batch had.
 const KIND_COUNTS_RECORDS: u8 = 2;
+
+/// A producer may well have a retry on its way for this long, so it is not forgotten to make room.
+const ACTIVE_FOR: Duration = Duration::from_secs(300);
+
+/// How many producers a partition may have that are active at `now`.
+#[derive(Clone, Copy)]
+pub(crate) struct Crowd {
+    pub(crate) max: usize,
+    pub(crate) now: Timestamp,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Producers(BTreeMap<Arc<str>, Producer>);
@@ -62,12 +73,22 @@ impl Producer {
 }
 
 impl Producers {
-    pub(crate) fn judge(&self, tag: &ProducerTag) -> Result<Verdict, Rejection> {
+    fn has_room(&self, Crowd { max, now }: Crowd) -> Result<(), Rejection> {
+        let is_active = |producer: &&Producer| producer.used + ACTIVE_FOR > now;
+        match self.0.len() < max || self.0.values().filter(is_active).count() < max {
+            true => Ok(()),
+            false => Err(Rejection::TooManyProducers { max }),
+        }
+    }
+
+    pub(crate) fn judge(&self, tag: &ProducerTag, crowd: Crowd) -> Result<Verdict, Rejection> {
         let expect = |expected| match tag.seq == expected {
             true => Ok(Verdict::Next),
             false => Err(Rejection::Gap { expected, received: tag.seq }),
         };
-        let Some(producer) = self.0.get(&tag.id) else { return expect(0) };
+        let Some(producer) = self.0.get(&tag.id) else {
+            return self.has_room(crowd).and(expect(0));
+        };
         let last = producer.last();
         if tag.epoch < last.epoch {
             Err(Rejection::StaleEpoch { current: last.epoch })
@@ -88,6 +109,7 @@ impl Producers {
         &self,
         sequence: Sequence,
         may_begin: bool,
+        crowd: Crowd,
     ) -> Result<Verdict, Rejection> {
         let (epoch, seq) = (u64::from(sequence.epoch), u64::from(sequence.first));
         let expect = |expected| match seq == expected {
@@ -96,6 +118,7 @@ impl Producers {
         };
         // It may have been forgotten, or have written to an earlier stream of this name.
         let Some(producer) = self.0.get(&batch_producer_id(sequence)) else {
+            self.has_room(crowd)?;
             return (may_begin || seq == 0)
                 .then_some(Verdict::Next)
                 .ok_or(Rejection::UnknownProducer);

@@ -4,15 +4,14 @@
 
 use std::time::Duration;
 
-use pico_record::wire::json;
-use pico_record::{NewBatches, Offset, Partition, Settings};
+use pico_record::{NewBatches, Offset, Partition};
 use pico_wal::Ticket;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Entry;
 use super::admit::{Admission, admit};
 use crate::durability::Reservation;
-use crate::state::{Serving, Signal};
+use crate::state::{Crowd, Serving, Signal};
 use crate::{Append, Appended, Error, Rejection, Stream, directory};
 
 /// A producer's request that overtook its predecessors waits for them for this long…
@@ -37,7 +36,7 @@ impl Stream {
     pub async fn append(&self, mut request: Append) -> Result<Appended, Error> {
         check(&request)?;
         let mut batches = std::mem::take(&mut request.records).finish(self.shared.now());
-        check_bodies(&batches, self.settings())?;
+        self.shared.config.limits.check_records(&batches, self.settings())?;
         let mut patience = None;
         let decision = loop {
             let room = self.reserve(batches.memory_bytes()).await?;
@@ -85,7 +84,8 @@ impl Stream {
             ));
         }
         let partition = &mut *serving.partition;
-        let verdict = request.producer.as_ref().map(|tag| partition.producers.judge(tag));
+        let crowd = Crowd { max: self.shared.config.producers_max, now: serving.now };
+        let verdict = request.producer.as_ref().map(|tag| partition.producers.judge(tag, crowd));
         Ok(match admit(&partition.pending, verdict, request, batches.count() > 0) {
             Err(rejection) if may_wait && is_slightly_early(rejection, request) => {
                 Attempt::Early(partition.on_admitted.get_or_insert_default().clone())
@@ -211,25 +211,5 @@ fn check(request: &Append) -> Result<(), Error> {
         Err(Error::Invalid(format!("a writer's sequence token has at most {MAX} bytes")))
     } else {
         Ok(())
-    }
-}
-
-/// Checks records against the limit on their number and, on a JSON stream, that each is JSON.
-pub(crate) fn check_bodies(batches: &NewBatches, settings: &Settings) -> Result<(), Error> {
-    check_count(batches)?;
-    if settings.content_type.is_json() {
-        for (record, index) in batches.records().zip(0..) {
-            let valid = record.and_then(|record| record.body.map_or(Ok(()), json::validate));
-            valid.map_err(|reason| Error::NotJson { index, reason })?;
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn check_count(batches: &NewBatches) -> Result<(), Error> {
-    const MAX: u64 = Append::MAX_RECORDS;
-    match batches.count() {
-        ..=MAX => Ok(()),
-        _ => Err(Error::Invalid(format!("an append has at most {MAX} records"))),
     }
 }

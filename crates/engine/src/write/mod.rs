@@ -4,6 +4,7 @@
 mod admit;
 mod append;
 mod entry;
+mod limits;
 mod submit;
 
 use std::sync::Arc;
@@ -13,8 +14,8 @@ use pico_meta::{Closure, PartitionId};
 use pico_record::{BatchBuilder, Offset, Partition, Record, Timestamp};
 use pico_wal::Ticket;
 
-pub(crate) use self::append::check_bodies;
 pub(crate) use self::entry::Entry;
+pub use self::limits::Limits;
 pub use self::submit::Submitted;
 use crate::shared::Shared;
 use crate::state::{Loaded, Serving};

@@ -2,12 +2,11 @@
 //! so that one connection can have many batches in the WAL, in the order in which they came.
 
 use bytes::Bytes;
-use pico_record::wire::json;
 use pico_record::{Batch, NewBatches, Offset, Partition, ProducedBatch, Record};
 
 use super::admit::admit;
-use super::append::{Decision, check_count};
-use crate::state::Serving;
+use super::append::Decision;
+use crate::state::{Crowd, Serving};
 use crate::{Append, Error, Rejection, Stream};
 
 /// A batch whose fate is decided, though not yet durable. Dropping it takes nothing back.
@@ -41,16 +40,16 @@ impl Stream {
         allowance_bytes: &mut usize,
     ) -> Result<ProducedBatch, Error> {
         *allowance_bytes = Batch::INFLATED_MAX_BYTES.min(*allowance_bytes);
-        let (is_json, mut index, mut not_json) = (self.settings().content_type.is_json(), 0, None);
+        let (is_json, mut index, mut refusal) = (self.settings().content_type.is_json(), 0, None);
+        let limits = &self.shared.config.limits;
         let inspect = |record: Record<'_>| {
-            if let Some(body) = record.body.filter(|_| is_json && not_json.is_none()) {
-                not_json =
-                    json::validate(body).err().map(|reason| Error::NotJson { index, reason });
+            if refusal.is_none() {
+                refusal = limits.check_record(record, index, is_json).err();
             }
             index += 1;
         };
         let batch = ProducedBatch::check(bytes, allowance_bytes, inspect)?;
-        not_json.map_or(Ok(batch), Err)
+        refusal.map_or(Ok(batch), Err)
     }
 
     /// Gives a batch from [`check_batch`](Self::check_batch) its place in a partition.
@@ -64,12 +63,14 @@ impl Stream {
         is_oldest: bool,
     ) -> Result<Submitted, Error> {
         let (sequence, mut batches) = (batch.sequence(), NewBatches::from(batch));
-        check_count(&batches)?;
+        self.shared.config.limits.check_count(&batches)?;
         let (count, room) = (batches.count(), self.reserve(batches.memory_bytes()).await?);
         let request = Append { partition, ..Append::default() };
         let decide = |serving: Serving<'_>| {
             let state = &*serving.partition;
-            let verdict = sequence.map(|sequence| state.producers.judge_batch(sequence, is_oldest));
+            let crowd = Crowd { max: self.shared.config.producers_max, now: serving.now };
+            let verdict =
+                sequence.map(|sequence| state.producers.judge_batch(sequence, is_oldest, crowd));
             let (start, admission) =
                 (state.durable.start, admit(&state.pending, verdict, &request, true));
             (start, self.carry_out(serving, admission, &request, &mut batches, room))

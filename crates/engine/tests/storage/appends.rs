@@ -217,10 +217,12 @@ async fn a_json_stream_refuses_a_whole_append_for_one_bad_record() {
             "{bad}"
         );
     }
-    assert_eq!(
-        append(&stream, &format!("{}{}", "[".repeat(100_000), "]".repeat(100_000))).await.next,
-        Offset(1)
-    );
+    let nested = |depth| format!(r#"{}"[\"{{"{}"#, "[".repeat(depth), "]".repeat(depth));
+    for depth in [1001, 100_000] {
+        let refusal = stream.append(of(&[&nested(depth)])).await.unwrap_err();
+        assert!(refusal.to_string().contains("more than 1000 deep"), "{refusal}");
+    }
+    assert_eq!(append(&stream, &nested(1000)).await.next, Offset(1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -232,13 +234,15 @@ async fn the_stalest_producers_are_forgotten_beyond_the_limit() {
     for id in ["c", "b", "a"] {
         stream.append(tagged(&[id], id, 0, 0)).await.unwrap();
         node.checkpoint().await.unwrap();
-        pass(1.0).await;
+        pass(160.0).await;
     }
     let node = world.crash(node).await;
     let stream = open(&node, "/s").await;
     for (id, remembered) in [("a", true), ("b", true), ("c", false)] {
         assert_eq!(stream.append(tagged(&[id], id, 0, 1)).await.is_ok(), remembered, "{id}");
     }
+    let refusal = stream.append(tagged(&["d"], "d", 0, 0)).await.unwrap_err();
+    assert_eq!(refusal, Rejection::TooManyProducers { max: 2 }.into(), "both are active");
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,30 +5,21 @@ mod headers;
 mod read;
 mod write;
 
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderValue, StatusCode};
 use pico_engine::{Error, Rejection};
-use pico_record::StreamName;
 use pico_record::wire::ds::format_offset;
 
 use self::headers::VOCABULARY;
+pub(crate) use self::read::get;
+pub(crate) use self::write::{post, put};
 use crate::Response;
 use crate::error::ApiError;
 use crate::request::Call;
 use crate::response::with_body;
 
-/// Appends and reads run in place. The rest is boxed, which keeps this future small.
-pub(crate) async fn handle(call: &Call<'_>, name: StreamName) -> Result<Response, ApiError> {
-    match call.head.method {
-        Method::POST => write::post(call, &name).await,
-        Method::GET => read::get(call, &name).await,
-        Method::PUT => Box::pin(write::put(call, &name)).await,
-        Method::HEAD => {
-            let (stream, tail, with_offsets) = Box::pin(call.inspect(&name)).await?;
-            Ok(VOCABULARY.describe(StatusCode::OK, &stream, tail, with_offsets))
-        }
-        Method::DELETE => Box::pin(call.delete(&name)).await,
-        _ => Err(ApiError::method_not_allowed("GET, HEAD, PUT, POST and DELETE")),
-    }
+pub(crate) async fn head(call: &Call<'_>) -> Result<Response, ApiError> {
+    let (stream, tail, with_offsets) = call.inspect().await?;
+    Ok(VOCABULARY.describe(StatusCode::OK, &stream, tail, with_offsets))
 }
 
 pub(crate) fn error_response(error: &ApiError) -> Response {

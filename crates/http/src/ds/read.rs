@@ -2,7 +2,6 @@
 
 use http::StatusCode;
 use pico_engine::Position;
-use pico_record::StreamName;
 use pico_record::wire::ds::Joiner;
 
 use super::{events, headers};
@@ -12,11 +11,11 @@ use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read};
 use crate::request::Call;
 use crate::response::{WithHeaders, content_type, empty, with_body};
 
-pub(super) async fn get(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let mode = call.mode()?;
     let position = position(call, mode)?;
     let max_bytes = call.page_bytes(call.query_number("bytes")?.filter(|_| mode != Mode::Sse));
-    let (stream, partition) = call.open(name).await?;
+    let (stream, partition) = call.open().await?;
     let read = Read { stream, partition, position, max_records: usize::MAX, max_bytes };
     if mode == Mode::Sse {
         return Box::pin(events::respond(call, read)).await;

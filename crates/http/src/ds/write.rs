@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{StatusCode, header};
 use pico_engine::{Append, Error, Rejection, Stream};
 use pico_record::wire::ds;
-use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record, StreamName};
+use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record};
 
 use super::headers;
 use crate::Response;
@@ -15,10 +15,10 @@ use crate::response::{WithHeaders, empty, printable};
 /// JavaScript's largest exact integer.
 const PRODUCER_NUMBER_MAX: u64 = (1 << 53) - 1;
 
-pub(super) async fn put(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn put(call: &Call<'_>) -> Result<Response, ApiError> {
     let mut request = call.create_request(&headers::VOCABULARY).await?;
     request.records = records(&call.body, &request.settings.content_type)?;
-    let created = call.engine.create(name, request).await?;
+    let created = call.engine.create(call.name(), request).await?;
     let status = if created.is_new { StatusCode::CREATED } else { StatusCode::OK };
     let location = created.is_new.then(|| printable(call.url()));
     Ok(headers::VOCABULARY
@@ -26,9 +26,10 @@ pub(super) async fn put(call: &Call<'_>, name: &StreamName) -> Result<Response, 
         .with_some(header::LOCATION, location))
 }
 
-pub(super) async fn post(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn post(call: &Call<'_>) -> Result<Response, ApiError> {
     let mut request = Append::default();
     request.close = call.flag(&headers::CLOSED);
+    call.check_write(request.close)?;
     request.producer = call.producer(&headers::PRODUCER)?;
     request.expect_next = expected_end(call)?;
     request.writer_seq =
@@ -40,7 +41,7 @@ pub(super) async fn post(call: &Call<'_>, name: &StreamName) -> Result<Response,
         )));
     }
 
-    let (stream, partition) = call.open(name).await?;
+    let (stream, partition) = call.open().await?;
     if !call.body.is_empty() {
         let content_type = &stream.settings().content_type;
         match call.text(&header::CONTENT_TYPE)? {

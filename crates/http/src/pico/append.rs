@@ -1,9 +1,10 @@
 //! POST: append, close and trim.
 
 use http::{StatusCode, header};
+use pico_auth::Op;
 use pico_engine::{Append, Create, Error, Stream};
 use pico_record::wire::{binary, json, without_bom};
-use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record, Settings, StreamName};
+use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record, Settings};
 
 use super::headers;
 use crate::Response;
@@ -18,12 +19,13 @@ enum Form {
     BinaryBatch,
 }
 
-pub(super) async fn post(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn post(call: &Call<'_>) -> Result<Response, ApiError> {
     if let Some(before) = call.number(&headers::TRIM_SEQ)? {
-        return Box::pin(trim(call, name, Offset(before))).await;
+        return Box::pin(trim(call, Offset(before))).await;
     }
     let mut request = Append::default();
     request.close = call.flag(&headers::CLOSED);
+    call.check_write(request.close)?;
     request.producer = call.producer(&headers::PRODUCER)?;
     request.expect_next = call.number(&headers::MATCH_SEQ)?.map(Offset);
     let epoch = request.producer.as_ref().map(|tag| tag.epoch);
@@ -34,9 +36,9 @@ pub(super) async fn post(call: &Call<'_>, name: &StreamName) -> Result<Response,
     };
 
     let named = call.partition()?;
-    let stream = match call.engine.stream_at(name, named.unwrap_or_default()).await {
+    let stream = match call.engine.stream_at(call.name(), named.unwrap_or_default()).await {
         Err(Error::NotFound(_)) if call.flag(&headers::CREATE) => {
-            Box::pin(create(call, name, form)).await?
+            Box::pin(create(call, form)).await?
         }
         found => found?,
     };
@@ -100,21 +102,23 @@ fn partition_by_key(call: &Call<'_>, form: Form, stream: &Stream) -> Result<Part
     }
 }
 
-async fn create(call: &Call<'_>, name: &StreamName, form: Form) -> Result<Stream, ApiError> {
+async fn create(call: &Call<'_>, form: Form) -> Result<Stream, ApiError> {
+    call.caller.check(Op::Create, call.subject.name())?;
     let content_type = call.content_type()?.filter(|_| form == Form::OneRecord).unwrap_or_default();
     let settings = call.settings(&headers::VOCABULARY, Settings::of_type(content_type))?;
-    match call.engine.create(name, Create::from(settings)).await {
+    match call.engine.create(call.name(), Create::from(settings)).await {
         Ok(created) => Ok(created.stream),
         // Someone else got there first, which is as good.
-        Err(Error::Conflict(_)) => Ok(call.engine.stream(name).await?),
+        Err(Error::Conflict(_)) => Ok(call.engine.stream(call.name()).await?),
         Err(error) => Err(error.into()),
     }
 }
 
-async fn trim(call: &Call<'_>, name: &StreamName, before: Offset) -> Result<Response, ApiError> {
+async fn trim(call: &Call<'_>, before: Offset) -> Result<Response, ApiError> {
+    call.caller.check(Op::Trim, call.subject.name())?;
     if !call.body.is_empty() || call.flag(&headers::CLOSED) {
         return Err(ApiError::bad_request("a trim takes no body, and cannot close the stream"));
     }
-    let (stream, partition) = call.open(name).await?;
+    let (stream, partition) = call.open().await?;
     Ok(empty(StatusCode::OK).with(headers::START_SEQ, stream.trim(partition, before).await?.0))
 }

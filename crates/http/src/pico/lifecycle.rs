@@ -2,7 +2,6 @@
 
 use http::{StatusCode, header};
 use pico_engine::{Stream, Tail};
-use pico_record::StreamName;
 
 use super::headers;
 use crate::Response;
@@ -10,26 +9,33 @@ use crate::error::ApiError;
 use crate::request::Call;
 use crate::response::{WithHeaders, printable};
 
-pub(super) async fn put(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn put(call: &Call<'_>) -> Result<Response, ApiError> {
     if !call.body.is_empty() {
         return Err(ApiError::bad_request(
             "PUT takes no body; create the stream, then POST records to it",
         ));
     }
     let created =
-        call.engine.create(name, call.create_request(&headers::VOCABULARY).await?).await?;
+        call.engine.create(call.name(), call.create_request(&headers::VOCABULARY).await?).await?;
     let status = if created.is_new { StatusCode::CREATED } else { StatusCode::OK };
     let location = created.is_new.then(|| printable(call.head.uri.path()));
-    Ok(describe(status, &created.stream, created.tail, true).with_some(header::LOCATION, location))
+    Ok(describe(call, status, &created.stream, created.tail, true)
+        .with_some(header::LOCATION, location))
 }
 
-pub(super) async fn head(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
-    let (stream, tail, with_offsets) = call.inspect(name).await?;
-    Ok(describe(StatusCode::OK, &stream, tail, with_offsets))
+pub(crate) async fn head(call: &Call<'_>) -> Result<Response, ApiError> {
+    let (stream, tail, with_offsets) = call.inspect().await?;
+    Ok(describe(call, StatusCode::OK, &stream, tail, with_offsets))
 }
 
-fn describe(status: StatusCode, stream: &Stream, tail: Tail, with_offsets: bool) -> Response {
+fn describe(
+    call: &Call<'_>,
+    status: StatusCode,
+    stream: &Stream,
+    tail: Tail,
+    with_offsets: bool,
+) -> Response {
     headers::VOCABULARY
         .describe(status, stream, tail, with_offsets)
-        .with_some(headers::KAFKA_TOPIC, stream.name().kafka_topic().map(printable))
+        .with_some(headers::KAFKA_TOPIC, call.kafka_topic().map(printable))
 }

@@ -1,6 +1,7 @@
 //! `GET /`: the listing, in the shapes of both generations of clients at once.
 
-use http::{Method, StatusCode};
+use http::StatusCode;
+use pico_auth::{Caller, Kind, Op};
 use pico_engine::Listed;
 use serde_json::{Value, json};
 
@@ -9,16 +10,12 @@ use crate::request::Call;
 use crate::{Paging, Response, json_response};
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
-    match call.head.method {
-        Method::GET | Method::HEAD => {}
-        Method::PUT | Method::POST | Method::DELETE => {
-            return Err(ApiError::bad_request(pico_record::InvalidName::Root));
-        }
-        _ => return Err(ApiError::method_not_allowed("GET")),
-    }
     let prefix = call.query("prefix").unwrap_or_default();
     let prefix = format!("/{}", prefix.strip_prefix('/').unwrap_or(&prefix));
-    let start_after = call.query("start_after");
+    let prefix = call.caller.resolve(Kind::Stream, &prefix);
+    call.caller.check(Op::List, Some(&prefix))?;
+    let start_after =
+        call.query("start_after").map(|name| call.caller.resolve(Kind::Stream, &name).into_owned());
     let paging = match start_after {
         // Older clients, which page by name, may ask for any number.
         Some(_) => {
@@ -28,23 +25,25 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
         }
         None => Paging::of(&call.head.uri, &prefix)?,
     };
-    let (after, limit) =
-        (paging.after.as_deref().or(start_after.as_deref()).unwrap_or_default(), paging.limit);
-    let mut listing = call.engine.list(&prefix, after, limit).await?;
+    let list = async |after: &str| {
+        call.caller.list_streams(&call.engine, Op::List, &prefix, after, paging.limit).await
+    };
+    let (mut streams, mut next) =
+        list(paging.after.as_deref().or(start_after.as_deref()).unwrap_or_default()).await?;
     // An older client continues from the last name that it got, so a page must have one.
-    while let Some(next) = listing.next.as_ref().filter(|_| listing.streams.is_empty()) {
-        listing = call.engine.list(&prefix, next.as_str(), limit).await?;
+    while let Some(after) = next.as_ref().filter(|_| streams.is_empty()) {
+        (streams, next) = list(after).await?;
     }
-    let items: Vec<_> = listing.streams.iter().map(item).collect();
-    let next = listing.next.map(|name| paging.cursor(name.as_str()));
+    let items: Vec<_> = streams.iter().map(|stream| item(&call.caller, stream)).collect();
+    let next = next.map(|name| paging.cursor(&name));
     let body =
         json!({ "has_more": next.is_some(), "next": next, "streams": items, "items": items });
     Ok(json_response(StatusCode::OK, &body))
 }
 
-fn item(Listed { name, settings, tail, .. }: &Listed) -> Value {
+fn item(caller: &Caller, Listed { name, settings, tail, .. }: &Listed) -> Value {
     let mut item = json!({
-        "name": name,
+        "name": caller.relative(Kind::Stream, name.as_str()),
         "content_type": settings.content_type.as_str(),
         "partitions": settings.partitions,
         "closed": tail.closed,

@@ -5,7 +5,7 @@ use std::io::Write;
 use http::{HeaderValue, StatusCode};
 use pico_engine::{Error, Page, Position, Stream};
 use pico_record::wire::{binary, json};
-use pico_record::{Offset, Partition, StoredRecord, StreamName, Timestamp};
+use pico_record::{Offset, Partition, StoredRecord, Timestamp};
 
 use super::headers;
 use crate::Response;
@@ -15,7 +15,7 @@ use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read};
 use crate::request::Call;
 use crate::response::{JSON, WithHeaders, content_type, empty, with_body};
 
-pub(super) async fn get(call: &Call<'_>, name: &StreamName) -> Result<Response, ApiError> {
+pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let (mode, position) = (call.mode()?, position(call)?);
     let format = match call.query("format").as_deref() {
         None | Some("" | "json") => "json",
@@ -25,7 +25,7 @@ pub(super) async fn get(call: &Call<'_>, name: &StreamName) -> Result<Response, 
     };
     let max_records = call.query_number("count")?.filter(|&count| count > 0).unwrap_or(usize::MAX);
     let max_bytes = call.page_bytes(call.query_number("bytes")?.filter(|_| mode != Mode::Sse));
-    let (stream, partition) = call.open(name).await?;
+    let (stream, partition) = call.open().await?;
     let read = Read { stream, partition, position, max_records, max_bytes };
     if mode == Mode::Sse {
         return Box::pin(live::respond(call, read, PicoEvents)).await;

@@ -5,6 +5,7 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use pico_auth::Kind;
 use pico_cluster::{Route, State};
 
 use crate::broker::Call;
@@ -62,8 +63,10 @@ pub(super) async fn find_coordinator(
     let cluster = call.engine.cluster();
     let find = |key: StrBytes| {
         let endpoint = match (request.key_type, cluster.route_key(&key)) {
-            (KEY_OF_GROUP, Route::To { owner, .. }) => Ok(Endpoint::of(&cluster, owner)),
-            (KEY_OF_GROUP, Route::Wait) => Ok(None),
+            (KEY_OF_GROUP, Route::To { owner, .. }) => {
+                call.check(Kind::Group, &key).map(|()| Endpoint::of(&cluster, owner))
+            }
+            (KEY_OF_GROUP, Route::Wait) => call.check(Kind::Group, &key).map(|()| None),
             (KEY_OF_TRANSACTION, _) => Err(Failure::no_transactions()),
             _ => Err(Failure::new(Code::InvalidRequest, "only consumer groups have coordinators")),
         };
@@ -95,6 +98,9 @@ pub(super) async fn init_producer_id(
 ) -> InitProducerIdResponse {
     let minted = match request.transactional_id.filter(|id| !id.is_empty()) {
         Some(_) => Err(Failure::no_transactions()),
+        None if !call.needs.iter().all(|&op| call.caller.may(op, None)) => {
+            Err(Failure::new(Code::ClusterAuthorizationFailed, "the token may append to no topic"))
+        }
         None => Ok((call.engine.mint() as i64, 0)),
     };
     let response = InitProducerIdResponse::default().with_error_code(code(&minted));

@@ -12,7 +12,7 @@ use pico_record::{Retention, Settings, SettingsChange};
 
 use crate::broker::Call;
 use crate::error::{Failure, status, text};
-use crate::topics::{each, stream_name};
+use crate::topics::each;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -136,7 +136,7 @@ pub(super) async fn describe(
             match asked.resource_type {
                 TOPIC => {
                     let stream =
-                        call.engine.describe_one(&stream_name(&asked.resource_name)?).await?;
+                        call.engine.describe_one(&call.stream_name(&asked.resource_name)?).await?;
                     Ok(of_topic(call, &stream.settings))
                 }
                 BROKER => Ok(of_broker(call)),
@@ -175,7 +175,7 @@ async fn change(
     if kind != TOPIC {
         return Err(no_such_resource());
     }
-    let stream = call.engine.describe_one(&stream_name(name)?).await?;
+    let stream = call.engine.describe_one(&call.stream_name(name)?).await?;
     let (before, mut after) = (stream.settings.retention, stream.settings.retention);
     edit(&mut after)?;
     let mut change = SettingsChange::default();

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use pico_groups::{GroupId, GroupView, MemberView, Phase};
+use pico_groups::{GroupView, MemberView, Phase};
 
 use crate::broker::Call;
 use crate::error::{Failure, code, status, text};
@@ -29,8 +29,7 @@ pub(super) async fn describe(
 ) -> DescribeGroupsResponse {
     let answer = |id: messages::GroupId| async move {
         let view =
-            async { Ok(call.broker.groups.describe(&call.engine, &GroupId::new(&id)?).await?) }
-                .await;
+            async { Ok(call.broker.groups.describe(&call.engine, &call.group(&id)?).await?) }.await;
         let (code, message) = status(&view);
         let dead = DescribedGroup::default().with_group_state("Dead".into());
         let group = match view {
@@ -73,7 +72,9 @@ fn described(view: GroupView) -> DescribedGroup {
 
 /// Clients ask every broker, and each lists the groups that it coordinates.
 pub(super) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
-    let Ok(page) = call.broker.groups.list(&call.engine, "", "", SCANNED_GROUPS_MAX).await else {
+    let page =
+        call.caller.list_groups(&call.broker.groups, &call.engine, "", "", SCANNED_GROUPS_MAX);
+    let Ok((groups, _)) = page.await else {
         return ListGroupsResponse::default()
             .with_error_code(Code::CoordinatorLoadInProgress.code());
     };
@@ -81,7 +82,7 @@ pub(super) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGro
         filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
     };
     let here = call.engine.cluster().id_of(call.engine.epoch());
-    let groups = page.groups.into_iter().filter(|group| group.coordinator == here).map(|group| {
+    let groups = groups.into_iter().filter(|group| group.coordinator == here).map(|group| {
         ListedGroup::default()
             .with_group_id(text(group.id).into())
             .with_protocol_type(group.view.protocol_type.into())
@@ -98,7 +99,7 @@ pub(super) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGro
 pub(super) async fn delete(call: &Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let answer = |id: messages::GroupId| async move {
         let deleted =
-            async { Ok(call.broker.groups.delete(&call.engine, &GroupId::new(&id)?).await?) }.await;
+            async { Ok(call.broker.groups.delete(&call.engine, &call.group(&id)?).await?) }.await;
         DeletableGroupResult::default().with_group_id(id).with_error_code(code(&deleted))
     };
     DeleteGroupsResponse::default()

@@ -17,19 +17,19 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
 use pico_engine::{Description, Error};
-use pico_groups::{Caller, Committed, GroupError, GroupId, GroupView, Groups, PartitionId};
+use pico_groups::{Caller, Committed, GroupError, GroupView, Groups, PartitionId};
 use pico_record::{Offset, StreamName};
 
 use super::membership::instance;
 use crate::broker::Call;
 use crate::consumer;
 use crate::error::{Failure, code, text};
-use crate::topics::{Topic, partition_of, stream_name, topic_name};
+use crate::topics::{partition_of, topic_name};
 
 /// Offsets can be for topics that this node does not lead.
 async fn describe(call: &Call<'_>, topics: Vec<&TopicName>) -> Vec<Result<Description, Failure>> {
     let described =
-        call.describe(topics.into_iter().map(|topic| Topic::named(topic)).collect()).await;
+        call.describe(topics.into_iter().map(|topic| call.topic(topic)).collect()).await;
     let at_coordinator = |failure: Failure| match failure.code {
         Code::NotLeaderOrFollower => GroupError::Moved.into(),
         _ => failure,
@@ -56,7 +56,11 @@ fn committed(asked: &OffsetCommitRequestPartition) -> Result<Option<Committed>, 
 }
 
 pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let streams = describe(call, request.topics.iter().map(|topic| &topic.name).collect()).await;
+    let id = call.group(&request.group_id);
+    let streams = match &id {
+        Ok(_) => describe(call, request.topics.iter().map(|topic| &topic.name).collect()).await,
+        Err(failure) => vec![Err(failure.clone()); request.topics.len()],
+    };
     let (mut offsets, mut response) = (BTreeMap::new(), OffsetCommitResponse::default());
     for (topic, stream) in request.topics.iter().zip(&streams) {
         let partitions = topic.partitions.iter().map(|asked| {
@@ -76,16 +80,14 @@ pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> Off
         generation,
     };
     let caller = Some(caller).filter(|caller| generation >= 0 || !caller.member.is_empty());
-    let commit = async {
-        call.broker
-            .groups
-            .commit(&call.engine, &GroupId::new(&request.group_id)?, caller, offsets)
-            .await
-    };
-    let outcome = commit.await.map_err(|error| match error {
-        GroupError::NotEmpty => GroupError::UnknownMember.into(),
-        error => Failure::from(error),
-    });
+    let Ok(id) = id else { return response };
+    let outcome =
+        call.broker.groups.commit(&call.engine, &id, caller, offsets).await.map_err(|error| {
+            match error {
+                GroupError::NotEmpty => GroupError::UnknownMember.into(),
+                error => Failure::from(error),
+            }
+        });
     for partition in response.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
         if partition.error_code == 0 {
             partition.error_code = code(&outcome);
@@ -136,16 +138,17 @@ async fn fetch_group(
     group: &str,
     asked: Option<Asked>,
 ) -> OffsetFetchResponseGroup {
-    let names =
-        |asked: &Asked| asked.iter().filter_map(|(topic, _)| stream_name(topic).ok()).collect();
+    let names = |asked: &Asked| {
+        asked.iter().filter_map(|(topic, _)| call.stream_name(topic).ok()).collect()
+    };
     let names = asked.as_ref().map(names);
     let read =
-        async { Ok(call.broker.groups.offsets(&call.engine, &GroupId::new(group)?, names).await?) };
+        async { Ok(call.broker.groups.offsets(&call.engine, &call.group(group)?, names).await?) };
     let rows = read.await;
     let error_code = code(&rows);
     let mut found = BTreeMap::<TopicName, BTreeMap<i32, Committed>>::new();
     for row in rows.into_iter().flatten() {
-        if let Some(topic) = topic_name(&row.name) {
+        if let Some(topic) = topic_name(&row.name).filter(|topic| call.topic(topic).is_ok()) {
             found.entry(topic).or_default().insert(row.id.partition.0 as i32, row.committed);
         }
     }
@@ -161,6 +164,12 @@ async fn fetch_group(
         wanted.entry(topic).or_default().extend(indexes);
     }
     let topics = wanted.into_iter().map(|(topic, indexes)| {
+        let denial = call
+            .topic(&topic)
+            .err()
+            .filter(|failure| failure.code == Code::TopicAuthorizationFailed);
+        let error_code =
+            denial.filter(|_| error_code == 0).map_or(error_code, |denial| denial.code.code());
         let partition = |index: i32| {
             let committed = found.get(&topic).and_then(|offsets| offsets.get(&index));
             let metadata = committed.and_then(|committed| committed.metadata.as_ref());
@@ -178,7 +187,7 @@ async fn fetch_group(
 
 pub(super) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
     let delete = async {
-        let (groups, id) = (&call.broker.groups, GroupId::new(&request.group_id)?);
+        let (groups, id) = (&call.broker.groups, call.group(&request.group_id)?);
         let subscribed = subscriptions(&groups.describe(&call.engine, &id).await?)?;
         let streams =
             describe(call, request.topics.iter().map(|topic| &topic.name).collect()).await;

@@ -29,7 +29,7 @@ pub(super) async fn list(call: &Call<'_>, request: ListOffsetsRequest) -> ListOf
         topic
             .partitions
             .iter()
-            .map(|asked| list_one(call, Topic::named(&topic.name), asked.clone()))
+            .map(|asked| list_one(call, call.topic(&topic.name), asked.clone()))
             .collect()
     };
     let answers = each_within(request.topics.iter().map(parts).collect()).await;
@@ -82,7 +82,7 @@ pub(super) async fn for_leader_epoch(
         topic
             .partitions
             .iter()
-            .map(|asked| end_of_epoch(call, Topic::named(&topic.topic), asked.clone()))
+            .map(|asked| end_of_epoch(call, call.topic(&topic.topic), asked.clone()))
             .collect()
     };
     let answers = each_within(request.topics.iter().map(parts).collect()).await;

@@ -6,11 +6,13 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use pico_auth::Kind;
 use pico_groups::{
-    Caller, GroupError, GroupId, Join, Joined, MemberView, Profile, Protocol, SERVER_ASSIGNED,
+    Caller, GroupError, Join, Joined, MemberView, Profile, Protocol, SERVER_ASSIGNED,
 };
 
 use crate::broker::Call;
+use crate::consumer;
 use crate::error::{Failure, code, text};
 
 /// From this version on, a leader can be told that there is nothing for it to assign.
@@ -24,9 +26,9 @@ pub(super) fn instance(id: &Option<StrBytes>) -> Option<&str> {
 /// A wait for other members, which a client that has gone must not keep up.
 async fn while_connected<T>(
     call: &Call<'_>,
-    wait: impl Future<Output = Result<T, GroupError>>,
+    wait: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    Ok(call.closing.run_until_cancelled(wait).await.unwrap_or(Err(GroupError::Moved))?)
+    call.closing.run_until_cancelled(wait).await.unwrap_or_else(|| Err(GroupError::Moved.into()))
 }
 
 pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
@@ -50,10 +52,16 @@ pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGrou
         },
     };
     let joining = async {
+        let id = call.group(&request.group_id)?;
         if join.protocol_type == SERVER_ASSIGNED {
-            return Err(GroupError::InconsistentProtocol);
+            return Err(GroupError::InconsistentProtocol.into());
         }
-        call.broker.groups.join(&call.engine, &GroupId::new(&request.group_id)?, join).await
+        let known =
+            join.profile.protocols.iter().filter(|_| join.protocol_type == consumer::PROTOCOL_TYPE);
+        for name in known.filter_map(|known| consumer::subscription(&known.metadata)).flatten() {
+            call.check(Kind::Stream, name.as_str())?;
+        }
+        Ok(call.broker.groups.join(&call.engine, &id, join).await?)
     };
     match while_connected(call, joining).await {
         Ok(joined) => generation(call, joined),
@@ -94,10 +102,11 @@ pub(super) async fn sync(call: &Call<'_>, request: SyncGroupRequest) -> SyncGrou
         .map(|given| (given.member_id.to_string(), given.assignment.clone()));
     let assignments = assignments.collect();
     let syncing = async {
-        call.broker
+        Ok(call
+            .broker
             .groups
-            .sync(&call.engine, &GroupId::new(&request.group_id)?, caller, assignments)
-            .await
+            .sync(&call.engine, &call.group(&request.group_id)?, caller, assignments)
+            .await?)
     };
     let assignment = while_connected(call, syncing).await;
     SyncGroupResponse::default()
@@ -114,18 +123,19 @@ pub(super) async fn heartbeat(call: &Call<'_>, request: HeartbeatRequest) -> Hea
         Ok(call
             .broker
             .groups
-            .heartbeat(&call.engine, &GroupId::new(&request.group_id)?, caller)
+            .heartbeat(&call.engine, &call.group(&request.group_id)?, caller)
             .await?)
     };
     HeartbeatResponse::default().with_error_code(code(&beat.await))
 }
 
 pub(super) async fn leave(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    let id = match call.group(&request.group_id) {
+        Ok(id) => id,
+        Err(failure) => return LeaveGroupResponse::default().with_error_code(failure.code.code()),
+    };
     let leave = async |member: &str, instance: Option<&str>| {
-        call.broker
-            .groups
-            .leave(&call.engine, &GroupId::new(&request.group_id)?, member, instance)
-            .await
+        call.broker.groups.leave(&call.engine, &id, member, instance).await
     };
     let mut response = LeaveGroupResponse::default();
     if call.version < 3 {

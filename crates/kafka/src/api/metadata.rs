@@ -9,13 +9,14 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use pico_auth::Op;
 use pico_engine::{Description, Error};
 use pico_record::{Partition, Settings};
 
 use super::cluster::{check_current, cluster_id, controller};
 use crate::broker::Call;
 use crate::error::{Failure, Fatal};
-use crate::topics::{Endpoint, each, stream_name, topic_name};
+use crate::topics::{Endpoint, each, topic_name};
 
 /// A listing of all topics also stops at this many partitions…
 const LISTED_PARTITIONS_MAX: u32 = 200_000;
@@ -101,10 +102,13 @@ async fn settle(
     let is_missing = matches!(found, Err(Failure { code: Code::UnknownTopicOrPartition, .. }));
     if is_missing
         && may_create
-        && let Some(Ok(name)) = asked.name.as_ref().map(|topic| stream_name(topic))
+        && let Some(Ok(name)) = asked.name.as_ref().map(|topic| call.stream_name(topic))
     {
-        let created = call.engine.create_prominent(&name, Settings::default()).await;
-        found = created.map(|(stream, _)| stream).map_err(Failure::from);
+        let create = async {
+            call.check_for(Op::Create, name.as_str())?;
+            Ok(call.engine.create_prominent(&name, Settings::default()).await?.0)
+        };
+        found = create.await;
     }
     found.map_err(|failure| {
         let code = match failure.code {
@@ -122,18 +126,20 @@ async fn settle(
 async fn list(call: &Call<'_>) -> Result<Vec<Finding>, Error> {
     let max = call.broker.options.listed_topics_max;
     let mut streams = call.engine.describe_prominent(max + 1).await?;
+    streams.retain(|stream| call.caller.may(Op::Head, Some(stream.name.as_str())));
     let prominent = BTreeSet::from_iter(streams.iter().map(|stream| stream.id));
     let (mut after, mut scanned) = (Some(String::new()), 0);
     while streams.len() <= max
         && scanned <= max * SCANNED_PER_LISTED
         && let Some(from) = &after
     {
-        let page = call.engine.list("/", from, SCAN_PAGE).await?;
-        (after, scanned) = (page.next.map(String::from), scanned + SCAN_PAGE);
+        let (page, next) =
+            call.caller.list_streams(&call.engine, Op::Head, "/", from, SCAN_PAGE).await?;
+        (after, scanned) = (next, scanned + SCAN_PAGE);
         let is_wanted = |stream: &Description| {
             !prominent.contains(&stream.id) && stream.name.kafka_topic().is_some()
         };
-        streams.extend(page.streams.into_iter().map(Description::from).filter(is_wanted));
+        streams.extend(page.into_iter().map(Description::from).filter(is_wanted));
     }
     let (count, mut partitions) = (streams.len(), 0);
     let fits = |stream: &Description| {

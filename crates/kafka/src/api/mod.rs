@@ -1,4 +1,5 @@
-//! The requests that are served. What is advertised and what is dispatched come from one table.
+//! The requests that are served. What is advertised, what is dispatched and what a caller needs on
+//! the topics and groups that it names all come from one table.
 
 mod cluster;
 mod configs;
@@ -15,16 +16,25 @@ pub(crate) mod versions;
 use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, VersionRange};
+use pico_auth::Op;
 
 use crate::broker::Call;
 use crate::error::Fatal;
 use crate::wire;
 
 macro_rules! serve {
-    ($($key:ident($request:ty) => $handler:path $(| $may_close:tt)?,)*) => {
+    ($($key:ident($request:ty) [$($op:ident),*] => $handler:path $(| $may_close:tt)?,)*) => {
         /// Every version that `kafka-protocol` knows of each request. Produce is not among them,
         /// since a connection treats it differently.
         const SERVED: &[(ApiKey, VersionRange)] = &[$((ApiKey::$key, <$request>::VERSIONS)),*];
+
+        pub(crate) fn needs(key: ApiKey) -> &'static [Op] {
+            match key {
+                ApiKey::Produce => &[Op::Append],
+                $(ApiKey::$key => &[$(Op::$op),*],)*
+                _ => &[],
+            }
+        }
 
         pub(crate) async fn answer(key: ApiKey, call: Call<'_>, mut body: Bytes) -> Result<Bytes, Fatal> {
             let Call { correlation_id, version, .. } = call;
@@ -42,29 +52,29 @@ macro_rules! serve {
 
 // A handler that is marked with `?` may close the connection instead of answering.
 serve! {
-    ApiVersions(ApiVersionsRequest) => versions::list,
-    Metadata(MetadataRequest) => metadata::metadata | ?,
-    DescribeCluster(DescribeClusterRequest) => cluster::describe,
-    FindCoordinator(FindCoordinatorRequest) => cluster::find_coordinator | ?,
-    InitProducerId(InitProducerIdRequest) => cluster::init_producer_id,
-    Fetch(FetchRequest) => fetch::fetch,
-    ListOffsets(ListOffsetsRequest) => list_offsets::list,
-    OffsetForLeaderEpoch(OffsetForLeaderEpochRequest) => list_offsets::for_leader_epoch,
-    CreateTopics(CreateTopicsRequest) => topic_admin::create,
-    DeleteTopics(DeleteTopicsRequest) => topic_admin::delete,
-    CreatePartitions(CreatePartitionsRequest) => topic_admin::grow,
-    DeleteRecords(DeleteRecordsRequest) => topic_admin::trim,
-    DescribeConfigs(DescribeConfigsRequest) => configs::describe,
-    AlterConfigs(AlterConfigsRequest) => configs::replace,
-    IncrementalAlterConfigs(IncrementalAlterConfigsRequest) => configs::alter,
-    JoinGroup(JoinGroupRequest) => membership::join,
-    SyncGroup(SyncGroupRequest) => membership::sync,
-    Heartbeat(HeartbeatRequest) => membership::heartbeat,
-    LeaveGroup(LeaveGroupRequest) => membership::leave,
-    OffsetCommit(OffsetCommitRequest) => group_offsets::commit,
-    OffsetFetch(OffsetFetchRequest) => group_offsets::fetch,
-    OffsetDelete(OffsetDeleteRequest) => group_offsets::delete,
-    DescribeGroups(DescribeGroupsRequest) => group_admin::describe,
-    ListGroups(ListGroupsRequest) => group_admin::list,
-    DeleteGroups(DeleteGroupsRequest) => group_admin::delete,
+    ApiVersions(ApiVersionsRequest) [] => versions::list,
+    Metadata(MetadataRequest) [Head] => metadata::metadata | ?,
+    DescribeCluster(DescribeClusterRequest) [] => cluster::describe,
+    FindCoordinator(FindCoordinatorRequest) [DescribeGroup] => cluster::find_coordinator | ?,
+    InitProducerId(InitProducerIdRequest) [Append] => cluster::init_producer_id,
+    Fetch(FetchRequest) [Read] => fetch::fetch,
+    ListOffsets(ListOffsetsRequest) [Head] => list_offsets::list,
+    OffsetForLeaderEpoch(OffsetForLeaderEpochRequest) [Head] => list_offsets::for_leader_epoch,
+    CreateTopics(CreateTopicsRequest) [Create] => topic_admin::create,
+    DeleteTopics(DeleteTopicsRequest) [Delete] => topic_admin::delete,
+    CreatePartitions(CreatePartitionsRequest) [Create] => topic_admin::grow,
+    DeleteRecords(DeleteRecordsRequest) [Trim] => topic_admin::trim,
+    DescribeConfigs(DescribeConfigsRequest) [Head] => configs::describe,
+    AlterConfigs(AlterConfigsRequest) [Create] => configs::replace,
+    IncrementalAlterConfigs(IncrementalAlterConfigsRequest) [Create] => configs::alter,
+    JoinGroup(JoinGroupRequest) [Consume, Read] => membership::join,
+    SyncGroup(SyncGroupRequest) [Consume] => membership::sync,
+    Heartbeat(HeartbeatRequest) [Consume] => membership::heartbeat,
+    LeaveGroup(LeaveGroupRequest) [Consume] => membership::leave,
+    OffsetCommit(OffsetCommitRequest) [Consume, Read] => group_offsets::commit,
+    OffsetFetch(OffsetFetchRequest) [DescribeGroup, Read] => group_offsets::fetch,
+    OffsetDelete(OffsetDeleteRequest) [DeleteGroup, Read] => group_offsets::delete,
+    DescribeGroups(DescribeGroupsRequest) [DescribeGroup] => group_admin::describe,
+    ListGroups(ListGroupsRequest) [DescribeGroup] => group_admin::list,
+    DeleteGroups(DeleteGroupsRequest) [DeleteGroup] => group_admin::delete,
 }

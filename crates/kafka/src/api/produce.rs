@@ -8,7 +8,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::{Message, VersionRange};
 use pico_engine::{Error, Submitted};
-use pico_record::{Batch, Malformed, ProducedBatch, Sequence};
+use pico_record::{Batch, InvalidBatch, Malformed, ProducedBatch, Sequence};
 
 use crate::broker::Call;
 use crate::connection::Reply;
@@ -54,11 +54,8 @@ pub(crate) async fn submit<'a>(
         .collect();
     let led =
         each(parts.iter().map(|(topic, index, _)| call.lead(topic, *index, -1)).collect()).await;
-    let checked =
+    let (checked, is_last) =
         check_batches(led, parts.iter().map(|(.., records)| records.clone()).collect()).await;
-    let is_last = checked
-        .iter()
-        .any(|batch| matches!(batch, Err(Failure { code: Code::MessageTooLarge, .. })));
 
     // One that finds no room fails the rest, which would each wait as long.
     let (mut submitted, mut stall) = (Vec::with_capacity(parts.len()), None::<Failure>);
@@ -98,20 +95,22 @@ fn check_request(request: &ProduceRequest) -> Result<(), Failure> {
     }
 }
 
-/// The batches of one request share the limit on what they inflate to.
+/// The batches of one request share the limit on what they inflate to. Also returns whether they
+/// went past it.
 async fn check_batches(
     led: Vec<Result<Led, Failure>>,
     records: Vec<Bytes>,
-) -> Vec<Result<(Led, ProducedBatch), Failure>> {
+) -> (Vec<Result<(Led, ProducedBatch), Failure>>, bool) {
     let is_heavy = records.iter().any(|records| ProducedBatch::is_compressed(records));
     let check_all = move || {
-        let mut allowance_bytes = Batch::INFLATED_MAX_BYTES;
+        let (mut allowance_bytes, mut is_bomb) = (Batch::INFLATED_MAX_BYTES, false);
         let check = |(led, records): (Result<Led, Failure>, Bytes)| {
             let led = led?;
-            let batch = led.stream.check_batch(&records, &mut allowance_bytes)?;
-            Ok((led, batch))
+            let batch = led.stream.check_batch(&records, &mut allowance_bytes);
+            is_bomb |= matches!(batch, Err(Error::InvalidBatch(InvalidBatch::Inflates)));
+            Ok((led, batch?))
         };
-        led.into_iter().zip(records).map(check).collect()
+        (led.into_iter().zip(records).map(check).collect(), is_bomb)
     };
     if is_heavy { pico_runtime::offload_in_turn(check_all).await } else { check_all() }
 }

@@ -17,15 +17,15 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::*;
 use pico_engine::Error;
-use pico_record::{InvalidSettings, Offset, Settings, SettingsChange};
+use pico_record::{Offset, Settings, SettingsChange};
 use uuid::Uuid;
 
 use super::configs;
 use crate::broker::Call;
 use crate::error::{Failure, code, status};
-use crate::topics::{Led, Topic, each, each_within, stream_name, topic_name};
+use crate::topics::{Led, Topic, each, each_within, topic_name};
 
-fn invalid_partitions(reason: InvalidSettings) -> Failure {
+fn invalid_partitions(reason: impl std::fmt::Display) -> Failure {
     Failure::new(Code::InvalidPartitions, reason)
 }
 
@@ -63,7 +63,7 @@ async fn create_one(
     topic: &CreatableTopic,
     is_trial: bool,
 ) -> Result<(Uuid, Settings), Failure> {
-    let (name, mut settings) = (stream_name(&topic.name)?, Settings::default());
+    let (name, mut settings) = (call.stream_name(&topic.name)?, Settings::default());
     if topic.replication_factor == 0 || topic.replication_factor < -1 {
         return Err(Failure::new(
             Code::InvalidReplicationFactor,
@@ -74,7 +74,7 @@ async fn create_one(
         -1 => topic.assignments.len().max(1) as u32,
         count => count.max(0) as u32,
     };
-    settings.validate().map_err(invalid_partitions)?;
+    call.engine.limits().check_settings(&settings).map_err(invalid_partitions)?;
     for config in &topic.configs {
         configs::set(&mut settings.retention, &config.name, config.value.as_deref())?;
     }
@@ -123,10 +123,11 @@ pub(super) async fn grow(
 ) -> CreatePartitionsResponse {
     let answer = |topic: CreatePartitionsTopic| async move {
         let grown = async {
-            let stream = call.engine.describe_one(&stream_name(&topic.name)?).await?;
+            let stream = call.engine.describe_one(&call.stream_name(&topic.name)?).await?;
             let mut change = SettingsChange::default();
             change.partitions = Some(topic.count.max(0) as u32);
-            stream.settings.changed(&change).map_err(invalid_partitions)?;
+            let changed = stream.settings.changed(&change).map_err(invalid_partitions)?;
+            call.engine.limits().check_settings(&changed).map_err(invalid_partitions)?;
             if !request.validate_only {
                 call.engine.alter(&stream, change).await?;
             }
@@ -147,7 +148,7 @@ pub(super) async fn trim(call: &Call<'_>, request: DeleteRecordsRequest) -> Dele
         topic
             .partitions
             .iter()
-            .map(|asked| trim_one(call, Topic::named(&topic.name), asked.clone()))
+            .map(|asked| trim_one(call, call.topic(&topic.name), asked.clone()))
             .collect()
     };
     let answers = each_within(request.topics.iter().map(parts).collect()).await;

@@ -1,41 +1,62 @@
 //! ApiVersions: what a client may ask.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, RequestHeader};
 use kafka_protocol::protocol::VersionRange;
+use pico_record::Malformed;
 
 use super::{SERVED, produce};
 use crate::broker::Call;
 use crate::error::Fatal;
-use crate::wire;
+use crate::{Broker, login, wire};
 
-fn all() -> impl Iterator<Item = (ApiKey, VersionRange)> {
-    [(ApiKey::Produce, produce::VERSIONS)].into_iter().chain(SERVED.iter().copied())
+/// A request's key, version and correlation id.
+const PREAMBLE_BYTES: usize = 8;
+
+/// What the start of a request says.
+pub(crate) enum Opening {
+    Served(ApiKey, RequestHeader),
+    /// A client that is newer than this server can still read version 0 of this, and asks again.
+    TooNew(Bytes),
 }
 
-pub(crate) fn served(key: i16, version: i16) -> Option<ApiKey> {
-    let (key, versions) = all().find(|(served, _)| *served as i16 == key)?;
-    (versions.min..=versions.max).contains(&version).then_some(key)
+fn all(broker: &Broker) -> impl Iterator<Item = (ApiKey, VersionRange)> {
+    let sasl = login::APIS.into_iter().filter(|_| broker.authority.is_required());
+    [(ApiKey::Produce, produce::VERSIONS)].into_iter().chain(SERVED.iter().copied()).chain(sasl)
 }
 
-fn response() -> ApiVersionsResponse {
+/// Takes a request's header off its frame.
+pub(crate) fn open(broker: &Broker, frame: &mut Bytes) -> Result<Opening, Fatal> {
+    let mut preamble = frame.get(..PREAMBLE_BYTES).ok_or(Malformed::new("it has no header"))?;
+    let (key, version, correlation_id) =
+        (preamble.get_i16(), preamble.get_i16(), preamble.get_i32());
+    let is_it = |(served, versions): &(ApiKey, VersionRange)| {
+        *served as i16 == key && (versions.min..=versions.max).contains(&version)
+    };
+    match all(broker).find(is_it) {
+        Some((key, _)) => {
+            Ok(Opening::Served(key, wire::decode(frame, key.request_header_version(version))?))
+        }
+        None if key == ApiKey::ApiVersions as i16 => {
+            let response = response(broker).with_error_code(Code::UnsupportedVersion.code());
+            Ok(Opening::TooNew(wire::encode_response(correlation_id, &response, 0)?))
+        }
+        None => Err(Fatal::Refused(format!("API {key}, version {version}, is not served"))),
+    }
+}
+
+pub(crate) fn response(broker: &Broker) -> ApiVersionsResponse {
     let api = |(key, versions): (ApiKey, VersionRange)| {
         ApiVersion::default()
             .with_api_key(key as i16)
             .with_min_version(versions.min)
             .with_max_version(versions.max)
     };
-    ApiVersionsResponse::default().with_api_keys(all().map(api).collect())
+    ApiVersionsResponse::default().with_api_keys(all(broker).map(api).collect())
 }
 
-pub(super) async fn list(_: &Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
-    response()
-}
-
-/// A client that is newer than this server can still read version 0, and asks again.
-pub(crate) fn too_new(correlation_id: i32) -> Result<Bytes, Fatal> {
-    let response = response().with_error_code(Code::UnsupportedVersion.code());
-    Ok(wire::encode_response(correlation_id, &response, 0)?)
+pub(super) async fn list(call: &Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
+    response(call.broker)
 }

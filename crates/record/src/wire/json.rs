@@ -22,6 +22,25 @@ pub fn validate(body: &[u8]) -> Result<(), Malformed> {
     parse::<IgnoredAny>(utf8(body)?).map(drop)
 }
 
+/// Whether JSON text has arrays and objects within each other to more than `max` levels.
+pub fn is_deeper_than(json: &[u8], max: usize) -> bool {
+    let opens = |byte: &&u8| matches!(byte, b'[' | b'{');
+    if json.len() <= max || json.iter().filter(opens).count() <= max {
+        return false;
+    }
+    let (mut depth, mut is_quoted, mut bytes) = (0_usize, false, json.iter());
+    while let Some(byte) = bytes.next().filter(|_| depth <= max) {
+        match (byte, is_quoted) {
+            (b'"', _) => is_quoted = !is_quoted,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    depth > max
+}
+
 /// Writes a record as one JSON object on one line.
 pub fn encode(out: &mut Vec<u8>, stored: StoredRecord<'_>) {
     let Record { key, headers, body } = stored.record;

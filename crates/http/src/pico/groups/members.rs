@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use pico_groups::{
-    Caller, GroupError, GroupId, Join, Joined, Profile, Protocol, SERVER_ASSIGNED, decode_names,
-};
+use pico_groups::{Caller, GroupError, Join, Joined, Profile, Protocol, SERVER_ASSIGNED};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{no_content, ok, stream_name, whole_streams};
+use super::{names, no_content, ok, readable, whole_streams};
 use crate::error::ApiError;
 use crate::request::Call;
 use crate::{Response, parse_json};
@@ -33,10 +31,11 @@ struct HeartbeatBody {
     instance_id: Option<String>,
 }
 
-pub(super) async fn join(call: &Call<'_>, id: &GroupId) -> Result<Response, ApiError> {
+pub(crate) async fn join(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
     let body: JoinBody = parse_json(&call.body)?;
     let streams: Vec<_> =
-        body.subscription.iter().map(|name| stream_name(name)).collect::<Result<_, _>>()?;
+        body.subscription.iter().map(|name| readable(call, name)).collect::<Result<_, _>>()?;
     let session_ms = body.session_timeout_ms.unwrap_or(SESSION_TIMEOUT_DEFAULT_MS);
     if streams.is_empty() {
         return Err(ApiError::bad_request("a subscription names at least one stream"));
@@ -56,50 +55,45 @@ pub(super) async fn join(call: &Call<'_>, id: &GroupId) -> Result<Response, ApiE
     };
     let member = body.member_id.filter(|member| !member.is_empty());
     let join = Join { member, protocol_type: SERVER_ASSIGNED.to_owned(), profile };
-    let joined =
-        call.api.stopping.run_until_cancelled(call.api.groups.join(&call.engine, id, join)).await;
+    let joined = call
+        .api
+        .stopping
+        .run_until_cancelled(call.api.front.groups.join(&call.engine, id, join))
+        .await;
     let Joined { member, group, .. } = joined.unwrap_or(Err(GroupError::Moved))?;
     let own = group.members.iter().find(|other| other.id == member);
     Ok(ok(&json!({
         "memberId": member,
         "generation": group.generation,
-        "assignment": own.map(|own| decode_names(&own.assignment)),
+        "assignment": own.map(|own| names(call, &own.assignment)),
         "members": Vec::from_iter(group.members.iter().map(|other| &other.id)),
     })))
 }
 
-pub(super) async fn assignment(
-    call: &Call<'_>,
-    id: &GroupId,
-    member: &str,
-) -> Result<Response, ApiError> {
+pub(crate) async fn assignment(call: &Call<'_>) -> Result<Response, ApiError> {
+    let (id, member) = (call.subject.group(), &*call.subject.segment("member")?);
     let generation = call.query("generation").and_then(|text| text.parse().ok());
     let generation = generation
         .ok_or_else(|| ApiError::bad_request("generation is required, as a whole number"))?;
     let instance = call.query("instanceId");
     let caller = Caller { member, instance: instance.as_deref(), generation };
-    let assignment = call.api.groups.server_assignment(&call.engine, id, caller).await?;
-    Ok(ok(&json!({ "generation": generation, "assignment": decode_names(&assignment) })))
+    let assignment = call.api.front.groups.server_assignment(&call.engine, id, caller).await?;
+    Ok(ok(&json!({ "generation": generation, "assignment": names(call, &assignment) })))
 }
 
-pub(super) async fn heartbeat(
-    call: &Call<'_>,
-    id: &GroupId,
-    member: &str,
-) -> Result<Response, ApiError> {
+pub(crate) async fn heartbeat(call: &Call<'_>) -> Result<Response, ApiError> {
+    let (id, member) = (call.subject.group(), &*call.subject.segment("member")?);
     let HeartbeatBody { generation, instance_id } = parse_json(&call.body)?;
     let caller = Caller { member, instance: instance_id.as_deref(), generation };
-    Ok(call.api.groups.heartbeat(&call.engine, id, caller).await.map(no_content)?)
+    Ok(call.api.front.groups.heartbeat(&call.engine, id, caller).await.map(no_content)?)
 }
 
-pub(super) async fn leave(
-    call: &Call<'_>,
-    id: &GroupId,
-    member: &str,
-) -> Result<Response, ApiError> {
+pub(crate) async fn leave(call: &Call<'_>) -> Result<Response, ApiError> {
+    let (id, member) = (call.subject.group(), &*call.subject.segment("member")?);
     let instance = call.query("instanceId");
     Ok(call
         .api
+        .front
         .groups
         .leave(&call.engine, id, member, instance.as_deref())
         .await

@@ -1,46 +1,21 @@
 //! `/_groups`: consumer groups whose members take whole streams, as the server shares them out.
 
-mod members;
-mod offsets;
+pub(crate) mod members;
+pub(crate) mod offsets;
 
 use std::collections::BTreeSet;
 
 use http::StatusCode;
+use pico_auth::{Kind, Op};
 use pico_engine::Description;
-use pico_groups::{GroupId, GroupView, MemberView, Phase, SERVER_ASSIGNED, decode_names};
+use pico_groups::{MemberView, Phase, SERVER_ASSIGNED, decode_names};
 use pico_record::StreamName;
 use serde_json::{Value, json};
 
 use crate::error::ApiError;
 use crate::request::Call;
-use crate::{Paging, Response, decode_segment, empty, json_response};
-
-pub(crate) async fn groups(call: &Call<'_>, path: &str) -> Result<Response, ApiError> {
-    let segments: Vec<_> = path[1..].split('/').map(decode_segment).collect::<Result<_, _>>()?;
-    let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
-    let method = call.head.method.as_str();
-    let (id, rest) = match (method, &segments[..]) {
-        ("GET", [""]) => return list(call).await,
-        (_, [""] | []) => return Err(ApiError::method_not_allowed("GET")),
-        (_, [id, rest @ ..]) => (&GroupId::new(id)?, rest),
-    };
-    let (groups, engine) = (&call.api.groups, &call.engine);
-    match (method, rest) {
-        ("GET", []) => Ok(ok(&describe(id, &groups.describe(engine, id).await?))),
-        ("DELETE", []) => Ok(groups.delete(engine, id).await.map(no_content)?),
-        (_, []) => Err(ApiError::method_not_allowed("GET and DELETE")),
-        ("POST", ["members"]) => members::join(call, id).await,
-        ("GET", ["members", member]) => members::assignment(call, id, member).await,
-        ("DELETE", ["members", member]) => members::leave(call, id, member).await,
-        (_, ["members", _]) => Err(ApiError::method_not_allowed("GET and DELETE")),
-        ("POST", ["members", member, "heartbeat"]) => members::heartbeat(call, id, member).await,
-        (_, ["members"] | ["members", _, "heartbeat"]) => Err(ApiError::method_not_allowed("POST")),
-        ("GET", ["offsets"]) => offsets::fetch(call, id).await,
-        ("PUT", ["offsets"]) => offsets::commit(call, id).await,
-        (_, ["offsets"]) => Err(ApiError::method_not_allowed("GET and PUT")),
-        _ => Err(ApiError::new(StatusCode::NOT_FOUND, "not_found", "no such route")),
-    }
-}
+use crate::subject::stream_named;
+use crate::{Admitted, Paging, Response, empty, json_response};
 
 fn ok(body: &Value) -> Response {
     json_response(StatusCode::OK, body)
@@ -50,10 +25,18 @@ fn no_content((): ()) -> Response {
     empty(StatusCode::NO_CONTENT)
 }
 
-/// `orders` means `/orders`.
-fn stream_name(text: &str) -> Result<StreamName, ApiError> {
-    StreamName::new(&format!("/{}", text.strip_prefix('/').unwrap_or(text)))
-        .map_err(ApiError::bad_request)
+/// A stream that a request names, which its caller must be able to read.
+fn readable(call: &Call<'_>, text: &str) -> Result<StreamName, ApiError> {
+    let name = stream_named(text, &call.caller)?;
+    call.caller.check(Op::Read, Some(name.as_str()))?;
+    Ok(name)
+}
+
+/// A subscription or an assignment, as far as the caller may see it.
+fn names<'a>(call: &Call<'_>, encoded: &'a [u8]) -> Vec<&'a str> {
+    let visible =
+        decode_names(encoded).into_iter().filter(|name| call.caller.may(Op::Head, Some(name)));
+    visible.map(|name| call.caller.relative(Kind::Stream, name)).collect()
 }
 
 /// Fails if any of these streams has several partitions, and returns those that exist.
@@ -76,28 +59,37 @@ async fn whole_streams(
     }
 }
 
-async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
+pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
+    let Call { api, request: Admitted { caller, engine, head, .. } } = call;
     let prefix = call.query("prefix").unwrap_or_default();
-    let paging = Paging::of(&call.head.uri, &prefix)?;
+    let (paging, prefix) = (Paging::of(&head.uri, &prefix)?, caller.resolve(Kind::Group, &prefix));
     let after = paging.after.as_deref().unwrap_or_default();
-    let page = call.api.groups.list(&call.engine, &prefix, after, paging.limit).await?;
-    let items: Vec<_> = page.groups.iter().map(|group| group.id.as_str()).collect();
-    Ok(ok(&json!({ "items": items, "next": page.next.map(|last| paging.cursor(last.as_str())) })))
+    let (groups, next) =
+        caller.list_groups(&api.front.groups, engine, &prefix, after, paging.limit).await?;
+    let items =
+        Vec::from_iter(groups.iter().map(|group| caller.relative(Kind::Group, group.id.as_str())));
+    Ok(ok(&json!({ "items": items, "next": next.map(|last| paging.cursor(&last)) })))
 }
 
-fn describe(id: &GroupId, group: &GroupView) -> Value {
+pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
+    Ok(call.api.front.groups.delete(&call.engine, call.subject.group()).await.map(no_content)?)
+}
+
+pub(crate) async fn describe(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
+    let group = call.api.front.groups.describe(&call.engine, id).await?;
     let member = |member: &MemberView| {
         let mut item = json!({ "memberId": member.id, "instanceId": member.instance, "clientId": member.client_id });
         if group.protocol_type == SERVER_ASSIGNED {
-            item["subscription"] = decode_names(&member.metadata).into();
+            item["subscription"] = names(call, &member.metadata).into();
             if group.phase == Phase::Stable {
-                item["assignment"] = decode_names(&member.assignment).into();
+                item["assignment"] = names(call, &member.assignment).into();
             }
         }
         item
     };
     let mut body = json!({
-        "group": id.as_str(),
+        "group": call.caller.relative(Kind::Group, id.as_str()),
         "state": group.phase.to_string(),
         "generation": group.generation,
         "members": Vec::from_iter(group.members.iter().map(member)),
@@ -105,5 +97,5 @@ fn describe(id: &GroupId, group: &GroupView) -> Value {
     if !group.protocol_type.is_empty() {
         body["protocolType"] = group.protocol_type.as_str().into();
     }
-    body
+    Ok(ok(&body))
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use pico_auth::{Kind, Op};
 use pico_engine::{Description, Error};
-use pico_groups::{Caller, Committed, GroupError, GroupId, OffsetRow, PartitionId};
+use pico_groups::{Caller, Committed, GroupError, OffsetRow, PartitionId};
 use pico_record::{Offset, Partition, StreamName};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::{no_content, ok, stream_name, whole_streams};
+use super::{no_content, ok, readable, whole_streams};
 use crate::error::ApiError;
 use crate::request::Call;
 use crate::{Response, parse_json};
@@ -38,7 +39,8 @@ async fn existing(call: &Call<'_>, names: &[StreamName]) -> Result<Vec<Descripti
     }
 }
 
-pub(super) async fn commit(call: &Call<'_>, id: &GroupId) -> Result<Response, ApiError> {
+pub(crate) async fn commit(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
     let body: CommitBody = parse_json(&call.body)?;
     let caller = match (&body.member_id, body.generation) {
         (Some(member), Some(generation)) => {
@@ -49,7 +51,7 @@ pub(super) async fn commit(call: &Call<'_>, id: &GroupId) -> Result<Response, Ap
     };
     let mut positions = BTreeMap::new();
     for (name, Position { position, metadata }) in body.offsets {
-        positions.insert(stream_name(&name)?, Some(Committed { next: position, metadata }));
+        positions.insert(readable(call, &name)?, Some(Committed { next: position, metadata }));
     }
     if positions.is_empty() {
         return Err(ApiError::bad_request("offsets names at least one stream"));
@@ -59,6 +61,7 @@ pub(super) async fn commit(call: &Call<'_>, id: &GroupId) -> Result<Response, Ap
         streams.iter().map(|stream| PartitionId { stream: stream.id, partition: Partition(0) });
     match call
         .api
+        .front
         .groups
         .commit(&call.engine, id, caller, ids.zip(positions.into_values()).collect())
         .await
@@ -68,19 +71,21 @@ pub(super) async fn commit(call: &Call<'_>, id: &GroupId) -> Result<Response, Ap
     }
 }
 
-pub(super) async fn fetch(call: &Call<'_>, id: &GroupId) -> Result<Response, ApiError> {
+pub(crate) async fn fetch(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = call.subject.group();
     let pairs = form_urlencoded::parse(call.head.uri.query().unwrap_or_default().as_bytes());
     let names: Vec<_> = pairs
         .filter(|(key, _)| key == "stream")
-        .map(|(_, name)| stream_name(&name))
+        .map(|(_, name)| readable(call, &name))
         .collect::<Result<_, _>>()?;
     existing(call, &names).await?;
     let wanted = (!names.is_empty()).then(|| names.into_iter().collect());
-    let rows = call.api.groups.offsets(&call.engine, id, wanted).await?;
+    let mut rows = call.api.front.groups.offsets(&call.engine, id, wanted).await?;
+    rows.retain(|row| call.caller.may(Op::Read, Some(row.name.as_str())));
     // What Kafka consumers committed for several partitions has no place in this form.
     let whole = rows.chunk_by(|one, other| one.name == other.name).filter_map(|rows| match rows {
         [OffsetRow { id, name, committed }] if id.partition == Partition(0) => Some((
-            name.to_string(),
+            call.caller.relative(Kind::Stream, name.as_str()).to_owned(),
             json!({ "position": committed.next, "metadata": committed.metadata }),
         )),
         _ => None,

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use http::header;
+use http::request::Parts;
 use pico_engine::Error;
 use tokio::time::{Instant, sleep};
 
-use crate::Response;
 use crate::error::ApiError;
-use crate::forward::Hops;
 use crate::request::Call;
-use crate::route::Route;
+use crate::table::Handler;
+use crate::{Admitted, Response};
 
 /// An owner that cannot be reached is tried for this long, which outlasts a failover.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -28,29 +29,41 @@ pub enum Routing {
 
 /// Takes over from a first attempt that ended in `NotOwner`, and so did nothing.
 pub(crate) async fn reroute(
-    call: Call<'_>,
-    route: Route<'_>,
-    hops: Hops,
+    call: &Call<'_>,
+    handler: Handler,
     mut error: ApiError,
 ) -> Result<Response, ApiError> {
-    let Call { api, engine, head, body } = &call;
+    let Call { api, request: Admitted { engine, head, body, hops, .. } } = call;
+    let redirects = api.options.routing == Routing::Redirect && hops.is_none() && can_follow(head);
     // The next node catches up too, so its view cannot be older and send the client back. Without
     // the database there is no such promise, and the request is forwarded, which counts its hops.
-    if api.options.routing == Routing::Redirect && hops.is_none() && engine.catch_up().await {
-        return call.dispatch(route).await;
+    if redirects && engine.catch_up().await {
+        return handler(call).await;
     }
     let give_up = Instant::now() + PATIENCE;
     while let Some(owner) = error.owner() {
-        match api.forwarder.forward(engine, owner, &owner.address, head, body.clone(), hops).await {
+        match api
+            .front
+            .forwarder
+            .forward(engine, owner, &owner.address, head, body.clone(), *hops)
+            .await
+        {
             Err(Error::Unavailable(_)) if Instant::now() < give_up && hops.is_none() => {
                 sleep(PAUSE).await
             }
             answer => return Ok(answer?),
         }
-        error = match call.dispatch(route).await {
+        error = match handler(call).await {
             Ok(response) => return Ok(response),
             Err(error) => error,
         };
     }
     Err(error)
+}
+
+/// On a redirect to another origin, `fetch` drops its token, and a page loses its own origin.
+fn can_follow(Parts { headers, .. }: &Parts) -> bool {
+    let drops_token =
+        headers.contains_key("sec-fetch-mode") && headers.contains_key(header::AUTHORIZATION);
+    !drops_token && !headers.contains_key(header::ORIGIN)
 }

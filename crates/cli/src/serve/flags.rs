@@ -1,19 +1,18 @@
-//! `pico serve`: flags in, running node out.
+//! The flags of `pico serve`, and the configuration that they make.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use pico_engine::StoreUris;
-use pico_http::{Origins, Routing};
-use pico_node::{Config, Node, NodeError};
+use pico_http::Routing;
+use pico_node::Config;
 use pico_record::NodeId;
 use pico_record::wire::Protocol;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::output::say;
+use super::limits::Limits;
+use super::security::Security;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -80,12 +79,6 @@ pub(crate) struct Args {
         help_heading = "Network"
     )]
     routing: RoutingMode,
-    /// Listen beyond loopback, though anyone who can connect can then do anything
-    #[arg(long, help_heading = "Network")]
-    insecure_allow_remote: bool,
-    /// Origins whose pages may use this node, or * [default: loopback origins]
-    #[arg(long, value_name = "ORIGIN", help_heading = "Network")]
-    cors_origin: Vec<String>,
     /// Connections that may wait to be accepted
     #[arg(long, value_name = "N", default_value_t = 1024, help_heading = "Network")]
     backlog: u32,
@@ -102,9 +95,6 @@ pub(crate) struct Args {
     /// How many topics a client that asks for all of them is told of
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count(0, 200_000), help_heading = "Kafka")]
     kafka_max_listed_topics: usize,
-    /// How many consumer groups with members this node coordinates at most
-    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = size(1), help_heading = "Kafka")]
-    max_groups: usize,
 
     /// How long a long poll waits
     #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds, help_heading = "Requests")]
@@ -115,12 +105,6 @@ pub(crate) struct Args {
     /// What a read returns unless it asks for another size
     #[arg(long, value_name = "BYTES", default_value_t = 64 << 10, value_parser = request_size(), help_heading = "Requests")]
     max_chunk_size: usize,
-    /// The largest request body
-    #[arg(long, value_name = "BYTES", default_value_t = 32 << 20, value_parser = request_size(), help_heading = "Requests")]
-    max_request_size: usize,
-    /// How long a request may take to arrive once it has begun
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds, help_heading = "Requests")]
-    request_timeout_sec: Duration,
 
     /// This node's id; a later start with the same id fences the earlier
     #[arg(
@@ -147,6 +131,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds, help_heading = "Node")]
     shutdown_timeout_sec: Duration,
 
+    #[command(flatten)]
+    security: Security,
+    #[command(flatten)]
+    limits: Limits,
+
     // PicoMQ takes these, and here they have nothing to set.
     #[arg(long, hide = true)]
     cluster_id: Option<String>,
@@ -165,15 +154,15 @@ enum RoutingMode {
     Proxy,
 }
 
-fn size(min: u64) -> RangedU64ValueParser<usize> {
+pub(super) fn size(min: u64) -> RangedU64ValueParser<usize> {
     (min..=1 << 40).into()
 }
 
-fn count(min: u64, max: u64) -> RangedU64ValueParser<usize> {
+pub(super) fn count(min: u64, max: u64) -> RangedU64ValueParser<usize> {
     (min..=max).into()
 }
 
-fn request_size() -> RangedU64ValueParser<usize> {
+pub(super) fn request_size() -> RangedU64ValueParser<usize> {
     (1..=512 << 20).into()
 }
 
@@ -194,17 +183,13 @@ pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 impl Args {
-    fn into_config(self, protocol: Protocol) -> Result<Config> {
+    pub(super) fn into_config(self, protocol: Protocol) -> Result<Config> {
         let mut config = Config::default();
         config.stores = StoreUris { meta: self.meta_url, storage: self.storage, wal: self.wal };
         config.listen = self.listen;
         config.admin_listen = (!self.no_admin).then_some(self.admin_listen);
         config.kafka_listen = (!self.no_kafka).then_some(self.kafka_listen);
-        config.kafka.request_max_bytes = self.max_request_size;
-        config.kafka.request_timeout = self.request_timeout_sec;
         config.kafka.listed_topics_max = self.kafka_max_listed_topics;
-        config.groups_max = self.max_groups;
-        config.insecure_allow_remote = self.insecure_allow_remote;
         config.backlog = self.backlog;
         config.shutdown_drain = self.shutdown_drain_sec;
         config.shutdown_timeout = self.shutdown_timeout_sec;
@@ -238,64 +223,13 @@ impl Args {
         let http = &mut config.http;
         http.protocol = protocol;
         if let RoutingMode::Proxy = self.routing {
-            ensure!(
-                !config.engine.node.address.starts_with("https:"),
-                "with --routing proxy, --http-address is this node's own http:// URL, which the other nodes call"
-            );
             http.routing = Routing::Proxy;
         }
         http.long_poll_timeout = self.long_poll_timeout_sec;
         http.sse_max_duration = self.sse_max_duration_sec;
         http.chunk_bytes = self.max_chunk_size;
-        http.request_max_bytes = self.max_request_size;
-        http.origins = match self.cors_origin.join(",").parse::<Origins>() {
-            Ok(origins) => origins,
-            Err(reason) => bail!("--cors-origin: {reason}"),
-        };
+        self.security.apply(&mut config)?;
+        self.limits.apply(&mut config);
         Ok(config)
     }
-}
-
-pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
-    // Each live reader holds a connection, and the usual soft limit is 1,024.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-
-    let mut stop = std::pin::pin!(stop_signal()?);
-    let node = tokio::select! {
-        started = Node::start(args.into_config(protocol)?) => started?,
-        () = &mut stop => return Ok(()),
-    };
-    // A node goes on serving when whatever started it has stopped listening.
-    let _ = say!("serving on http://{} (advertised {})", node.address(), node.advertised_url());
-    if let Some(address) = node.admin_address() {
-        let _ = say!("admin on http://{address}");
-    }
-    if let Some((address, advertised)) = node.kafka_addresses() {
-        let _ = say!("kafka on {address} (advertised {advertised})");
-    }
-    let stop = async {
-        stop.await;
-        let _ = say!("shutting down");
-    };
-    match node.run_until(stop).await {
-        Err(NodeError::Engine(pico_engine::Error::Replaced)) => {
-            bail!(
-                "this node left the cluster, shutting down: another process has taken its --node-id"
-            )
-        }
-        stopped => Ok(stopped?),
-    }
-}
-
-/// Resolves at SIGTERM or Ctrl-C.
-pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }

@@ -4,13 +4,18 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::uri::Authority;
 use http::{StatusCode, Uri};
+use pico_auth::Denied;
 
 use crate::Response;
 use crate::response::empty;
 
 pub(crate) const RESOURCE_POLICY: HeaderName =
     HeaderName::from_static("cross-origin-resource-policy");
+const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+const FETCH_DESTINATION: HeaderName = HeaderName::from_static("sec-fetch-dest");
 
 const REQUEST_HEADERS: &str = "content-type, authorization, If-None-Match, If-Match, Last-Event-ID, \
     Pico-Partitions, Pico-TTL, Pico-Expires-At, Pico-Retention-Ms, Pico-Retention-Bytes, Pico-Closed, \
@@ -20,7 +25,7 @@ const REQUEST_HEADERS: &str = "content-type, authorization, If-None-Match, If-Ma
     Stream-Retention-Bytes, Stream-Forked-From, Stream-Fork-Offset, Stream-Fork-Sub-Offset, \
     Producer-Id, Producer-Epoch, Producer-Seq";
 
-const RESPONSE_HEADERS: &str = "etag, content-type, location, retry-after, \
+const RESPONSE_HEADERS: &str = "etag, content-type, location, retry-after, www-authenticate, \
     Pico-Start-Seq, Pico-Next-Seq, Pico-Timestamp, Pico-Cursor, Pico-Up-To-Date, Pico-Closed, \
     Pico-Producer-Epoch, Pico-Producer-Seq, Pico-Expected-Seq, Pico-Received-Seq, Pico-Partitions, \
     Pico-Partition, Pico-TTL, Pico-Expires-At, Pico-Retention-Ms, Pico-Retention-Bytes, Pico-Kafka-Topic, \
@@ -83,6 +88,59 @@ impl Origins {
             );
         }
     }
+}
+
+/// The names by which a node without auth may be called. A page can point its own name at the
+/// visitor's machine, and is then of the node's origin; but its requests still carry that name.
+#[derive(Clone, Debug)]
+pub enum Hosts {
+    Any,
+    /// Besides `localhost`, and addresses.
+    Named(Vec<String>),
+}
+
+impl Hosts {
+    /// Refuses what a foreign page has a browser send.
+    pub(crate) fn check(&self, head: &Parts, origins: Option<&Origins>) -> Result<(), Denied> {
+        let text = |name| head.headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let called = authority(head).unwrap_or("localhost");
+        if !self.includes(called) {
+            let reason = "without auth, this node only answers to localhost, an address, or the host of its --http-address";
+            return Err(Denied::Forbidden(reason.to_owned()));
+        }
+        let is_welcome = |origin| origins.is_some_and(|origins| origins.includes(origin));
+        let is_welcome = match (text(header::ORIGIN), text(FETCH_SITE)) {
+            (_, Some("same-origin")) => true,
+            (Some(origin), _) => {
+                origin.split_once("://").is_some_and(|(_, host)| host == called)
+                    || is_welcome(origin)
+            }
+            // An image or a script, whose origin is not told. A link may lead here.
+            (None, Some("cross-site")) => {
+                text(FETCH_DESTINATION) == Some("document") || is_welcome("*")
+            }
+            (None, _) => true,
+        };
+        let reason = || "pages of that origin may not use this node (--cors-origin)".to_owned();
+        is_welcome.then_some(()).ok_or_else(|| Denied::Forbidden(reason()))
+    }
+
+    fn includes(&self, authority: &str) -> bool {
+        let Self::Named(names) = self else { return true };
+        let (host, _port) = authority
+            .rsplit_once(':')
+            .filter(|(_, port)| !port.ends_with(']'))
+            .unwrap_or((authority, ""));
+        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || is_loopback(&host.to_ascii_lowercase())
+            || names.iter().any(|name| name.eq_ignore_ascii_case(host))
+    }
+}
+
+/// The host and port that a request was sent to.
+pub(crate) fn authority(head: &Parts) -> Option<&str> {
+    let in_header = head.headers.get(header::HOST).map(|host| host.to_str().unwrap_or_default());
+    in_header.or(head.uri.authority().map(Authority::as_str))
 }
 
 fn is_loopback(host: &str) -> bool {

@@ -1,0 +1,39 @@
+//! Every route of the admin listener that needs a token.
+
+use futures_util::future::BoxFuture;
+use pico_http::{ApiError, Response, Route, routes};
+
+use crate::call::Call;
+use crate::{check, groups, nodes, partitions, tokens, transfers};
+
+pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
+
+pub(crate) const ROUTES: &[Route<Handler>] = routes! {
+    GET "/admin/check" [ClusterRead] => check::respond,
+    GET "/admin/cluster" [ClusterRead] => nodes::cluster,
+    GET "/admin/nodes" [NodeRead] => nodes::list,
+    GET "/admin/nodes/{node}" [NodeRead] => nodes::get,
+    POST "/admin/nodes/{node}" [UpdateNodeSlots] => nodes::set_slots,
+    POST "/admin/nodes/{node}/drain" [UpdateNodeSlots] => nodes::drain,
+    GET "/admin/transfers" [ClusterRead] => transfers::list,
+    POST "/admin/transfers" [TransferStream] => transfers::begin,
+    POST "/admin/transfer" [TransferStream] => transfers::begin,
+    GET "/admin/topics/{topic}/partitions/{index}" [Head] => partitions::get,
+    GET "/admin/topics/{topic}/partitions/{index}/bounds" [Head] => partitions::get_bounds,
+    GET "/admin/streams/{*name}" [Head] => partitions::get,
+    GET "/admin/groups" [DescribeGroup] => groups::list,
+    GET "/admin/groups/{group}" [DescribeGroup] => groups::get,
+    DELETE "/admin/groups/{group}" [DeleteGroup] => groups::delete,
+    GET "/admin/groups/{group}/members" [DescribeGroup] => groups::members,
+    GET "/admin/groups/{group}/offsets" [DescribeGroup] => groups::offsets,
+    DELETE "/admin/groups/{group}/offsets" [DeleteGroup] => groups::delete_offsets,
+    POST "/admin/groups/{group}/offsets/reset" [Consume] => groups::reset,
+    GET "/admin/tokens" [ListTokens] => tokens::list,
+    POST "/admin/tokens" [IssueToken] => tokens::issue,
+    DELETE "/admin/tokens/{*token}" [RevokeToken] => tokens::revoke,
+};
+
+/// The method and the pattern of each.
+pub fn admin_routes() -> impl Iterator<Item = (&'static str, &'static str)> {
+    ROUTES.iter().map(|route| (route.method, route.pattern))
+}

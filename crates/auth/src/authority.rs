@@ -1,0 +1,218 @@
+//! From credentials to a caller, and when that caller's token dies.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use pico_cluster::State;
+use pico_engine::Engine;
+use pico_record::Timestamp;
+use pico_token::{Audience, Claims, InvalidToken, Signed, Token, TokenRecord};
+use quick_cache::sync::Cache;
+use tokio::sync::{Mutex, watch};
+use tokio::time::sleep;
+
+use crate::caller::Grant;
+use crate::{Caller, Denied};
+
+/// The id of the token whose scope goes to requests that have none.
+pub(crate) const ANONYMOUS: &str = "anonymous";
+const VERIFIED_CACHED: usize = 10_000;
+/// By how much the clock of whoever signs may be ahead of this one.
+const CLOCK_SKEW: Duration = Duration::from_secs(300);
+/// A wait for an expiry looks at the clock this often, in case that has been set.
+const CLOCK_CHECK: Duration = Duration::from_secs(60);
+
+/// What a request presents.
+#[derive(Clone, Copy)]
+pub enum Credentials<'a> {
+    None,
+    /// A token of either kind.
+    Bearer(&'a str),
+    /// From a URL, where a token that is not short-lived must never be.
+    InUrl(&'a str),
+    Login {
+        id: &'a str,
+        token: &'a str,
+    },
+}
+
+/// Cloning shares it.
+#[derive(Clone)]
+pub struct Authority(Option<Arc<Checks>>);
+
+struct Checks {
+    engine: watch::Receiver<Option<Engine>>,
+    /// Signed tokens whose signatures held, by their text.
+    verified: Cache<String, Grant>,
+    catching_up: Mutex<()>,
+    catch_ups: AtomicU64,
+}
+
+impl Authority {
+    /// Everyone may do anything.
+    pub fn off() -> Self {
+        Self(None)
+    }
+
+    /// `engine` has the node's engine, whenever it has one.
+    pub fn required(engine: watch::Receiver<Option<Engine>>) -> Self {
+        let verified = Cache::new(VERIFIED_CACHED);
+        Self(Some(Arc::new(Checks {
+            engine,
+            verified,
+            catching_up: Mutex::new(()),
+            catch_ups: 0.into(),
+        })))
+    }
+
+    pub fn is_required(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub async fn authenticate(
+        &self,
+        engine: &Engine,
+        credentials: Credentials<'_>,
+        audience: Audience,
+    ) -> Result<Caller, Denied> {
+        let Some(checks) = &self.0 else { return Ok(Caller::root()) };
+        let mut found = checks.find(&engine.cluster(), credentials)?;
+        if found.is_none() && !engine.meta().is_exclusive() {
+            // It may have been issued through another node a moment ago.
+            Box::pin(checks.catch_up(engine)).await;
+            found = checks.find(&engine.cluster(), credentials)?;
+        }
+        let is_anonymous = matches!(credentials, Credentials::None);
+        let admitted =
+            found.ok_or_else(unknown).and_then(|grant| admit(grant, audience, engine.now()));
+        admitted.map_err(|denied| if is_anonymous { Denied::no_token() } else { denied })
+    }
+
+    /// Fails once the caller's token has been revoked or has expired.
+    pub fn confirm(&self, engine: &Engine, caller: &Caller) -> Result<(), Denied> {
+        let is_alive = |grant: &Grant| {
+            is_current(&engine.cluster(), &grant.record) && engine.now() < grant.end()
+        };
+        if caller.grant().is_none_or(is_alive) { Ok(()) } else { Err(dead()) }
+    }
+
+    /// Resolves when [`confirm`](Self::confirm) would fail.
+    pub async fn end_of(&self, caller: &Caller) -> Denied {
+        let (Some(checks), Some(grant)) = (&self.0, caller.grant()) else {
+            return std::future::pending().await;
+        };
+        let mut slot = checks.engine.clone();
+        loop {
+            let engine = slot.borrow_and_update().clone();
+            let death = async {
+                let Some(engine) = &engine else { return std::future::pending().await };
+                tokio::select! {
+                    () = engine.until_cluster(|state| !is_current(state, &grant.record)) => {}
+                    () = sleep_until(engine, grant.end()) => {}
+                }
+            };
+            tokio::select! {
+                () = death => return dead(),
+                replaced = slot.changed() => if replaced.is_err() { return dead() },
+            }
+        }
+    }
+}
+
+async fn sleep_until(engine: &Engine, time: Timestamp) {
+    if time == Timestamp::NEVER {
+        return std::future::pending().await;
+    }
+    while let Ok(left_ms @ 1..) = u64::try_from(time.0.saturating_sub(engine.now().0)) {
+        sleep(CLOCK_CHECK.min(Duration::from_millis(left_ms))).await;
+    }
+}
+
+impl Checks {
+    /// `None` if no token of the cluster goes with these credentials.
+    fn find(&self, state: &State, credentials: Credentials<'_>) -> Result<Option<Grant>, Denied> {
+        let by_secret = |token: Token| {
+            let record = state.tokens.get(token.id()).filter(|record| record.accepts(&token));
+            record.map(|record| Grant::of(record.clone()))
+        };
+        Ok(match credentials {
+            Credentials::None => state
+                .tokens
+                .get(ANONYMOUS)
+                .map(|record| Grant { is_anonymous: true, ..Grant::of(record.clone()) }),
+            Credentials::Bearer(text) | Credentials::InUrl(text) if Signed::is_its_form(text) => {
+                self.find_signed(state, text)?
+            }
+            Credentials::InUrl(_) => {
+                let reason = "a URL can only carry a signed token (`pico auth sign`); send others as `Authorization: Bearer`";
+                return Err(Denied::Unauthenticated(reason.to_owned()));
+            }
+            Credentials::Bearer(text) => by_secret(text.parse()?),
+            Credentials::Login { id, token } => {
+                by_secret(token.parse()?).filter(|grant| grant.record.id == id)
+            }
+        })
+    }
+
+    fn find_signed(&self, state: &State, text: &str) -> Result<Option<Grant>, InvalidToken> {
+        if let Some(grant) =
+            self.verified.get(text).filter(|grant| is_current(state, &grant.record))
+        {
+            return Ok(Some(grant));
+        }
+        let signed: Signed = text.parse()?;
+        let Some(parent) = state.tokens.get(signed.parent()) else { return Ok(None) };
+        let grant =
+            signed.verify(parent)?.map(|claims| Grant::of(parent.clone()).narrowed_to(claims));
+        Ok(grant.inspect(|grant| self.verified.insert(text.to_owned(), grant.clone())))
+    }
+
+    /// However many bad tokens come, they keep at most one query busy.
+    async fn catch_up(&self, engine: &Engine) {
+        let begun = self.catch_ups.load(Ordering::Acquire);
+        let _turn = self.catching_up.lock().await;
+        if self
+            .catch_ups
+            .compare_exchange(begun, begun + 1, Ordering::AcqRel, Ordering::Acquire)
+            .is_ok()
+        {
+            engine.catch_up().await;
+        }
+    }
+}
+
+fn is_current(state: &State, record: &TokenRecord) -> bool {
+    state.tokens.get(&record.id).is_some_and(|current| current.is_same(record))
+}
+
+/// Only someone who has proved to hold the token hears what is wrong with it.
+fn admit(grant: Grant, audience: Audience, now: Timestamp) -> Result<Caller, Denied> {
+    let (scope, claims) = (&grant.record.scope, grant.claims.as_deref());
+    let is_for_streams = matches!(audience, Audience::Pico | Audience::DurableStreams);
+    let reason = if now >= grant.end() {
+        "the token has expired".to_owned()
+    } else if !scope.audiences.contains(&audience) || (claims.is_some() && !is_for_streams) {
+        format!("the token is not for the audience {audience}")
+    } else if claims.is_some_and(|claims| claims.expires > now + Claims::LIFETIME_MAX + CLOCK_SKEW)
+    {
+        "a signed token lasts 24 hours at most; its `exp` is in seconds since 1970".to_owned()
+    } else if claims.is_some_and(|claims| claims.not_before > Some(now)) {
+        "the signed token is not valid yet".to_owned()
+    } else if scope.auto_prefix && !is_for_streams {
+        return Err(Denied::Forbidden(format!(
+            "a token with autoPrefix is not for the audience {audience}"
+        )));
+    } else {
+        return Ok(Caller::of(grant));
+    };
+    Err(Denied::Unauthenticated(reason))
+}
+
+fn unknown() -> Denied {
+    Denied::Unauthenticated("the token is unknown, or has been revoked".to_owned())
+}
+
+fn dead() -> Denied {
+    Denied::Unauthenticated("the token has expired, or has been revoked".to_owned())
+}

@@ -1,0 +1,15 @@
+//! Access control for every protocol. `docs/security.md` describes it.
+//!
+//! The [`Authority`] turns what a request presents into a [`Caller`], and [`Caller::check`] decides
+//! all that follows. Tokens are in the cluster's state, so neither reads the database.
+
+mod authority;
+mod caller;
+mod issuing;
+mod listing;
+
+pub use authority::{Authority, Credentials};
+pub use caller::{Caller, Denied};
+pub use issuing::{TokenError, bootstrap};
+pub use listing::Page;
+pub use pico_token::{Audience, Kind, Matcher, Op, Scope, Token, TokenRecord};

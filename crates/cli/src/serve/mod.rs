@@ -1,0 +1,59 @@
+//! `pico serve`: flags in, running node out.
+
+mod flags;
+mod limits;
+mod security;
+
+use anyhow::{Result, bail};
+use pico_node::{Node, NodeError};
+use pico_record::wire::Protocol;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub(crate) use self::flags::{Args, seconds};
+use crate::output::say;
+
+pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
+    // Each live reader holds a connection, and the usual soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let node = tokio::select! {
+        started = Node::start(args.into_config(protocol)?) => started?,
+        () = &mut stop => return Ok(()),
+    };
+    // A node goes on serving when whatever started it has stopped listening.
+    let scheme = node.scheme();
+    let _ = say!("serving on {scheme}://{} (advertised {})", node.address(), node.advertised_url());
+    if let Some(address) = node.admin_address() {
+        let _ = say!("admin on {scheme}://{address}");
+    }
+    if let Some((address, advertised)) = node.kafka_addresses() {
+        let _ = say!("kafka on {address} (advertised {advertised})");
+    }
+    let stop = async {
+        stop.await;
+        let _ = say!("shutting down");
+    };
+    match node.run_until(stop).await {
+        Err(NodeError::Engine(pico_engine::Error::Replaced)) => {
+            bail!(
+                "this node left the cluster, shutting down: another process has taken its --node-id"
+            )
+        }
+        stopped => Ok(stopped?),
+    }
+}
+
+/// Resolves at SIGTERM or Ctrl-C.
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

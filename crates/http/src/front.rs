@@ -1,0 +1,140 @@
+//! What every request goes through before its handler, on either listener: where it comes from,
+//! who sends it, and whether they may. Only then is its body read.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::header;
+use http::request::Parts;
+use pico_auth::{Audience, Authority, Caller, Credentials, Denied};
+use pico_engine::{Engine, Error};
+use pico_groups::Groups;
+use pico_net::{Intake, Share};
+use tokio::sync::watch;
+
+use crate::pages::{Hosts, Origins};
+use crate::router::Found;
+use crate::{ApiError, Body, Forwarder, Hops, Response, Subject, Unread, query};
+
+/// What a node's HTTP listeners share.
+pub struct Front {
+    /// `None` while the node is recovering or rejoining.
+    pub engine: watch::Receiver<Option<Engine>>,
+    pub groups: Groups,
+    pub authority: Authority,
+    pub forwarder: Forwarder,
+    pub intake: Intake,
+    pub hosts: Hosts,
+    pub is_tls: bool,
+    /// Of a request's line and headers. More gets a 431.
+    pub head_max_bytes: usize,
+    /// How long a head or a body may take to arrive, and a connection may stay unused.
+    pub request_timeout: Duration,
+}
+
+/// What differs between the listeners.
+#[derive(Clone, Copy)]
+pub struct Door<'a> {
+    pub audience: Audience,
+    /// Whose pages may use it, besides its own.
+    pub origins: Option<&'a Origins>,
+    pub body_max_bytes: usize,
+}
+
+/// A request that may go to its handler, and has been read in full.
+pub struct Admitted<'a> {
+    pub engine: Engine,
+    pub caller: Caller,
+    pub head: &'a Parts,
+    pub subject: Subject<'a>,
+    pub body: Bytes,
+    pub hops: Hops,
+    _share: Share,
+}
+
+impl Front {
+    /// Someone without a good token does not even learn whether the route exists.
+    pub async fn admit<'a, H: Copy>(
+        &self,
+        door: Door<'_>,
+        head: &'a Parts,
+        body: Unread,
+        found: Result<Found<'a, H>, ApiError>,
+    ) -> Result<(Admitted<'a>, H), ApiError> {
+        let engine = self.engine.borrow().clone();
+        let engine =
+            engine.ok_or_else(|| Error::Unavailable("this node is starting".to_owned()))?;
+        let hops = Hops::of(&engine, head).await?;
+        if hops.is_none() {
+            self.check_page(head, door.origins)?;
+        }
+        let caller = self.authenticate(&engine, head, door.audience).await?;
+        let (route, params) = found?;
+        let subject = Subject::of(params, &caller)?;
+        let permitted = route.needs.iter().find(|&&op| caller.may(op, subject.name()));
+        caller.check(*permitted.unwrap_or(&route.needs[0]), subject.name())?;
+        let (body, _share) =
+            body.read(door.body_max_bytes, &self.intake, self.request_timeout).await?;
+        Ok((Admitted { engine, caller, head, subject, body, hops, _share }, route.handler))
+    }
+
+    /// Without auth, all that keeps a web page from a node on its visitor's machine is this.
+    pub fn check_page(&self, head: &Parts, origins: Option<&Origins>) -> Result<(), Denied> {
+        if self.authority.is_required() { Ok(()) } else { self.hosts.check(head, origins) }
+    }
+
+    async fn authenticate(
+        &self,
+        engine: &Engine,
+        head: &Parts,
+        audience: Audience,
+    ) -> Result<Caller, Denied> {
+        if !self.authority.is_required() {
+            return Ok(Caller::root());
+        }
+        let in_url;
+        let credentials = match head.headers.get(header::AUTHORIZATION) {
+            Some(value) => match value.to_str().ok().and_then(|value| value.split_once(' ')) {
+                Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+                    Credentials::Bearer(token)
+                }
+                _ => {
+                    return Err(Denied::Unauthenticated(
+                        "Authorization is `Bearer`, and a token".to_owned(),
+                    ));
+                }
+            },
+            None => {
+                in_url = query(&head.uri, "token");
+                in_url.as_deref().map_or(Credentials::None, Credentials::InUrl)
+            }
+        };
+        self.authority.authenticate(engine, credentials, audience).await
+    }
+
+    /// Runs a handler. A read that waits, or goes on, ends when its token does.
+    pub async fn run(
+        &self,
+        Admitted { caller, head, .. }: &Admitted<'_>,
+        answer: impl Future<Output = Result<Response, ApiError>>,
+    ) -> Result<Response, ApiError> {
+        if caller.token().is_none() {
+            return answer.await;
+        }
+        let answer = tokio::select! {
+            biased;
+            answer = answer => answer,
+            denied = async { Box::pin(self.authority.end_of(caller)).await }, if head.method.is_safe() => Err(denied.into()),
+        };
+        Ok(answer.map_err(|error| error.told_to(caller))?.map(|body| match body {
+            Body::Streamed(chunks) => {
+                let (authority, caller) = (self.authority.clone(), caller.clone());
+                Body::Streamed(
+                    chunks.take_until(async move { authority.end_of(&caller).await }).boxed(),
+                )
+            }
+            whole => whole,
+        }))
+    }
+}

@@ -1,0 +1,84 @@
+//! Every route of the stream listener.
+
+use futures_util::future::BoxFuture;
+use http::Method;
+use pico_record::InvalidName;
+use pico_record::wire::Protocol;
+
+use crate::pico::groups::{self, members, offsets};
+use crate::request::Call;
+use crate::router::{Found, Route, Router};
+use crate::target::Target;
+use crate::{ApiError, Response, ds, pico, routes};
+
+pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
+
+const PICO: &[Route<Handler>] = routes! {
+    GET "/" [List] => pico::list,
+    HEAD "/" [List] => pico::list,
+    GET "/{*stream}" [Read] => pico::get,
+    HEAD "/{*stream}" [Head] => pico::head,
+    PUT "/{*stream}" [Create] => pico::put,
+    POST "/{*stream}" [Append | Close | Trim] => pico::post,
+    DELETE "/{*stream}" [Delete] => Call::delete,
+};
+
+const DS: &[Route<Handler>] = routes! {
+    GET "/{*stream}" [Read] => ds::get,
+    HEAD "/{*stream}" [Head] => ds::head,
+    PUT "/{*stream}" [Create] => ds::put,
+    POST "/{*stream}" [Append | Close] => ds::post,
+    DELETE "/{*stream}" [Delete] => Call::delete,
+};
+
+const IN_BOTH: &[Route<Handler>] = routes! {
+    GET "/_streams/{*stream}" [Head] => pico::settings,
+    HEAD "/_streams/{*stream}" [Head] => pico::settings,
+    PATCH "/_streams/{*stream}" [Create] => pico::alter,
+    GET "/_groups" [DescribeGroup] => groups::list,
+    GET "/_groups/{group}" [DescribeGroup] => groups::describe,
+    DELETE "/_groups/{group}" [DeleteGroup] => groups::delete,
+    POST "/_groups/{group}/members" [Consume] => members::join,
+    GET "/_groups/{group}/members/{member}" [Consume] => members::assignment,
+    DELETE "/_groups/{group}/members/{member}" [Consume] => members::leave,
+    POST "/_groups/{group}/members/{member}/heartbeat" [Consume] => members::heartbeat,
+    GET "/_groups/{group}/offsets" [DescribeGroup] => offsets::fetch,
+    PUT "/_groups/{group}/offsets" [Consume] => offsets::commit,
+};
+
+fn of(protocol: Protocol) -> impl Iterator<Item = &'static Route<Handler>> {
+    if protocol == Protocol::Ds { DS } else { PICO }.iter().chain(IN_BOTH)
+}
+
+/// The method and the pattern of each route of a protocol.
+pub fn stream_routes(protocol: Protocol) -> impl Iterator<Item = (&'static str, &'static str)> {
+    of(protocol).map(|route| (route.method, route.pattern))
+}
+
+pub(crate) struct Table {
+    pico: Router<Handler>,
+    ds: Router<Handler>,
+    in_both: Router<Handler>,
+}
+
+impl Table {
+    pub(crate) fn new() -> Self {
+        Self { pico: Router::new(PICO), ds: Router::new(DS), in_both: Router::new(IN_BOTH) }
+    }
+
+    pub(crate) fn find<'a>(
+        &'a self,
+        method: &Method,
+        target: Target<'a>,
+    ) -> Result<Found<'a, Handler>, ApiError> {
+        let found = match target.spoken() {
+            None if target.path == "/_groups/" => self.in_both.find(method, "/_groups"),
+            None => self.in_both.find(method, target.path),
+            Some(Protocol::Ds) => self.ds.find(method, target.path),
+            Some(_) => self.pico.find(method, target.path),
+        };
+        found.map_err(|error| {
+            if target.path == "/" { ApiError::bad_request(InvalidName::Root) } else { error }
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! A request's body: read within the node's limits, or else thrown away.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use pico_net::{Busy, Intake, Share};
+use tokio::time::timeout;
+
+use crate::ApiError;
+
+const DISCARD_TIME: Duration = Duration::from_secs(2);
+
+/// Closing on a client that is still sending resets the connection, and it never sees why. So
+/// dropping this reads on for a moment, and keeps nothing.
+pub struct Unread {
+    body: Option<Incoming>,
+    /// Whether the client sends it without being asked to.
+    is_coming: bool,
+}
+
+impl Unread {
+    pub(crate) fn new(head: &Parts, body: Incoming) -> Self {
+        let body = Some(body).filter(|body| !body.is_end_stream());
+        Self { body, is_coming: !head.headers.contains_key(header::EXPECT) }
+    }
+
+    /// Refuses a body that is, or claims to be, too large. Memory grows only as bytes arrive.
+    pub(crate) async fn read(
+        mut self,
+        max_bytes: usize,
+        intake: &Intake,
+        patience: Duration,
+    ) -> Result<(Bytes, Share), ApiError> {
+        let Some(body) = &mut self.body else { return Ok(Default::default()) };
+        let whole_bytes = body.size_hint().exact().unwrap_or(max_bytes as u64);
+        if whole_bytes > max_bytes as u64 {
+            return Err(too_large(max_bytes));
+        }
+        self.is_coming = true;
+        let read = timeout(patience, gather(body, whole_bytes as usize, intake)).await.map_err(
+            |_| {
+                let message =
+                    format!("the body took over {patience:?} to arrive (--request-timeout-sec)");
+                ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", message)
+            },
+        )??;
+        self.body = None;
+        Ok(read)
+    }
+}
+
+async fn gather(
+    body: &mut Incoming,
+    whole_bytes: usize,
+    intake: &Intake,
+) -> Result<(Bytes, Share), ApiError> {
+    let (mut bytes, mut share) = (Vec::new(), Share::default());
+    while let Some(frame) = body.frame().await {
+        let cut_short =
+            |error| ApiError::bad_request(format!("the body did not arrive whole: {error}"));
+        let Ok(data) = frame.map_err(cut_short)?.into_data() else { continue };
+        let size_bytes = bytes.len() + data.len();
+        if size_bytes > whole_bytes {
+            return Err(too_large(whole_bytes));
+        }
+        let covered = intake.cover(&mut share, size_bytes, whole_bytes).await.map_err(|Busy| {
+            let message = "this node holds too many bytes of requests (--max-in-flight-size)";
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
+        })?;
+        if bytes.is_empty() && body.is_end_stream() {
+            return Ok((data, share));
+        }
+        // A copy, since each small piece would pin a whole buffer.
+        bytes.reserve_exact(covered - bytes.len());
+        bytes.extend_from_slice(&data);
+    }
+    Ok((bytes.into(), share))
+}
+
+fn too_large(max_bytes: usize) -> ApiError {
+    let message =
+        format!("the body is over the node's limit of {max_bytes} bytes (--max-request-size)");
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "internal", message)
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.body.take().filter(|_| self.is_coming) {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            tokio::spawn(async { timeout(DISCARD_TIME, discard).await });
+        }
+    }
+}

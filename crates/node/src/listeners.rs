@@ -1,0 +1,144 @@
+//! The node's three listeners. They are bound first, since that can fail, and served later.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::Uri;
+use pico_admin::Admin;
+use pico_auth::Authority;
+use pico_engine::Engine;
+use pico_groups::Groups;
+use pico_http::{Api, Forwarder, Front, Hosts, serve};
+use pico_kafka::Broker;
+use pico_net::{Capacity, Identity, Intake, Listener, Trust};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Config, NodeError, TlsFiles};
+
+/// It has a limit of its own, so that a node that is full still answers its operator.
+const ADMIN_CONNECTIONS_MAX: usize = 256;
+
+pub(crate) struct Listeners {
+    streams: Listener,
+    admin: Option<Listener>,
+    kafka: Option<Listener>,
+    trust: Trust,
+}
+
+/// The first listener that other machines can reach, if there is one, with its flag.
+pub(crate) fn exposed(config: &Config) -> Option<(&'static str, SocketAddr)> {
+    let all = [
+        ("--listen", Some(config.listen)),
+        ("--admin-listen", config.admin_listen),
+        ("--kafka-listen", config.kafka_listen),
+    ];
+    all.into_iter()
+        .find_map(|(flag, address)| Some((flag, address.filter(|it| !it.ip().is_loopback())?)))
+}
+
+impl Listeners {
+    pub(crate) fn bind(config: &mut Config) -> Result<Self, NodeError> {
+        let load = |TlsFiles { certificate, key }| {
+            Identity::load(certificate, key, config.tls_handshake_timeout)
+        };
+        let identity = config.tls.clone().map(load).transpose().map_err(NodeError::Tls)?;
+        let trust = config
+            .tls_ca_certificate
+            .as_deref()
+            .map(Trust::load)
+            .transpose()
+            .map_err(NodeError::Tls)?;
+        let (backlog, capacity) = (config.backlog, Capacity::new(config.connections_max));
+        let listen = |flag, address: &mut SocketAddr, capacity| {
+            bind(flag, address, backlog).map(|tcp| Listener::new(tcp, capacity, identity.clone()))
+        };
+        let for_admin =
+            |address| listen("--admin-listen", address, Capacity::new(ADMIN_CONNECTIONS_MAX));
+        Ok(Self {
+            streams: listen("--listen", &mut config.listen, capacity.clone())?,
+            admin: config.admin_listen.as_mut().map(for_admin).transpose()?,
+            kafka: config
+                .kafka_listen
+                .as_mut()
+                .map(|it| listen("--kafka-listen", it, capacity))
+                .transpose()?,
+            trust: trust.unwrap_or_default(),
+        })
+    }
+
+    /// `/ready` fails from `draining` on, and the listeners close at `stopping`.
+    pub(crate) fn serve(
+        self,
+        config: &Config,
+        engine: watch::Receiver<Option<Engine>>,
+        draining: &CancellationToken,
+        stopping: &CancellationToken,
+    ) -> JoinSet<()> {
+        let front = Arc::new(Front {
+            authority: if config.auth_required {
+                Authority::required(engine.clone())
+            } else {
+                Authority::off()
+            },
+            engine,
+            groups: Groups::new(config.groups_max),
+            forwarder: Forwarder::new(self.trust, config.request_timeout),
+            intake: Intake::new(config.intake_max_bytes),
+            hosts: hosts(config),
+            is_tls: config.tls.is_some(),
+            head_max_bytes: config.head_max_bytes,
+            request_timeout: config.request_timeout,
+        });
+        let (mut tasks, grace) = (JoinSet::new(), config.shutdown_timeout);
+        if let Some(listener) = self.kafka {
+            let Front { engine, groups, authority, intake, .. } = &*front;
+            let broker = Broker::new(
+                engine.clone(),
+                groups.clone(),
+                authority.clone(),
+                intake.clone(),
+                config.kafka.clone(),
+            );
+            tasks.spawn(pico_kafka::serve(listener, broker, stopping.clone(), grace));
+        }
+        if let Some(listener) = self.admin {
+            let admin = Admin::new(config.engine.node.id, front.clone(), draining.clone());
+            tasks.spawn(serve(listener, Arc::new(admin), stopping.clone(), grace));
+        }
+        let api = Api::new(front, config.http.clone(), stopping.clone());
+        tasks.spawn(serve(self.streams, Arc::new(api), stopping.clone(), grace));
+        tasks
+    }
+}
+
+/// A node that other machines reach goes by names that it cannot know.
+fn hosts(config: &Config) -> Hosts {
+    let (mut listening, node) =
+        (config.admin_listen.iter().chain([&config.listen]), &config.engine.node);
+    let host = |url: &String| Some(url.parse::<Uri>().ok()?.host()?.to_owned());
+    match listening.all(|address| address.ip().is_loopback()) {
+        true => Hosts::Named(
+            node.admin_address.iter().chain([&node.address]).filter_map(host).collect(),
+        ),
+        false => Hosts::Any,
+    }
+}
+
+/// Listens, and writes back the port that the system chose if `address` has none.
+fn bind(
+    flag: &'static str,
+    address: &mut SocketAddr,
+    backlog: u32,
+) -> Result<TcpListener, NodeError> {
+    let mut listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(*address)?;
+        *address = socket.local_addr()?;
+        socket.listen(backlog)
+    };
+    listen().map_err(|cause| NodeError::Listen { flag, address: *address, cause })
+}

@@ -1,0 +1,17 @@
+//! Who may do what, with no I/O. `docs/security.md` describes it.
+//!
+//! A [`Token`] is an id and a secret. The cluster keeps a [`TokenRecord`] of it, which has its
+//! [`Scope`] and not its secret. Whoever holds a token can derive a signed one from it, offline,
+//! which is limited to some [`Claims`]. A client sends either kind as its [`Bearer`].
+
+mod matcher;
+mod rights;
+mod scope;
+mod signed;
+mod token;
+
+pub use matcher::Matcher;
+pub use rights::{Access, Audience, Flags, Kind, Op};
+pub use scope::{InvalidScope, Scope};
+pub use signed::{Claims, Signed};
+pub use token::{Bearer, InvalidToken, Token, TokenRecord};

@@ -1,0 +1,131 @@
+//! What a token may do. [`Scope::permits`] is the one rule that every request is decided by.
+
+use std::collections::BTreeSet;
+
+use pico_record::{StreamName, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Access, Audience, Kind, Matcher, Op};
+
+/// What is absent grants nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Scope {
+    pub streams: Vec<Matcher>,
+    pub tokens: Vec<Matcher>,
+    pub groups: Vec<Matcher>,
+    pub access: Access,
+    pub ops: BTreeSet<Op>,
+    pub audiences: BTreeSet<Audience>,
+    /// Its holder's names are relative to its one stream prefix, and to its one group prefix.
+    #[serde(alias = "autoPrefixStreams")]
+    pub auto_prefix: bool,
+    /// It is dead from this instant.
+    pub expires_at_ms: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the scope is invalid: {0}")]
+pub struct InvalidScope(String);
+
+impl Scope {
+    /// As JSON. Every node keeps every scope in memory.
+    pub const MAX_BYTES: usize = 8 << 10;
+
+    /// Every right, for ever.
+    pub fn root() -> Self {
+        let all = vec![Matcher::Prefix(String::new())];
+        Self {
+            streams: all.clone(),
+            tokens: all.clone(),
+            groups: all,
+            access: Access::everything(),
+            audiences: [Audience::Pico, Audience::DurableStreams, Audience::Kafka, Audience::Admin]
+                .into(),
+            ..Self::default()
+        }
+    }
+
+    /// Reads a scope as a user gives it, and refuses one that is of no use.
+    pub fn parse(mut json: Value) -> Result<Self, InvalidScope> {
+        let invalid = |reason: &str| Err(InvalidScope(reason.to_owned()));
+        let Some(fields) = json.as_object_mut() else { return invalid("it is a JSON object") };
+        // `access` was once called `groups`.
+        if fields.get("groups").is_some_and(Value::is_object) && !fields.contains_key("access") {
+            let access = fields.remove("groups").unwrap_or_default();
+            fields.insert("access".to_owned(), access);
+        }
+        let mut scope = Self::deserialize(json).map_err(|error| InvalidScope(error.to_string()))?;
+        scope.streams = scope.streams.into_iter().map(Matcher::of_streams).collect();
+        let is_name = |matcher: &Matcher| {
+            matcher.text().len() <= StreamName::MAX_BYTES
+                && !matcher.text().contains(char::is_control)
+        };
+        let has_prefixes = matches!(
+            (&scope.streams[..], &scope.groups[..]),
+            ([Matcher::Prefix(_)], [] | [Matcher::Prefix(_)])
+        );
+        if scope.ops.is_empty() && scope.access == Access::default() {
+            invalid("it grants no operation")
+        } else if scope.audiences.is_empty() {
+            invalid("it has no audience; they are pico, durable_streams, kafka and admin")
+        } else if ![&scope.streams, &scope.tokens, &scope.groups].into_iter().flatten().all(is_name)
+        {
+            invalid("a matcher has at most 1024 bytes, and no control characters")
+        } else if scope.auto_prefix && !has_prefixes {
+            invalid("autoPrefix needs exactly one stream prefix, and at most one group prefix")
+        } else if serde_json::to_string(&scope).is_ok_and(|json| json.len() > Self::MAX_BYTES) {
+            Err(InvalidScope(format!("it is over {} bytes; use prefixes", Self::MAX_BYTES)))
+        } else {
+            Ok(scope)
+        }
+    }
+
+    pub fn matchers(&self, kind: Kind) -> &[Matcher] {
+        match kind {
+            Kind::Stream => &self.streams,
+            Kind::Tokens => &self.tokens,
+            Kind::Group => &self.groups,
+            Kind::Admin => &[],
+        }
+    }
+
+    fn holds(&self, op: Op) -> bool {
+        self.access.covers(op) || self.ops.iter().any(|held| held.covers(op))
+    }
+
+    /// Whether it allows `op` on the stream, group or token of that name, or with no name, on any.
+    pub fn permits(&self, op: Op, name: Option<&str>) -> bool {
+        let is_match = |matcher: &Matcher| name.is_none_or(|name| matcher.matches(name));
+        self.holds(op)
+            && (op.kind() == Kind::Admin || self.matchers(op.kind()).iter().any(is_match))
+    }
+
+    /// The part of `other` that does not fit inside this scope, if there is one.
+    pub fn excess_of(&self, other: &Self) -> Option<&'static str> {
+        let contains = |kind| {
+            // Every stream's name begins with a slash.
+            let own = |matcher: &Matcher| match (kind, matcher) {
+                (Kind::Stream, Matcher::Prefix(root)) if root == "/" => {
+                    Matcher::Prefix(String::new())
+                }
+                _ => matcher.clone(),
+            };
+            let own: Vec<_> = self.matchers(kind).iter().map(own).collect();
+            other.matchers(kind).iter().all(|other| own.iter().any(|own| own.contains(other)))
+        };
+        let end = |scope: &Self| scope.expires_at_ms.unwrap_or(Timestamp::NEVER);
+        let parts = [
+            ("streams", contains(Kind::Stream)),
+            ("tokens", contains(Kind::Tokens)),
+            ("groups", contains(Kind::Group)),
+            ("access", self.access.contains(other.access)),
+            ("ops", other.ops.iter().all(|&op| self.holds(op))),
+            ("audiences", self.audiences.is_superset(&other.audiences)),
+            ("expiresAtMs", end(other) <= end(self)),
+        ];
+        parts.into_iter().find(|(_, fits)| !fits).map(|(part, _)| part)
+    }
+}
