@@ -14,18 +14,26 @@ import org.apache.kafka.clients.producer.*;
 import org.apache.kafka.common.*;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.errors.*;
+import org.apache.kafka.common.security.plain.PlainLoginModule;
 import org.apache.kafka.common.serialization.*;
 
-/** What test_java.py asks of the Java client. Each line of stdin is a method and its arguments. */
+/**
+ * What the tests ask of the Java client. Each line of stdin is a method and its arguments. The
+ * program's own arguments, if any, are a user and a password.
+ */
 final class Scenarios {
   static final String BOOTSTRAP = System.getenv("KAFKA_BOOTSTRAP");
   static final int COUNT = 20;
   static final Duration PATIENCE = Duration.ofSeconds(25);
   static final Duration POLL = Duration.ofMillis(10);
   static Admin admin;
+  static Map<String, String> security = Map.of();
 
   public static void main(String[] args) throws Exception {
     Logger.getLogger("").setLevel(Level.WARNING);
+    if (args.length > 0) {
+      logIn(args[0], args[1]);
+    }
     admin = Admin.create(settings());
     var lines = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     for (String line; (line = lines.readLine()) != null; ) {
@@ -36,6 +44,18 @@ final class Scenarios {
       System.out.println("ok");
     }
     admin.close();
+  }
+
+  /** Clients that are made from now on use TLS, and SASL as this user. */
+  static void logIn(String user, String password) {
+    var login = "%s required username=\"%s\" password=\"%s\";";
+    security =
+        Map.of(
+            "security.protocol", "SASL_SSL",
+            "ssl.truststore.type", "PEM",
+            "ssl.truststore.location", System.getenv("CA_FILE"),
+            "sasl.mechanism", "PLAIN",
+            "sasl.jaas.config", login.formatted(PlainLoginModule.class.getName(), user, password));
   }
 
   static void produce(String topic, String setting) throws Exception {
@@ -226,6 +246,19 @@ final class Scenarios {
     expect(true, reason.contains("does not compact"));
   }
 
+  static void isRefusedToProduce(String topic, String exception) throws Exception {
+    try (var producer = producer()) {
+      refused(named(exception), producer.send(new ProducerRecord<>(topic, "refused")));
+    }
+  }
+
+  static void isRefusedToConsume(String topic, String group, String exception) throws Exception {
+    try (var consumer = consumer("group.id=" + group)) {
+      consumer.subscribe(List.of(topic));
+      refused(named(exception), CompletableFuture.runAsync(() -> consumer.poll(PATIENCE)));
+    }
+  }
+
   /** A consumer that remembers what it was given and what was taken away. */
   static final class Member implements ConsumerRebalanceListener {
     final KafkaConsumer<String, String> consumer;
@@ -311,6 +344,7 @@ final class Scenarios {
   /** Each pair is {@code name=value}. */
   static Map<String, Object> settings(String... pairs) {
     var settings = new HashMap<String, Object>(Map.of("bootstrap.servers", BOOTSTRAP));
+    settings.putAll(security);
     for (var pair : pairs) {
       settings.put(pair.split("=")[0], pair.split("=")[1]);
     }
@@ -338,6 +372,11 @@ final class Scenarios {
     if (!Objects.equals(expected, actual)) {
       throw new AssertionError("expected " + expected + ", not " + actual);
     }
+  }
+
+  static Class<? extends KafkaException> named(String exception) throws Exception {
+    var name = ApiException.class.getPackageName() + "." + exception;
+    return Class.forName(name).asSubclass(KafkaException.class);
   }
 
   /** Returns the reason that was given. */

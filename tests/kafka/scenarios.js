@@ -1,4 +1,5 @@
-// What test_kafkajs.py asks of kafkajs. Each line of stdin is a scenario's name and its arguments.
+// What the tests ask of kafkajs. Each line of stdin is a scenario's name and its arguments. The
+// program's own arguments, if any, are a user and a password.
 
 import assert from "node:assert/strict";
 import { createInterface } from "node:readline";
@@ -11,9 +12,11 @@ const COUNT = 20;
 const PATIENCE_MS = 25_000;
 const CODECS = { none: CompressionTypes.None, gzip: CompressionTypes.GZIP };
 
+const [username, password] = process.argv.slice(2);
 const logged = [];
 const kafka = new Kafka({
   brokers: [process.env.KAFKA_BOOTSTRAP],
+  ...(username && { ssl: true, sasl: { mechanism: "plain", username, password } }),
   // The default logger writes to stdout, where the answers go.
   logCreator: () => (entry) => {
     logged.push(entry.log.error);

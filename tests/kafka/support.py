@@ -89,9 +89,10 @@ def fill(topic, settings=None, **overrides):
     return [report.offset() for report in reports]
 
 
-def committed(group):
+def committed(group, client=None):
     """The group's offsets, by partition."""
-    found = only(admin().list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
+    client = admin() if client is None else client
+    found = only(client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
     return {each.partition: each.offset for each in found.topic_partitions}
 
 
@@ -189,3 +190,10 @@ class Driver:
             self.process.kill()
             self.process.communicate()
             self.process = None
+
+
+def java_driver(folder, *arguments):
+    # The codecs unpack native libraries into the temporary folder. The rest speeds up the start.
+    flags = [f"-Djava.io.tmpdir={folder}", "-XX:-UsePerfData"]
+    flags += ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+    return Driver("java", *flags, "-cp", "../../.rig/jars/*", "Scenarios.java", *arguments)

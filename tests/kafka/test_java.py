@@ -8,21 +8,18 @@ from support import (
     CODECS,
     COUNT,
     PAUSE,
-    Driver,
     assert_stored_idempotently,
     assert_stored_with,
     committed,
     eventually,
+    java_driver,
     stored_count,
 )
 
 
 @pytest.fixture(scope="module")
 def java(tmp_path_factory):
-    # The codecs unpack native libraries into the temporary folder. The rest speeds up the start.
-    flags = [f"-Djava.io.tmpdir={tmp_path_factory.mktemp('java')}", "-XX:-UsePerfData"]
-    flags += ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-    with closing(Driver("java", *flags, "-cp", "../../.rig/jars/*", "Scenarios.java")) as driver:
+    with closing(java_driver(tmp_path_factory.mktemp("java"))) as driver:
         yield driver
 
 
