@@ -1,6 +1,6 @@
 """The official Python client with a token, for secure.test.js.
 
-The arguments are the URL of an empty text stream that another node owns, and where the token goes:
+The arguments are the URL of a text stream that another node owns, and where the token goes:
 `header` or `query`. The token is in STREAM_TOKEN.
 """
 
@@ -54,7 +54,6 @@ if __name__ == "__main__":
     }
     with httpx.Client(
         verify=ssl.create_default_context(cafile=os.environ["CA_FILE"]),
-        follow_redirects=place == "query",
         timeout=PATIENCE_SEC,
         trust_env=False,
     ) as http:

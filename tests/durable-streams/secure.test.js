@@ -205,8 +205,8 @@ describe("the TypeScript client", () => {
 test(`the Python client writes and follows through the ${ROUTING}`, bounded, async () => {
   const { name, url, token, handle } = await remoteStream();
   const signed = await sign(token, { stream: name }, { ops: ["create", "append", "read"] });
-  const [place, STREAM_TOKEN] = ROUTING === "redirect" ? ["query", signed] : ["header", token];
-  await run(PYTHON, ["python_secure.py", url, place], { STREAM_TOKEN });
+  await run(PYTHON, ["python_secure.py", url, "header"], { STREAM_TOKEN: token });
+  await run(PYTHON, ["python_secure.py", url, "query"], { STREAM_TOKEN: signed });
   assert.equal(await textOf(handle), "Hello wörld by long-poll by sse");
 });
 

@@ -17,7 +17,9 @@ use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use pico_auth::Audience;
-use pico_http::{ApiError, Body, Door, Front, Handler, Response, Router, Unread, json_response};
+use pico_http::{
+    ApiError, Body, Door, Front, Handler, Hosts, Response, Router, Unread, empty, json_response,
+};
 use pico_record::NodeId;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -25,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use self::call::Call;
 pub use self::table::admin_routes;
 
-const DOOR: Door<'_> = Door { audience: Audience::Admin, origins: None, body_max_bytes: 64 << 10 };
+const BODY_MAX_BYTES: usize = 64 << 10;
 
 /// The handler of the admin listener.
 pub struct Admin {
@@ -33,6 +35,7 @@ pub struct Admin {
     front: Arc<Front>,
     /// Cancelled when the node has begun to stop.
     draining: CancellationToken,
+    hosts: Hosts,
     router: Router<table::Handler>,
 }
 
@@ -44,7 +47,7 @@ impl Handler for Admin {
     async fn handle(self: Arc<Self>, head: Parts, body: Unread) -> Response {
         let answer = match self.open_route(&head) {
             Some(response) => {
-                self.front.check_page(&head, None).map(|()| response).map_err(Into::into)
+                self.front.check_page(self.door(), &head).map(|()| response).map_err(Into::into)
             }
             None => self.answer(&head, body).await,
         };
@@ -59,8 +62,22 @@ impl Handler for Admin {
 }
 
 impl Admin {
-    pub fn new(node_id: NodeId, front: Arc<Front>, draining: CancellationToken) -> Self {
-        Self { node_id, front, draining, router: Router::new(table::ROUTES) }
+    pub fn new(
+        node_id: NodeId,
+        front: Arc<Front>,
+        hosts: Hosts,
+        draining: CancellationToken,
+    ) -> Self {
+        Self { node_id, front, draining, hosts, router: Router::new(table::ROUTES) }
+    }
+
+    fn door(&self) -> Door<'_> {
+        Door {
+            audience: Audience::Admin,
+            hosts: &self.hosts,
+            origins: None,
+            body_max_bytes: BODY_MAX_BYTES,
+        }
     }
 
     /// The answer to a request that needs no token, if it is one.
@@ -70,13 +87,14 @@ impl Admin {
                 Some(Response::new(Body::Whole("ok".into())))
             }
             (&Method::GET | &Method::HEAD, "/ready") => Some(self.ready()),
+            (&Method::OPTIONS, _) => Some(empty(StatusCode::NO_CONTENT)),
             _ => None,
         }
     }
 
     async fn answer(&self, head: &Parts, body: Unread) -> Result<Response, ApiError> {
         let found = self.router.find(&head.method, head.uri.path());
-        let (request, handler) = self.front.admit(DOOR, head, body, found).await?;
+        let (request, handler) = self.front.admit(self.door(), head, body, found).await?;
         // So that what an operator has just done through one node shows at any other.
         request.engine.catch_up().await;
         self.front.authority.confirm(&request.engine, &request.caller)?;

@@ -149,9 +149,14 @@ impl Checks {
                 return Err(Denied::Unauthenticated(reason.to_owned()));
             }
             Credentials::Bearer(text) => by_secret(text.parse()?),
-            Credentials::Login { id, token } => {
-                by_secret(token.parse()?).filter(|grant| grant.record.id == id)
-            }
+            Credentials::Login { id, token } => match token.parse::<Token>()? {
+                token if token.id() == id => by_secret(token),
+                _ => {
+                    return Err(Denied::Unauthenticated(
+                        "the user name is the token's id".to_owned(),
+                    ));
+                }
+            },
         })
     }
 

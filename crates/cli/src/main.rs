@@ -91,7 +91,6 @@ fn report(error: &anyhow::Error) -> ExitCode {
         Some(Error::Connect { cause, .. }) => {
             tls_advice(cause).unwrap_or(". Is `pico serve` running?")
         }
-        Some(Error::NoAnswer { cause, .. }) => tls_advice(cause).unwrap_or_default(),
         Some(Error::Refused(refusal))
             if refusal.status == 401 && refusal.message.contains("needs") =>
         {

@@ -41,8 +41,10 @@ pub(crate) const TOKEN_ADVICE: &str = "; give one with --token, or save one with
 
 /// What to do about a connection that failed for this cause, if that has to do with TLS.
 pub(crate) fn tls_advice(cause: &str) -> Option<&'static str> {
+    const AUTHORITY: &str = ". Give the authority of the node's certificate with --ca-certificate";
     let advice = [
-        ("UnknownIssuer", ". Give the authority of the node's certificate with --ca-certificate"),
+        ("UnknownIssuer", AUTHORITY),
+        ("Signature", AUTHORITY),
         ("certificate", ""),
         ("corrupt message", ". If the node has no TLS, its URL begins with http://"),
         ("invalid HTTP version", ". If the node has TLS, its URL begins with https://"),

@@ -238,6 +238,8 @@ impl Transport {
                 let cause = root.map_or(error.to_string(), plain_text);
                 if error.is_connect() {
                     Error::Connect { endpoint: base.to_owned(), cause }
+                } else if root.and_then(|root| root.downcast_ref()).is_some_and(hyper::Error::is_parse) {
+                    Error::Protocol(format!("{base} does not answer in HTTP. If it has TLS, its URL begins with https://"))
                 } else {
                     no_answer(cause)
                 }

@@ -35,6 +35,9 @@ mod directory;
 mod durability;
 mod engine;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod membership;
 mod read;
 mod shared;

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::ApiError;
 use crate::live::EventCache;
-use crate::pages::{self, Origins};
+use crate::pages::{self, Hosts, Origins};
 use crate::request::Call;
 use crate::reroute::{Routing, reroute};
 use crate::response::{WithHeaders, empty};
@@ -58,12 +58,18 @@ pub struct Api {
     /// Ends live reads, so that their connections can close.
     pub(crate) stopping: CancellationToken,
     pub(crate) events: EventCache,
+    hosts: Hosts,
     table: Table,
 }
 
 impl Api {
-    pub fn new(front: Arc<Front>, options: Options, stopping: CancellationToken) -> Self {
-        Self { front, options, stopping, events: EventCache::new(), table: Table::new() }
+    pub fn new(
+        front: Arc<Front>,
+        options: Options,
+        hosts: Hosts,
+        stopping: CancellationToken,
+    ) -> Self {
+        Self { front, options, stopping, events: EventCache::new(), hosts, table: Table::new() }
     }
 
     async fn answer(
@@ -80,6 +86,7 @@ impl Api {
         let Options { origins, request_max_bytes, .. } = &self.options;
         let door = Door {
             audience: target.audience(),
+            hosts: &self.hosts,
             origins: Some(origins),
             body_max_bytes: *request_max_bytes,
         };

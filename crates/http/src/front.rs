@@ -10,7 +10,7 @@ use http::request::Parts;
 use pico_auth::{Audience, Authority, Caller, Credentials, Denied};
 use pico_engine::{Engine, Error};
 use pico_groups::Groups;
-use pico_net::{Intake, Share};
+use pico_net::{Intake, Share, Unsent};
 use tokio::sync::watch;
 
 use crate::pages::{Hosts, Origins};
@@ -25,7 +25,7 @@ pub struct Front {
     pub authority: Authority,
     pub forwarder: Forwarder,
     pub intake: Intake,
-    pub hosts: Hosts,
+    pub unsent: Unsent,
     pub is_tls: bool,
     /// Of a request's line and headers. More gets a 431.
     pub head_max_bytes: usize,
@@ -37,6 +37,7 @@ pub struct Front {
 #[derive(Clone, Copy)]
 pub struct Door<'a> {
     pub audience: Audience,
+    pub hosts: &'a Hosts,
     /// Whose pages may use it, besides its own.
     pub origins: Option<&'a Origins>,
     pub body_max_bytes: usize,
@@ -67,7 +68,7 @@ impl Front {
             engine.ok_or_else(|| Error::Unavailable("this node is starting".to_owned()))?;
         let hops = Hops::of(&engine, head).await?;
         if hops.is_none() {
-            self.check_page(head, door.origins)?;
+            self.check_page(door, head)?;
         }
         let caller = self.authenticate(&engine, head, door.audience).await?;
         let (route, params) = found?;
@@ -76,12 +77,16 @@ impl Front {
         caller.check(*permitted.unwrap_or(&route.needs[0]), subject.name())?;
         let (body, _share) =
             body.read(door.body_max_bytes, &self.intake, self.request_timeout).await?;
+        if !body.is_empty() {
+            // It may have taken its time.
+            self.authority.confirm(&engine, &caller)?;
+        }
         Ok((Admitted { engine, caller, head, subject, body, hops, _share }, route.handler))
     }
 
     /// Without auth, all that keeps a web page from a node on its visitor's machine is this.
-    pub fn check_page(&self, head: &Parts, origins: Option<&Origins>) -> Result<(), Denied> {
-        if self.authority.is_required() { Ok(()) } else { self.hosts.check(head, origins) }
+    pub fn check_page(&self, door: Door<'_>, head: &Parts) -> Result<(), Denied> {
+        if self.authority.is_required() { Ok(()) } else { door.hosts.check(head, door.origins) }
     }
 
     async fn authenticate(

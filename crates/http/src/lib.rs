@@ -5,7 +5,7 @@
 //!
 //! | module | its job |
 //! | --- | --- |
-//! | `server` | connections, and their time-outs |
+//! | `server`, `activity` | connections, and the bounds on each |
 //! | `front`, `pages`, `unread` | whether a request may be made, and only then reading its body |
 //! | `router`, `target`, `table`, `subject` | from a path to a handler, and to what it is about |
 //! | `pico`, `ds` | the handlers of each protocol |
@@ -13,6 +13,7 @@
 //! | `reroute`, `forward` | requests that belong at another node |
 //! | `response`, `error` | answers, and where every error gets its status |
 
+mod activity;
 mod api;
 mod creating;
 mod ds;

@@ -61,9 +61,14 @@ pub(crate) async fn reroute(
     Err(error)
 }
 
-/// On a redirect to another origin, `fetch` drops its token, and a page loses its own origin.
-fn can_follow(Parts { headers, .. }: &Parts) -> bool {
-    let drops_token =
-        headers.contains_key("sec-fetch-mode") && headers.contains_key(header::AUTHORIZATION);
-    !drops_token && !headers.contains_key(header::ORIGIN)
+/// A page loses its origin on a redirect to another. `fetch` drops its token there, and in Node 20
+/// cannot send a binary body twice. The official Python client's `httpx` follows no redirect at all.
+fn can_follow(Parts { method, headers, .. }: &Parts) -> bool {
+    let is_httpx = headers
+        .get(header::USER_AGENT)
+        .is_some_and(|name| name.as_bytes().starts_with(b"python-httpx"));
+    let is_plain_read = method.is_safe() && !headers.contains_key(header::AUTHORIZATION);
+    !is_httpx
+        && !headers.contains_key(header::ORIGIN)
+        && (is_plain_read || !headers.contains_key("sec-fetch-mode"))
 }

@@ -5,24 +5,23 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use http::Request;
 use http::request::Parts;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use parking_lot::Mutex;
 use pico_net::{Arrival, Listener};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Body, Front, Response, Unread};
+use crate::activity::Activity;
+use crate::{Front, Response, Unread};
 
 const STREAMS_PER_CONNECTION: u32 = 4096;
 const NO_ROOM: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
-    content-type: text/plain\r\n\r\nthis node has too many connections (--max-connections)\n";
+    content-type: text/plain\r\n\r\ntoo many connections are open (for streams, --max-connections)\n";
 
 /// Answers requests.
 pub trait Handler: Send + Sync + 'static {
@@ -69,15 +68,14 @@ async fn converse(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let Some(opened) = stop.run_until_cancelled(arrival.open()).await else { return Ok(()) };
     let ((socket, _place), patience) = (opened?, handler.front().request_timeout);
-    let activity = Arc::new(Activity(Mutex::new((0, Instant::now()))));
+    let activity = Activity::new();
     let service = service_fn(|request: Request<Incoming>| {
-        let (handler, busy) = (handler.clone(), Busy::with(activity.clone()));
+        let (handler, (busy, share)) = (handler.clone(), activity.begin());
         async move {
             let (head, body) = request.into_parts();
-            let body = Unread::new(&head, body);
-            Ok::<_, Infallible>(
-                handler.handle(head, body).await.map(|body| busy.while_sending(body)),
-            )
+            let (is_read, body) = (head.method.is_safe(), Unread::new(&head, body, share));
+            let response = handler.clone().handle(head, body).await;
+            Ok::<_, Infallible>(busy.send(response, is_read.then_some(&handler.front().unsent)))
         }
     });
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), service));
@@ -93,46 +91,5 @@ async fn converse(
     tokio::select! {
         ended = connection => ended,
         () = activity.idle_for(patience * 2) => Err("it stalled".into()),
-    }
-}
-
-/// How many requests a connection has, and when the last one ended.
-struct Activity(Mutex<(usize, Instant)>);
-
-impl Activity {
-    async fn idle_for(&self, time: Duration) {
-        loop {
-            let (requests, since) = *self.0.lock();
-            match requests {
-                0 if since.elapsed() >= time => return,
-                0 => sleep_until(since + time).await,
-                _ => sleep_until(Instant::now() + time).await,
-            }
-        }
-    }
-}
-
-/// One request of a connection.
-struct Busy(Arc<Activity>);
-
-impl Busy {
-    fn with(activity: Arc<Activity>) -> Self {
-        activity.0.lock().0 += 1;
-        Self(activity)
-    }
-
-    fn while_sending(self, body: Body) -> Body {
-        let Body::Streamed(chunks) = body else { return body };
-        let keep = move |_: &_| {
-            let _busy = &self;
-        };
-        Body::Streamed(chunks.inspect(keep).boxed())
-    }
-}
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        let (requests, since) = &mut *self.0.0.lock();
-        (*requests, *since) = (*requests - 1, Instant::now());
     }
 }

@@ -20,12 +20,13 @@ pub struct Unread {
     body: Option<Incoming>,
     /// Whether the client sends it without being asked to.
     is_coming: bool,
+    share: Share,
 }
 
 impl Unread {
-    pub(crate) fn new(head: &Parts, body: Incoming) -> Self {
+    pub(crate) fn new(head: &Parts, body: Incoming, share: Share) -> Self {
         let body = Some(body).filter(|body| !body.is_end_stream());
-        Self { body, is_coming: !head.headers.contains_key(header::EXPECT) }
+        Self { body, is_coming: !head.headers.contains_key(header::EXPECT), share }
     }
 
     /// Refuses a body that is, or claims to be, too large. Memory grows only as bytes arrive.
@@ -41,15 +42,15 @@ impl Unread {
             return Err(too_large(max_bytes));
         }
         self.is_coming = true;
-        let read = timeout(patience, gather(body, whole_bytes as usize, intake)).await.map_err(
-            |_| {
+        let read = timeout(patience, gather(body, whole_bytes as usize, intake, &mut self.share))
+            .await
+            .map_err(|_| {
                 let message =
                     format!("the body took over {patience:?} to arrive (--request-timeout-sec)");
                 ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", message)
-            },
-        )??;
+            })??;
         self.body = None;
-        Ok(read)
+        Ok((read, std::mem::take(&mut self.share)))
     }
 }
 
@@ -57,8 +58,9 @@ async fn gather(
     body: &mut Incoming,
     whole_bytes: usize,
     intake: &Intake,
-) -> Result<(Bytes, Share), ApiError> {
-    let (mut bytes, mut share) = (Vec::new(), Share::default());
+    share: &mut Share,
+) -> Result<Bytes, ApiError> {
+    let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let cut_short =
             |error| ApiError::bad_request(format!("the body did not arrive whole: {error}"));
@@ -67,18 +69,18 @@ async fn gather(
         if size_bytes > whole_bytes {
             return Err(too_large(whole_bytes));
         }
-        let covered = intake.cover(&mut share, size_bytes, whole_bytes).await.map_err(|Busy| {
+        let covered = intake.cover(share, size_bytes, whole_bytes).await.map_err(|Busy| {
             let message = "this node holds too many bytes of requests (--max-in-flight-size)";
             ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
         })?;
         if bytes.is_empty() && body.is_end_stream() {
-            return Ok((data, share));
+            return Ok(data);
         }
         // A copy, since each small piece would pin a whole buffer.
         bytes.reserve_exact(covered - bytes.len());
         bytes.extend_from_slice(&data);
     }
-    Ok((bytes.into(), share))
+    Ok(bytes.into())
 }
 
 fn too_large(max_bytes: usize) -> ApiError {

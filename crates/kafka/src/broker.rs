@@ -8,14 +8,13 @@ use kafka_protocol::ResponseError as Code;
 use pico_auth::{Authority, Caller, Kind, Op};
 use pico_engine::Engine;
 use pico_groups::{GroupId, Groups};
-use pico_net::Intake;
+use pico_net::{Charge, Intake, Unsent};
 use pico_record::{StreamId, StreamName};
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Failure, Fatal};
-use crate::unsent::{Charge, Unsent};
 
 const RECOVERY_WAIT: Duration = Duration::from_secs(10);
 const NAMES_CACHED: usize = 50_000;
@@ -62,19 +61,11 @@ impl Broker {
         groups: Groups,
         authority: Authority,
         intake: Intake,
+        unsent: Unsent,
         options: Options,
     ) -> Self {
         let (names, capped_listings) = (Cache::new(NAMES_CACHED), AtomicU64::new(0));
-        Self {
-            slot: engine,
-            groups,
-            authority,
-            intake,
-            unsent: Unsent::default(),
-            options,
-            names,
-            capped_listings,
-        }
+        Self { slot: engine, groups, authority, intake, unsent, options, names, capped_listings }
     }
 
     /// A node that is recovering keeps its clients waiting for a while.

@@ -9,7 +9,6 @@
 //! | `api` | the table of what is served, and a file for each kind of request |
 //! | `topics` | from topics and their ids to streams, and from partitions to their leaders |
 //! | `refusals` | whether a producer that is not known may begin past sequence number 0 |
-//! | `unsent` | a bound on fetched records that clients have yet to take |
 //! | `consumer` | reads the subscriptions and assignments of Kafka's consumers |
 //! | `error` | where every failure gets its code |
 //! | `client` | a bare connection to a broker, for the benchmark and the tests |
@@ -23,7 +22,6 @@ mod error;
 mod login;
 mod refusals;
 mod topics;
-mod unsent;
 pub mod wire;
 
 pub use broker::{Broker, Options};

@@ -33,8 +33,22 @@ struct Pool {
 }
 
 /// The room that one request has. Dropping it gives the room back.
-#[derive(Debug, Default)]
-pub struct Share(Option<OwnedSemaphorePermit>);
+#[derive(Debug)]
+pub struct Share {
+    free_bytes: usize,
+    permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Share {
+    /// For a request that is one of many on its connection, whose free bytes would add up.
+    pub const WITH_NOTHING_FREE: Self = Self { free_bytes: 0, permit: None };
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { free_bytes: FREE_BYTES, permit: None }
+    }
+}
 
 /// No room came free in time.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +60,14 @@ impl Pool {
         let [room, waiting] =
             [max_bytes, WAITING_MAX].map(|permits| Arc::new(Semaphore::new(permits)));
         Self { room, waiting, max_bytes }
+    }
+
+    async fn wait_for(&self, size_bytes: u32) -> Option<OwnedSemaphorePermit> {
+        let _turn = self.waiting.try_acquire().ok()?;
+        tokio::time::timeout(PATIENCE, self.room.clone().acquire_many_owned(size_bytes))
+            .await
+            .ok()?
+            .ok()
     }
 }
 
@@ -62,18 +84,19 @@ impl Intake {
         size_bytes: usize,
         whole_bytes: usize,
     ) -> Result<usize, Busy> {
-        let held = share.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let covered = FREE_BYTES + held;
+        let held = share.permit.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let covered = share.free_bytes + held;
         if size_bytes <= covered {
             return Ok(covered.min(whole_bytes));
         }
         let wanted = (covered * GROWTH).min(whole_bytes).max(size_bytes);
         let pool = if whole_bytes > LARGE_BYTES { &self.large } else { &self.usual };
-        let more = (wanted - FREE_BYTES).min(pool.max_bytes) - held;
-        let _turn = pool.waiting.try_acquire().map_err(|_| Busy)?;
-        let acquire = pool.room.clone().acquire_many_owned(more as u32);
-        let permit = tokio::time::timeout(PATIENCE, acquire).await.ok().and_then(Result::ok);
-        match (&mut share.0, permit.ok_or(Busy)?) {
+        let more = (wanted - share.free_bytes).min(pool.max_bytes) - held;
+        let permit = match pool.room.clone().try_acquire_many_owned(more as u32) {
+            Ok(permit) => permit,
+            Err(_) => Box::pin(pool.wait_for(more as u32)).await.ok_or(Busy)?,
+        };
+        match (&mut share.permit, permit) {
             (Some(held), permit) => held.merge(permit),
             (none, permit) => *none = Some(permit),
         }

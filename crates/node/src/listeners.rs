@@ -10,7 +10,7 @@ use pico_engine::Engine;
 use pico_groups::Groups;
 use pico_http::{Api, Forwarder, Front, Hosts, serve};
 use pico_kafka::Broker;
-use pico_net::{Capacity, Identity, Intake, Listener, Trust};
+use pico_net::{Capacity, Identity, Intake, Listener, Trust, Unsent};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -87,39 +87,45 @@ impl Listeners {
             groups: Groups::new(config.groups_max),
             forwarder: Forwarder::new(self.trust, config.request_timeout),
             intake: Intake::new(config.intake_max_bytes),
-            hosts: hosts(config),
+            unsent: Unsent::default(),
             is_tls: config.tls.is_some(),
             head_max_bytes: config.head_max_bytes,
             request_timeout: config.request_timeout,
         });
         let (mut tasks, grace) = (JoinSet::new(), config.shutdown_timeout);
         if let Some(listener) = self.kafka {
-            let Front { engine, groups, authority, intake, .. } = &*front;
+            let Front { engine, groups, authority, intake, unsent, .. } = &*front;
             let broker = Broker::new(
                 engine.clone(),
                 groups.clone(),
                 authority.clone(),
                 intake.clone(),
+                unsent.clone(),
                 config.kafka.clone(),
             );
             tasks.spawn(pico_kafka::serve(listener, broker, stopping.clone(), grace));
         }
-        if let Some(listener) = self.admin {
-            let admin = Admin::new(config.engine.node.id, front.clone(), draining.clone());
+        if let Some((listener, address)) = self.admin.zip(config.admin_listen) {
+            let admin = Admin::new(
+                config.engine.node.id,
+                front.clone(),
+                hosts(config, address),
+                draining.clone(),
+            );
             tasks.spawn(serve(listener, Arc::new(admin), stopping.clone(), grace));
         }
-        let api = Api::new(front, config.http.clone(), stopping.clone());
+        let api =
+            Api::new(front, config.http.clone(), hosts(config, config.listen), stopping.clone());
         tasks.spawn(serve(self.streams, Arc::new(api), stopping.clone(), grace));
         tasks
     }
 }
 
-/// A node that other machines reach goes by names that it cannot know.
-fn hosts(config: &Config) -> Hosts {
-    let (mut listening, node) =
-        (config.admin_listen.iter().chain([&config.listen]), &config.engine.node);
+/// A listener that other machines reach goes by names that it cannot know.
+fn hosts(config: &Config, listen: SocketAddr) -> Hosts {
+    let node = &config.engine.node;
     let host = |url: &String| Some(url.parse::<Uri>().ok()?.host()?.to_owned());
-    match listening.all(|address| address.ip().is_loopback()) {
+    match listen.ip().is_loopback() {
         true => Hosts::Named(
             node.admin_address.iter().chain([&node.address]).filter_map(host).collect(),
         ),

@@ -36,6 +36,11 @@ impl Node {
                     "tokens reach this node unencrypted, unless something in front of it does TLS"
                 );
             }
+            _ if config.bootstrap_token.is_some() && !config.auth_required => {
+                tracing::warn!(
+                    "there is a bootstrap token, but no request needs one without --auth required"
+                );
+            }
             _ => {}
         }
         // Starting the engine fences this node's last run, so all that can fail goes before it.

@@ -92,7 +92,8 @@ impl Scope {
         }
     }
 
-    fn holds(&self, op: Op) -> bool {
+    /// Whether it grants `op`, whatever names it covers.
+    pub fn holds(&self, op: Op) -> bool {
         self.access.covers(op) || self.ops.iter().any(|held| held.covers(op))
     }
 

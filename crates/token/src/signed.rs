@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{InvalidToken, Kind, Matcher, Op, Token, TokenRecord};
 
+/// Its own, and then those that JWT libraries add and that mean nothing here.
+const CLAIMS: [&str; 10] =
+    ["stream", "prefix", "ops", "exp", "nbf", "iat", "iss", "sub", "aud", "jti"];
+
 /// What a signed token is limited to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -123,6 +127,11 @@ impl Signed {
         else {
             return Ok(None);
         };
+        // A misspelt `ops` would otherwise grant `read`.
+        let mut names = verified.claims.as_object().into_iter().flat_map(|claims| claims.keys());
+        if let Some(name) = names.find(|name| !CLAIMS.contains(&name.as_str())) {
+            return Err(invalid(format!("there is no claim {name:?}")));
+        }
         let payload = Payload::<f64>::deserialize(verified.claims).map_err(invalid)?;
         let streams = match (payload.stream, payload.prefix) {
             (Some(name), None) => Matcher::Exact(name),

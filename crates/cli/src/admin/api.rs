@@ -113,6 +113,7 @@ impl Api {
                 bail!("{error}{TOKEN_ADVICE}")
             }
             (Some(error), None) => bail!("{error}"),
+            _ if status == 503 => bail!("{endpoint} is busy; try again"),
             _ => bail!("{endpoint} answered {status}; is it a node's admin listener?"),
         }
     }

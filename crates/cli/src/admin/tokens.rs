@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use pico_record::Timestamp;
 use pico_runtime::Clock;
-use pico_token::{Audience, Kind, Matcher, Op, Token};
+use pico_token::{Audience, Kind, Matcher, Op, Scope, Token};
 use serde_json::{Value, json};
 
 use super::api::{Api, encoded, words};
@@ -43,10 +43,10 @@ pub(super) enum Command {
 #[derive(clap::Args)]
 pub(super) struct Parts {
     /// A stream that it covers
-    #[arg(long, value_name = "STREAM")]
+    #[arg(long, value_name = "STREAM", value_parser = path)]
     stream: Vec<String>,
     /// Streams whose names begin so; end it with / to leave out their namesakes
-    #[arg(long, value_name = "PREFIX")]
+    #[arg(long, value_name = "PREFIX", value_parser = path)]
     stream_prefix: Vec<String>,
     /// A consumer group that it covers
     #[arg(long, value_name = "ID")]
@@ -75,6 +75,17 @@ pub(super) struct Parts {
     /// Such as 90s, 30m, 12h or 30d [default: never]
     #[arg(long, value_name = "TIME", value_parser = lifetime)]
     expires_in: Option<Duration>,
+}
+
+/// The API would take `a.b` for a Kafka topic, and other commands take it for a path.
+fn path(text: &str) -> Result<String, String> {
+    match text.contains('.') && !text.contains('/') {
+        true => Err(format!(
+            "write /{text} for that path, or /{} for that Kafka topic",
+            text.replace('.', "/")
+        )),
+        false => Ok(text.to_owned()),
+    }
 }
 
 fn grant(text: &str) -> Result<(Kind, &'static [&'static str]), String> {
@@ -132,6 +143,7 @@ pub(super) async fn run(api: impl FnOnce() -> Result<Api>, command: Command) -> 
             let (api, body) =
                 (api()?, json!({ "id": id, "scope": scope.unwrap_or_else(|| parts.scope()) }));
             let reply = api.post("/admin/tokens", body).await?;
+            warn_of_idle_rights(&Scope::parse(reply["scope"].clone())?);
             api.print(&reply, vec![reply["token"].as_str().unwrap_or_default().to_owned()])?;
         }
         Command::Revoke { id } => {
@@ -140,6 +152,19 @@ pub(super) async fn run(api: impl FnOnce() -> Result<Api>, command: Command) -> 
         }
     }
     Ok(())
+}
+
+fn warn_of_idle_rights(scope: &Scope) {
+    let kinds =
+        [(Op::Head, "--stream"), (Op::DescribeGroup, "--group"), (Op::ListTokens, "--token-id")];
+    for (op, flag) in
+        kinds.into_iter().filter(|&(op, _)| scope.holds(op) && !scope.permits(op, None))
+    {
+        notice!(
+            "note: its rights of the category {} apply to nothing without {flag} or a prefix",
+            op.kind()
+        );
+    }
 }
 
 fn line(token: &Value) -> String {

@@ -15,13 +15,14 @@ const CONFORMANCE: &str = "--protocol ds --long-poll-timeout-sec 1";
 /// These have time-outs of their own, so they do not compete with each other for the cores.
 static TURN: Mutex<()> = Mutex::const_new(());
 
-async fn run(node: &Node, prefix: &str, command: &str) {
+pub(crate) async fn run(node: &Node, prefix: &str, command: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/durable-streams");
     let (name, args) = command.split_once(' ').unwrap();
     let mut suite = program(name, &folder);
     suite
         .args(args.split(' '))
         .env("DS_URL", format!("{}{prefix}", node.url))
+        .envs(node.env.iter().cloned())
         .env("HOME", node.folder.path());
     let output = suite.env("npm_config_update_notifier", "false").output().await.unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));

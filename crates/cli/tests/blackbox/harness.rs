@@ -97,6 +97,7 @@ pub(crate) struct Node {
     /// What runs it, ending in its own path.
     pub(crate) launcher: Vec<String>,
     pub(crate) args: Vec<String>,
+    /// For it, and for commands against it.
     pub(crate) env: Vec<(String, String)>,
 }
 
@@ -104,14 +105,15 @@ impl Node {
     /// Flags are separated by spaces.
     pub(crate) fn new(flags: &str) -> Self {
         let [address, admin, kafka] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+        let scheme = if flags.contains("--tls-certificate") { "https" } else { "http" };
         let args = format!(
             "serve --listen {address} --admin-listen {admin} --kafka-listen {kafka} {flags}"
         );
         Self {
             process: None,
             folder: tempfile::tempdir().unwrap(),
-            url: format!("http://{address}"),
-            admin_url: format!("http://{admin}"),
+            url: format!("{scheme}://{address}"),
+            admin_url: format!("{scheme}://{admin}"),
             kafka,
             launcher: vec![PICO.to_owned()],
             args: args.split_whitespace().map(str::to_owned).collect(),
@@ -152,6 +154,15 @@ impl Node {
         &self.process.as_ref().unwrap().0
     }
 
+    /// The most memory that it has had.
+    pub(crate) fn peak_mib(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.child().id().unwrap()))
+                .unwrap();
+        let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next();
+        kib.unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     /// Waits for it to exit, and returns its exit code and the rest of its stdout.
     pub(crate) async fn exited(&mut self) -> (Option<i32>, Vec<String>) {
         let (mut child, mut stdout) = self.process.take().unwrap();
@@ -179,6 +190,7 @@ impl Node {
         command
             .env("PICO_ENDPOINT", &self.url)
             .env("PICO_ADMIN_ENDPOINT", &self.admin_url)
+            .envs(self.env.iter().cloned())
             .args(args.split(' '));
         command
     }

@@ -3,6 +3,7 @@
 //! Tests that need an outside program are ignored, and `scripts/test` runs them.
 
 mod append_command;
+mod auth;
 mod bad_input;
 mod client;
 mod cluster;
@@ -15,9 +16,11 @@ mod groups;
 mod harness;
 mod kafka;
 mod kill;
+mod limits;
 mod live_reads;
 mod protocol;
 mod remote;
 mod remote_start;
 mod serve;
+mod tls;
 mod web;

@@ -45,6 +45,11 @@ pub(super) struct Pacing {
 }
 
 impl StoreUris {
+    /// Whether they make sense. Nothing is opened.
+    pub fn check(&self) -> Result<(), Error> {
+        self.parse().map(drop)
+    }
+
     pub(super) fn parse(&self) -> Result<Places, Error> {
         let invalid = |flag: &'static str| {
             move |error: InvalidUri| Error::Unusable(format!("{flag}: {error}"))

@@ -1,7 +1,7 @@
 //! `GET /`: the listing, in the shapes of both generations of clients at once.
 
 use http::StatusCode;
-use pico_auth::{Caller, Kind, Op};
+use pico_auth::{Caller, Denied, Kind, Op};
 use pico_engine::Listed;
 use serde_json::{Value, json};
 
@@ -13,7 +13,12 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let prefix = call.query("prefix").unwrap_or_default();
     let prefix = format!("/{}", prefix.strip_prefix('/').unwrap_or(&prefix));
     let prefix = call.caller.resolve(Kind::Stream, &prefix);
-    call.caller.check(Op::List, Some(&prefix))?;
+    call.caller.check(Op::List, Some(&prefix)).map_err(|denied| match denied {
+        Denied::Forbidden(reason) => {
+            Denied::Forbidden(format!("{reason}; ask for a prefix that it covers"))
+        }
+        denied => denied,
+    })?;
     let start_after =
         call.query("start_after").map(|name| call.caller.resolve(Kind::Stream, &name).into_owned());
     let paging = match start_after {

@@ -10,13 +10,13 @@ use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use pico_engine::{Error, Page, Position, Tail};
+use pico_net::Charge;
 use pico_record::{Batch, Offset};
 use tokio::time::{Instant, timeout_at};
 
 use crate::broker::Call;
 use crate::error::{Failure, code};
 use crate::topics::{Led, Topic, each};
-use crate::unsent::Charge;
 
 /// A response is no larger than this, but for a single batch that is.
 const RESPONSE_MAX_BYTES: usize = 16 << 20;
@@ -116,6 +116,7 @@ async fn wait(slots: &[Slot]) {
 struct Budget<'a> {
     max_bytes: usize,
     taken_bytes: usize,
+    /// When the node has no room, a response gets just its first batch.
     charge: &'a Charge,
     first: usize,
 }

@@ -11,9 +11,11 @@ use kafka_protocol::messages::{
     ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use pico_auth::Op;
 use pico_groups::{GroupView, MemberView, Phase};
 
 use crate::broker::Call;
+use crate::consumer;
 use crate::error::{Failure, code, status, text};
 use crate::topics::each;
 
@@ -33,7 +35,7 @@ pub(super) async fn describe(
         let (code, message) = status(&view);
         let dead = DescribedGroup::default().with_group_state("Dead".into());
         let group = match view {
-            Ok(view) => described(view),
+            Ok(view) => described(call, view),
             Err(Failure { code: Code::GroupIdNotFound, .. }) if call.version < REPORTS_ABSENCE => {
                 dead
             }
@@ -48,7 +50,7 @@ pub(super) async fn describe(
         .with_groups(each(request.groups.into_iter().map(answer).collect()).await)
 }
 
-fn described(view: GroupView) -> DescribedGroup {
+fn described(call: &Call<'_>, view: GroupView) -> DescribedGroup {
     let is_stable = view.phase == Phase::Stable;
     let member = |member: &MemberView| {
         let entry = DescribedGroupMember::default()
@@ -56,7 +58,16 @@ fn described(view: GroupView) -> DescribedGroup {
             .with_group_instance_id(member.instance.as_ref().map(text))
             .with_client_id(text(&member.client_id))
             .with_client_host(text(&member.client_host));
-        match is_stable {
+        // These are passed on whole or not at all.
+        let subscribed = consumer::subscription(&member.metadata)
+            .filter(|_| view.protocol_type == consumer::PROTOCOL_TYPE);
+        let is_visible = match subscribed {
+            Some(streams) => {
+                streams.iter().all(|name| call.caller.may(Op::Head, Some(name.as_str())))
+            }
+            None => call.caller.may(Op::Head, Some("/")),
+        };
+        match is_stable && is_visible {
             true => entry
                 .with_member_metadata(member.metadata.clone())
                 .with_member_assignment(member.assignment.clone()),
@@ -65,8 +76,8 @@ fn described(view: GroupView) -> DescribedGroup {
     };
     DescribedGroup::default()
         .with_group_state(text(view.phase))
-        .with_protocol_type(view.protocol_type.into())
-        .with_protocol_data(if is_stable { view.protocol.into() } else { StrBytes::new() })
+        .with_protocol_type(text(&view.protocol_type))
+        .with_protocol_data(if is_stable { text(&view.protocol) } else { StrBytes::new() })
         .with_members(view.members.iter().map(member).collect())
 }
 

@@ -15,17 +15,20 @@ fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/kafka")
 }
 
-fn python(node: &Node, args: &str) -> Command {
+pub(crate) fn python(node: &Node, args: &str) -> Command {
     let mut python = program("../../.rig/python/bin/python", &folder());
     python
         .args(args.split(' '))
         .env("HOME", node.folder.path())
         .env("KAFKA_BOOTSTRAP", &node.kafka);
-    python.env("PICO_URL", &node.url).env("PICO_ADMIN_URL", &node.admin_url);
+    python
+        .env("PICO_URL", &node.url)
+        .env("PICO_ADMIN_URL", &node.admin_url)
+        .envs(node.env.iter().cloned());
     python
 }
 
-async fn pytest(node: &Node, file: &str) {
+pub(crate) async fn pytest(node: &Node, file: &str) {
     let suite = python(node, &format!("-m pytest -q -p no:cacheprovider {file}")).spawn().unwrap();
     println!("{}", Ran::of(suite, b"").await.ok().out);
     assert!(!node.log().contains("ERROR") && !node.log().contains("malformed"), "{}", node.log());

@@ -9,7 +9,7 @@ use pico_kafka::wire;
 use pico_testkit::{KafkaBatch, seeded};
 use proptest::prelude::*;
 
-use super::{fetching, outcomes, produce, producing, topic};
+use super::{fetching, one, outcomes, produce, producing, topic};
 use crate::harness::{Node, in_time};
 
 fn framed(parts: &[&[u8]]) -> Vec<u8> {
@@ -40,14 +40,6 @@ async fn every_advertised_version_is_answered() {
     let (b, batch) = (&mut node.broker().await, KafkaBatch::default().of(&["x"]));
     let (a, group) = (|| topic("a"), || GroupId("g".into()));
     let from = |version: i16, first: i16| usize::from(version >= first);
-    macro_rules! one {
-        ($type:path $(, $field:ident = $value:expr)*) => {{
-            #[allow(unused_mut)]
-            let mut item = <$type>::default();
-            $(item.$field = $value;)*
-            item
-        }};
-    }
     let mut tried = vec![
         (0, 0, try_versions(b, |_| producing(&[("a", 0, &batch), ("b", 0, &batch)])).await.2),
         try_versions(b, |_| fetching("a", [(0, 0), (1, 0)])).await,

@@ -1,6 +1,6 @@
 //! The Kafka listener, with real clients and with requests that no client would send.
 
-mod clients;
+pub(crate) mod clients;
 mod fetch;
 mod frames;
 mod produce;
@@ -16,6 +16,18 @@ use kafka_protocol::messages::{
 use pico_kafka::client::Connection;
 
 use crate::harness::Node;
+
+/// A message, or part of one, with these fields set.
+macro_rules! one {
+    ($type:path $(, $field:ident = $value:expr)*) => {{
+        #[allow(unused_mut)]
+        let mut item = <$type>::default();
+        $(item.$field = $value;)*
+        item
+    }};
+}
+
+pub(crate) use one;
 
 impl Node {
     pub(crate) async fn broker(&self) -> Connection {
@@ -43,7 +55,10 @@ pub(crate) fn outcomes(response: ProduceResponse) -> Vec<(i16, i64)> {
     partitions.map(|partition| (partition.error_code, partition.base_offset)).collect()
 }
 
-async fn produce(broker: &mut Connection, parts: &[(&str, i32, &Bytes)]) -> Vec<(i16, i64)> {
+pub(crate) async fn produce(
+    broker: &mut Connection,
+    parts: &[(&str, i32, &Bytes)],
+) -> Vec<(i16, i64)> {
     outcomes(broker.call(&producing(parts), 9).await.unwrap())
 }
 

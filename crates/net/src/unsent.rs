@@ -1,18 +1,19 @@
-//! A bound on the records in all the responses that a node is building or has yet to send. Past
-//! it, each fetch gets one batch, so that every consumer still makes progress.
+//! A bound on the records in all the responses that a node is building or has yet to send.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
-const UNSENT_MAX_BYTES: usize = 128 << 20;
+const UNSENT_MAX_BYTES: usize = 256 << 20;
 
-#[derive(Default)]
-pub(crate) struct Unsent(Arc<AtomicUsize>);
+/// Cloning shares the bound.
+#[derive(Clone, Debug, Default)]
+pub struct Unsent(Arc<AtomicUsize>);
 
 /// One response's part of it, until this is dropped.
-pub(crate) struct Charge {
+#[derive(Debug)]
+pub struct Charge {
     total_bytes: Arc<AtomicUsize>,
     own_bytes: AtomicUsize,
 }
@@ -23,22 +24,26 @@ struct ChargedFrame {
 }
 
 impl Unsent {
-    pub(crate) fn charge(&self) -> Charge {
+    pub fn size_bytes(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn charge(&self) -> Charge {
         Charge { total_bytes: self.0.clone(), own_bytes: 0.into() }
     }
 }
 
 impl Charge {
-    pub(crate) fn room_bytes(&self) -> usize {
+    pub fn room_bytes(&self) -> usize {
         UNSENT_MAX_BYTES.saturating_sub(self.total_bytes.load(Ordering::Relaxed))
     }
 
-    pub(crate) fn add(&self, size_bytes: usize) {
+    pub fn add(&self, size_bytes: usize) {
         self.own_bytes.fetch_add(size_bytes, Ordering::Relaxed);
         self.total_bytes.fetch_add(size_bytes, Ordering::Relaxed);
     }
 
-    pub(crate) fn until_sent(self, frame: Bytes) -> Bytes {
+    pub fn until_sent(self, frame: Bytes) -> Bytes {
         Bytes::from_owner(ChargedFrame { frame, _charge: self })
     }
 }

@@ -1,0 +1,174 @@
+//! Every HTTP route, with every kind of token.
+
+use std::collections::BTreeSet;
+
+use pico_client::Protocol;
+use serde_json::json;
+
+use super::{AUDIENCES, OPS, ROOT, all_but, forged, required, scope};
+use crate::harness::Node;
+
+/// A route's pattern; a request to it; its body; all that it needs; and its answer with just that.
+type Row = (&'static str, &'static str, &'static str, &'static str, u16);
+
+const COMMIT: &str = r#"{"offsets":{"/in/s":{"position":0}}}"#;
+const TRANSFER: &str = r#"{"topic":"/in/s","toNode":1}"#;
+
+#[rustfmt::skip]
+const PICO: &[Row] = &[
+    ("/", "GET /?prefix=/in/", "", "list", 200),
+    ("/", "HEAD /?prefix=/in/", "", "list", 200),
+    ("/{*stream}", "PUT /in/new", "", "create", 201),
+    ("/{*stream}", "PUT /in/born\nPico-Closed: true", "", "create close", 201),
+    ("/{*stream}", "PUT /in/fork\nPico-Forked-From: /in/s", "", "create read", 201),
+    ("/{*stream}", "POST /in/new", "x", "append", 200),
+    ("/{*stream}", "POST /in/made\nPico-Create: true", "x", "append create", 200),
+    ("/{*stream}", "GET /in/new", "", "read", 200),
+    ("/{*stream}", "HEAD /in/new", "", "head", 200),
+    ("/{*stream}", "POST /in/new\nPico-Trim-Seq: 1", "", "trim", 200),
+    ("/{*stream}", "POST /in/made\nPico-Closed: true", "x", "append close", 200),
+    ("/{*stream}", "POST /in/new\nPico-Closed: true", "", "close", 200),
+    ("/{*stream}", "DELETE /in/new", "", "delete", 204),
+];
+
+#[rustfmt::skip]
+const DS: &[Row] = &[
+    ("/{*stream}", "PUT /in/ds\nContent-Type: text/plain", "", "create", 201),
+    ("/{*stream}", "PUT /in/ds-full\nStream-Closed: true", "x", "create append close", 201),
+    ("/{*stream}", "PUT /in/ds-fork\nStream-Forked-From: /_ds/in/s", "", "create read", 201),
+    ("/{*stream}", "POST /in/ds\nContent-Type: text/plain", "x", "append", 204),
+    ("/{*stream}", "GET /in/ds", "", "read", 200),
+    ("/{*stream}", "HEAD /in/ds", "", "head", 200),
+    ("/{*stream}", "POST /in/ds\nStream-Closed: true", "", "close", 204),
+    ("/{*stream}", "DELETE /in/ds", "", "delete", 204),
+];
+
+#[rustfmt::skip]
+const IN_BOTH: &[Row] = &[
+    ("/_streams/{*stream}", "GET /_streams/in/s", "", "head", 200),
+    ("/_streams/{*stream}", "HEAD /_streams/in/s", "", "head", 200),
+    ("/_streams/{*stream}", "PATCH /_streams/in/s", r#"{"retentionMs":9999999}"#, "create", 200),
+    ("/_groups/{group}/offsets", "PUT /_groups/in.g/offsets", COMMIT, "consume read", 204),
+    ("/_groups/{group}/offsets", "GET /_groups/in.g/offsets?stream=/in/s", "", "describe_group read", 200),
+    ("/_groups", "GET /_groups", "", "describe_group", 200),
+    ("/_groups/{group}", "GET /_groups/in.g", "", "describe_group", 200),
+    ("/_groups/{group}", "DELETE /_groups/in.g", "", "delete_group", 204),
+    ("/_groups/{group}/members", "POST /_groups/in.j/members", r#"{"subscription":["/in/s"],"instanceId":"i"}"#, "consume read", 200),
+    ("/_groups/{group}/members/{member}", "GET /_groups/in.j/members/m?generation=1", "", "consume", 404),
+    ("/_groups/{group}/members/{member}/heartbeat", "POST /_groups/in.j/members/m/heartbeat", r#"{"generation":1}"#, "consume", 404),
+    ("/_groups/{group}/members/{member}", "DELETE /_groups/in.j/members/m", "", "consume", 404),
+];
+
+#[rustfmt::skip]
+const ADMIN: &[Row] = &[
+    ("/admin/check", "GET /admin/check", "", "cluster_read", 200),
+    ("/admin/cluster", "GET /admin/cluster", "", "cluster_read", 200),
+    ("/admin/nodes", "GET /admin/nodes", "", "node_read", 200),
+    ("/admin/nodes/{node}", "GET /admin/nodes/1", "", "node_read", 200),
+    ("/admin/nodes/{node}", "POST /admin/nodes/1", r#"{"slots":2}"#, "update_node_slots", 200),
+    ("/admin/nodes/{node}/drain", "POST /admin/nodes/1/drain", "", "update_node_slots", 409),
+    ("/admin/transfers", "GET /admin/transfers", "", "cluster_read", 200),
+    ("/admin/transfers", "POST /admin/transfers", TRANSFER, "transfer_stream", 202),
+    ("/admin/transfer", "POST /admin/transfer", TRANSFER, "transfer_stream", 202),
+    ("/admin/topics/{topic}/partitions/{index}", "GET /admin/topics/in.s/partitions/0", "", "head", 200),
+    ("/admin/topics/{topic}/partitions/{index}/bounds", "GET /admin/topics/in.s/partitions/0/bounds", "", "head", 200),
+    ("/admin/streams/{*name}", "GET /admin/streams/in/s", "", "head", 200),
+    ("/admin/groups/{group}/offsets/reset", "POST /admin/groups/in.g/offsets/reset", r#"{"topic":"in.s","to":"latest"}"#, "consume read", 200),
+    ("/admin/groups", "GET /admin/groups", "", "describe_group", 200),
+    ("/admin/groups/{group}", "GET /admin/groups/in.g", "", "describe_group", 200),
+    ("/admin/groups/{group}/members", "GET /admin/groups/in.g/members", "", "describe_group", 200),
+    ("/admin/groups/{group}/offsets", "GET /admin/groups/in.g/offsets?topic=in.s", "", "describe_group read", 200),
+    ("/admin/groups/{group}/offsets", "DELETE /admin/groups/in.g/offsets?topic=in.none", "", "delete_group read", 204),
+    ("/admin/groups/{group}", "DELETE /admin/groups/in.g", "", "delete_group", 204),
+    ("/admin/tokens", "POST /admin/tokens", r#"{"id":"in.t","scope":{"ops":["issue_token"],"audiences":["admin"]}}"#, "issue_token", 201),
+    ("/admin/tokens", "GET /admin/tokens", "", "list_tokens", 200),
+    ("/admin/tokens/{*token}", "DELETE /admin/tokens/in.t", "", "revoke_token", 204),
+];
+
+async fn try_rows(
+    prefix: &str,
+    audience: &str,
+    rows: Vec<Row>,
+    routes: impl Iterator<Item = (&'static str, &'static str)>,
+) {
+    let covered =
+        rows.iter().map(|(pattern, request, ..)| (request.split(' ').next().unwrap(), *pattern));
+    assert_eq!(BTreeSet::from_iter(covered), routes.collect(), "every route needs a row");
+
+    let node = Node::started(&required()).await;
+    node.with(ROOT, "PUT /in/s", "").await.is(201, "");
+    let mut elsewhere = scope("in", OPS);
+    elsewhere["audiences"] =
+        json!(Vec::from_iter(AUDIENCES.into_iter().filter(|other| *other != audience)));
+    let bad = [
+        String::new(),
+        "garbage".to_owned(),
+        forged(),
+        node.expired().await,
+        node.issue(&elsewhere).await,
+    ];
+    let outsider = node.issue(&scope("out", OPS)).await;
+    for (_, request, body, needs, status) in rows {
+        let request = request.replacen(" /", &format!(" {prefix}/"), 1);
+        let expect = async |token: &str, status: u16, why: &str| {
+            let answer = node.with(token, &request, body).await;
+            assert_eq!(answer.status, status, "{request} {why}: {}", answer.text());
+            answer
+        };
+        for token in &bad {
+            expect(token, 401, "with a bad token").await.is(401, "www-authenticate=Bearer");
+        }
+        for op in needs.split(' ') {
+            expect(&node.issue(&scope("in", &all_but(op))).await, 403, &format!("without {op}"))
+                .await;
+        }
+        // The cluster has no name to match, and a list is filtered instead.
+        let names_its_subject = request.contains("/in") || body.contains("\"in.");
+        match (names_its_subject, request.starts_with("GET")) {
+            (true, _) => drop(expect(&outsider, 403, "out of scope").await),
+            (false, true) => {
+                let text = expect(&outsider, 200, "out of scope").await.text().to_owned();
+                assert!(!text.contains("\"in.") && !text.contains("/in/"), "{request}: {text}");
+            }
+            (false, false) => {}
+        }
+        expect(&node.issue(&scope("in", needs)).await, status, "in scope").await;
+    }
+}
+
+#[tokio::test]
+async fn every_route_of_the_pico_protocol_needs_what_it_should() {
+    try_rows("", "pico", [PICO, IN_BOTH].concat(), pico_http::stream_routes(Protocol::Pico)).await;
+}
+
+#[tokio::test]
+async fn every_route_of_durable_streams_needs_what_it_should() {
+    try_rows(
+        "/_ds",
+        "durable_streams",
+        [DS, IN_BOTH].concat(),
+        pico_http::stream_routes(Protocol::Ds),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn every_route_of_the_admin_api_needs_what_it_should() {
+    try_rows("", "admin", ADMIN.to_vec(), pico_admin::admin_routes()).await;
+}
+
+#[tokio::test]
+async fn only_probes_and_preflights_are_open() {
+    let node = Node::started(&required()).await;
+    node.admin("GET /health", "").await.is(200, "");
+    node.admin("GET /ready", "").await.is(200, "");
+    node.http("OPTIONS /s").await.is(204, "");
+    node.admin("GET /admin/no-such-route", "").await.is(401, "");
+    for request in
+        ["GET /_no-such-route", "PATCH /s", "GET /%ff", "GET /s\nAuthorization: Basic YTpi"]
+    {
+        node.http(request).await.refused(401, "unauthenticated", "token");
+    }
+    node.send("POST /s", vec![0; 40 << 20]).await.is(401, "");
+    node.http(&format!("PUT /s\nAuthorization: bearer {ROOT}")).await.is(201, "");
+}

@@ -1,0 +1,20 @@
+//! What `fuzz/` needs of this crate's insides.
+
+use bytes::Bytes;
+use pico_meta::Head;
+
+use crate::state::Producers;
+use crate::write::Entry;
+
+/// Reads the entries of a WAL batch as recovery does. Each must read the same when written again.
+pub fn replay(mut payload: Bytes) {
+    let (mut head, mut producers) = (Head::default(), Producers::default());
+    while let Ok(mut entry) = Entry::split_from(&mut payload) {
+        let mut again = Vec::new();
+        entry.encode(&mut again);
+        assert_eq!(Entry::split_from(&mut again.into()).as_ref(), Ok(&entry));
+        entry.advance(&mut head);
+        producers.record(&entry, head.version);
+        while pico_record::Batch::split_from(&mut entry.batches).is_ok() {}
+    }
+}
