@@ -207,7 +207,7 @@ test(`the Python client writes and follows through the ${ROUTING}`, bounded, asy
   const signed = await sign(token, { stream: name }, { ops: ["create", "append", "read"] });
   await run(PYTHON, ["python_secure.py", url, "header"], { STREAM_TOKEN: token });
   await run(PYTHON, ["python_secure.py", url, "query"], { STREAM_TOKEN: signed });
-  assert.equal(await textOf(handle), "Hello wörld by long-poll by sse");
+  assert.equal(await textOf(handle), "Hello wörld by long-poll by sse".repeat(2));
 });
 
 const examples = {

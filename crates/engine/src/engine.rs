@@ -10,7 +10,7 @@ use crate::membership::Rival;
 use crate::shared::Shared;
 use crate::{
     CheckEvent, Config, Create, Created, Description, Error, Limits, Listing, Stores, Stream,
-    check, directory, durability, membership, upkeep,
+    check, directory, durability, membership, outbox, upkeep,
 };
 
 /// A running node. Cloning is cheap. Dropping the last clone stops it as a crash would, which loses
@@ -51,6 +51,7 @@ impl Engine {
         durability::start(&shared);
         membership::start(&shared);
         upkeep::start(&shared);
+        outbox::start(&shared);
         Ok(engine)
     }
 

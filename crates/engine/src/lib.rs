@@ -26,6 +26,7 @@
 //! | `membership` | joins and leaves the cluster, watches the other nodes, hands over and takes over |
 //! | `compaction` | merges small extents, and moves live ones out of dying objects |
 //! | `upkeep` | the other background work: expiry, retention and collection |
+//! | `outbox` | appends what `pico.append` has left in Postgres |
 //! | `check` | compares the catalog with the bucket |
 
 mod check;
@@ -39,6 +40,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 mod membership;
+mod outbox;
 mod read;
 mod shared;
 mod state;

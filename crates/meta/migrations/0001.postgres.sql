@@ -12,7 +12,12 @@ CREATE TABLE pico.node_epoch (
     state text NOT NULL,
     wal text,
     wal_position bigint,
-    ended_ms bigint
+    ended_ms bigint,
+    node_id bigint,
+    address text,
+    admin_address text,
+    kafka_address text,
+    record_max_bytes bigint
 );
 
 CREATE TABLE pico.heartbeat (epoch bigint PRIMARY KEY, beats bigint NOT NULL);
@@ -50,6 +55,7 @@ CREATE TABLE pico.head (
     epoch bigint NOT NULL,
     appended_ms bigint NOT NULL,
     writer_seq bytea,
+    outbox_mark bytea,
     PRIMARY KEY (stream_id, part)
 ) WITH (fillfactor = 70); -- room for updates that touch no index
 

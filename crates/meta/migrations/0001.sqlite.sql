@@ -12,7 +12,12 @@ CREATE TABLE node_epoch (
     state TEXT NOT NULL,
     wal TEXT,
     wal_position INTEGER,
-    ended_ms INTEGER
+    ended_ms INTEGER,
+    node_id INTEGER,
+    address TEXT,
+    admin_address TEXT,
+    kafka_address TEXT,
+    record_max_bytes INTEGER
 ) STRICT;
 
 CREATE TABLE heartbeat (epoch INTEGER PRIMARY KEY, beats INTEGER NOT NULL) STRICT;
@@ -50,6 +55,7 @@ CREATE TABLE head (
     epoch INTEGER NOT NULL,
     appended_ms INTEGER NOT NULL,
     writer_seq BLOB,
+    outbox_mark BLOB,
     PRIMARY KEY (stream_id, part)
 ) STRICT, WITHOUT ROWID;
 

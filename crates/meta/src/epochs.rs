@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pico_record::{NodeEpoch, Timestamp, WalPosition};
+use pico_record::{NodeEpoch, NodeId, Timestamp, WalPosition};
 
 use crate::catalog::objects;
 use crate::sql::{Access, AnySession, Dialect, Row, Value, decode, row};
@@ -25,6 +25,16 @@ pub struct EpochRow {
     /// `None` if it never got as far as having one.
     pub wal: Option<(String, WalPosition)>,
     pub ended: Option<Timestamp>,
+}
+
+/// What SQL users can see of a node. Nodes themselves go by the command log.
+#[derive(Clone, Copy, Debug)]
+pub struct EpochProfile<'a> {
+    pub node: NodeId,
+    pub address: &'a str,
+    pub admin_address: Option<&'a str>,
+    pub kafka_address: Option<&'a str>,
+    pub record_max_bytes: usize,
 }
 
 /// What a command does to an epoch's row, in the command's own transaction.
@@ -164,6 +174,20 @@ impl Meta {
     pub async fn open_wal(&self, epoch: NodeEpoch, location: &str) -> Result<(), MetaError> {
         let sql = "UPDATE pico.node_epoch SET wal = $2, wal_position = 0 WHERE epoch = $1 AND wal IS NULL";
         self.write(epoch, sql, vec![row![epoch, location]]).await.map(drop)
+    }
+
+    pub async fn describe_epoch(
+        &self,
+        epoch: NodeEpoch,
+        profile: EpochProfile<'_>,
+    ) -> Result<(), MetaError> {
+        let sql = "UPDATE pico.node_epoch
+                   SET node_id = $2, address = $3, admin_address = $4, kafka_address = $5, record_max_bytes = $6
+                   WHERE epoch = $1";
+        let EpochProfile { node, address, admin_address, kafka_address, record_max_bytes } =
+            profile;
+        let values = row![epoch, node, address, admin_address, kafka_address, record_max_bytes];
+        self.write(epoch, sql, vec![values]).await.map(drop)
     }
 
     /// Records that the catalog has all of `subject`'s WAL below `position`. The subject is the

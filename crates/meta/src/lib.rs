@@ -10,6 +10,7 @@ mod error;
 mod groups;
 mod log;
 mod migrate;
+pub mod outbox;
 mod postgres;
 pub mod sql;
 
@@ -17,7 +18,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use catalog::*;
-pub use epochs::{EpochChange, EpochRow, EpochState};
+pub use epochs::{EpochChange, EpochProfile, EpochRow, EpochState};
 pub use error::{MetaError, settle};
 pub use groups::{Committed, GroupRow, GroupWrite, OffsetRow};
 pub use log::LogIndex;

@@ -16,10 +16,13 @@ const PREPARE: Script = [
 ];
 
 /// Once released, a migration never changes.
-const MIGRATIONS: &[Script] = &[[
-    include_str!("../migrations/0001.sqlite.sql"),
-    include_str!("../migrations/0001.postgres.sql"),
-]];
+const MIGRATIONS: &[Script] = &[
+    [
+        include_str!("../migrations/0001.sqlite.sql"),
+        include_str!("../migrations/0001.postgres.sql"),
+    ],
+    ["", include_str!("../migrations/0002.postgres.sql")],
+];
 
 impl Meta {
     pub(crate) async fn migrate(&self) -> Result<(), MetaError> {

@@ -23,8 +23,8 @@ pub struct Config {
     pub groups_max: usize,
     /// Of all the requests that it holds at once.
     pub intake_max_bytes: usize,
-    /// On the stream and Kafka listeners together.
-    pub connections_max: usize,
+    /// On the stream and Kafka listeners together. By default, what the limit on open files allows.
+    pub connections_max: Option<usize>,
     /// Of an HTTP request's line and headers. At least 8 KiB.
     pub head_max_bytes: usize,
     /// How long an HTTP request may take to arrive, and its connection may stay unused.
@@ -77,7 +77,7 @@ impl Default for Config {
             kafka_listen: Some((Ipv4Addr::LOCALHOST, 9092).into()),
             groups_max: 10_000,
             intake_max_bytes: 256 << 20,
-            connections_max: 100_000,
+            connections_max: None,
             head_max_bytes: 64 << 10,
             request_timeout: Duration::from_secs(75),
             auth_required: false,

@@ -11,6 +11,7 @@ use pico_groups::Groups;
 use pico_http::{Api, Forwarder, Front, Hosts, serve};
 use pico_kafka::Broker;
 use pico_net::{Capacity, Identity, Intake, Listener, Trust, Unsent};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -20,6 +21,9 @@ use crate::{Config, NodeError, TlsFiles};
 
 /// It has a limit of its own, so that a node that is full still answers its operator.
 const ADMIN_CONNECTIONS_MAX: usize = 256;
+const CONNECTIONS_DEFAULT_MAX: usize = 100_000;
+/// File descriptors that connections leave to the stores, the admin listener and other nodes.
+const RESERVED_FILES: usize = 1024;
 
 pub(crate) struct Listeners {
     streams: Listener,
@@ -51,7 +55,9 @@ impl Listeners {
             .map(Trust::load)
             .transpose()
             .map_err(NodeError::Tls)?;
-        let (backlog, capacity) = (config.backlog, Capacity::new(config.connections_max));
+        let affordable = raise_file_limit();
+        let (backlog, capacity) =
+            (config.backlog, Capacity::new(config.connections_max.unwrap_or(affordable)));
         let listen = |flag, address: &mut SocketAddr, capacity| {
             bind(flag, address, backlog).map(|tcp| Listener::new(tcp, capacity, identity.clone()))
         };
@@ -119,6 +125,14 @@ impl Listeners {
         tasks.spawn(serve(self.streams, Arc::new(api), stopping.clone(), grace));
         tasks
     }
+}
+
+/// Each live reader holds a connection, and the usual soft limit is 1,024. Returns how many fit.
+fn raise_file_limit() -> usize {
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
+    CONNECTIONS_DEFAULT_MAX.min(files - RESERVED_FILES.min(files / 2))
 }
 
 /// A listener that other machines reach goes by names that it cannot know.

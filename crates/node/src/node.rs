@@ -67,6 +67,11 @@ impl Node {
         Ok(Self { config, stores, engine, slot, draining, stopping, listeners })
     }
 
+    /// Has the node's engine, except while that is rejoining.
+    pub fn engine(&self) -> watch::Receiver<Option<Engine>> {
+        self.slot.subscribe()
+    }
+
     /// `http` or `https`.
     pub fn scheme(&self) -> &'static str {
         self.config.scheme()

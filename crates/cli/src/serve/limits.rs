@@ -5,12 +5,8 @@ use std::time::Duration;
 use pico_engine::Append;
 use pico_node::Config;
 use pico_record::Settings;
-use rustix::process::{Resource, getrlimit};
 
 use super::flags::{count, request_size, seconds, size};
-
-/// File descriptors that connections leave to the stores, the admin listener and other nodes.
-const RESERVED_FILES: usize = 1024;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
@@ -57,9 +53,7 @@ pub(super) fn some_seconds(text: &str) -> Result<Duration, String> {
 
 impl Limits {
     pub(super) fn apply(self, config: &mut Config) {
-        let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
-        let affordable = config.connections_max.min(files - RESERVED_FILES.min(files / 2));
-        config.connections_max = self.max_connections.unwrap_or(affordable);
+        config.connections_max = self.max_connections;
         config.http.request_max_bytes = self.max_request_size;
         config.kafka.request_max_bytes = self.max_request_size;
         config.request_timeout = self.request_timeout_sec;

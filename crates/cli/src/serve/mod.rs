@@ -7,17 +7,12 @@ mod security;
 use anyhow::{Result, bail};
 use pico_node::{Node, NodeError};
 use pico_record::wire::Protocol;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::flags::{Args, seconds};
 use crate::output::say;
 
 pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
-    // Each live reader holds a connection, and the usual soft limit is 1,024.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-
     let mut stop = std::pin::pin!(stop_signal()?);
     let node = tokio::select! {
         started = Node::start(args.into_config(protocol)?) => started?,

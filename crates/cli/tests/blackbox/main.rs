@@ -18,6 +18,7 @@ mod kafka;
 mod kill;
 mod limits;
 mod live_reads;
+mod postgres;
 mod protocol;
 mod remote;
 mod remote_start;

@@ -68,7 +68,7 @@ async fn a_postgres_that_cannot_be_relied_on_is_refused() {
 
 #[tokio::test]
 #[ignore = "needs Postgres"]
-async fn postgres_is_reached_by_unix_socket_and_by_tls() {
+async fn postgres_is_reached_by_unix_socket_and_by_tls_from_openssl() {
     let mut server = PostgresServer::start().await;
     let (url, folder, port) =
         (PostgresServer::url(server.port), server.folder().display().to_string(), server.port);

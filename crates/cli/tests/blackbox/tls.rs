@@ -7,10 +7,10 @@ use crate::harness::{Node, Ran, eventually, program};
 use crate::remote::{Servers, Wal};
 
 /// A private authority, and a certificate of its for this machine.
-struct Authority(TempDir);
+pub(crate) struct Authority(TempDir);
 
 impl Authority {
-    async fn new() -> Self {
+    pub(crate) async fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
         let leaf = "-subj /CN=node -addext subjectAltName=DNS:localhost,IP:127.0.0.1 \
@@ -25,11 +25,22 @@ impl Authority {
         Self(folder)
     }
 
-    fn file(&self, name: &str) -> String {
+    /// For a server that runs as another user.
+    pub(crate) fn open_to_all(&self) {
+        for name in ["", "key.pem"] {
+            std::fs::set_permissions(
+                self.file(name),
+                std::os::unix::fs::PermissionsExt::from_mode(0o755),
+            )
+            .unwrap();
+        }
+    }
+
+    pub(crate) fn file(&self, name: &str) -> String {
         self.0.path().join(name).display().to_string()
     }
 
-    fn flags(&self) -> String {
+    pub(crate) fn flags(&self) -> String {
         let [certificate, key, ca] =
             ["certificate.pem", "key.pem", "ca.pem"].map(|name| self.file(name));
         format!("--tls-certificate {certificate} --tls-key {key} --tls-ca-certificate {ca}")

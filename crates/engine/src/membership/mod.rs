@@ -7,7 +7,7 @@ mod operator;
 use std::sync::Arc;
 
 use pico_cluster::{Cluster, Command, NodeStatus, State, placement};
-use pico_meta::settle;
+use pico_meta::{EpochProfile, settle};
 use pico_record::NodeEpoch;
 use pico_runtime::Backoff;
 use pico_wal::Backend;
@@ -84,6 +84,7 @@ fn lost_commits(wal: &dyn Backend, epoch: NodeEpoch) -> Error {
 pub(crate) async fn get_ready(shared: &Arc<Shared>) -> Result<(), Error> {
     liveness::start(shared).await?;
     open_wal(shared).await?;
+    describe(shared).await?;
     let (state, epoch) = (shared.cluster.state(), shared.epoch);
     let is_predecessor = |other: &NodeEpoch| {
         state.nodes[other].info.id == shared.config.node.id || shared.meta.is_exclusive()
@@ -104,6 +105,18 @@ pub(crate) async fn get_ready(shared: &Arc<Shared>) -> Result<(), Error> {
         _ => placement::plan(state),
     };
     if shared.cluster.propose(ready).await?.is_live(epoch) { Ok(()) } else { Err(Error::Fenced) }
+}
+
+async fn describe(shared: &Shared) -> Result<(), Error> {
+    let node = &shared.config.node;
+    let profile = EpochProfile {
+        node: node.id,
+        address: &node.address,
+        admin_address: node.admin_address.as_deref(),
+        kafka_address: node.kafka_address.as_deref(),
+        record_max_bytes: shared.config.limits.record_bytes,
+    };
+    Ok(settle("describing this node", || shared.meta.describe_epoch(shared.epoch, profile)).await?)
 }
 
 async fn open_wal(shared: &Shared) -> Result<(), Error> {

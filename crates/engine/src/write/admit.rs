@@ -38,6 +38,9 @@ pub(super) fn admit(
         Some(Err(rejection)) => return Err(rejection),
         Some(Ok(Verdict::Next)) | None => {}
     }
+    if request.outbox_rows.as_ref().is_some_and(|rows| rows.start != head.outbox_mark) {
+        return Err(Rejection::Mismatch { next: head.next });
+    }
     if closed {
         let rival = request.producer.is_some() && head.closed == Closure::ClosedByProducer;
         return match has_records || rival {

@@ -123,6 +123,7 @@ impl Stream {
             producer: request.producer.clone(),
             // A copy, since the original may pin the buffer of a whole request.
             writer_seq: request.writer_seq.as_deref().map(bytes::Bytes::copy_from_slice),
+            outbox_mark: request.outbox_rows.as_ref().map(|rows| rows.end),
             batches: std::mem::take(batches).assign(start, time, blank.epoch),
             ..blank
         };

@@ -1,6 +1,7 @@
 //! The WAL entry: one atomic change to one partition. `docs/formats.md` has the layout.
 
 use bytes::{Buf, Bytes};
+use pico_meta::outbox::Mark;
 use pico_meta::{Closure, Head, PartitionId};
 use pico_record::codec::{Reader, put_sized, put_varint, put_zigzag};
 use pico_record::{Malformed, Offset, Partition, StreamEpoch, StreamId, Timestamp, Version};
@@ -14,7 +15,8 @@ const TRIMS: u8 = 1 << 1;
 const RENEWS: u8 = 1 << 2;
 const HAS_PRODUCER: u8 = 1 << 3;
 const HAS_WRITER_SEQ: u8 = 1 << 4;
-const KNOWN_FLAGS: u8 = (1 << 5) - 1;
+const HAS_OUTBOX_MARK: u8 = 1 << 5;
+const KNOWN_FLAGS: u8 = (1 << 6) - 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -32,6 +34,7 @@ pub(crate) struct Entry {
     pub(crate) deadline: Option<Timestamp>,
     pub(crate) producer: Option<ProducerTag>,
     pub(crate) writer_seq: Option<Bytes>,
+    pub(crate) outbox_mark: Option<Mark>,
     /// Record batches, back to back.
     pub(crate) batches: Bytes,
 }
@@ -42,6 +45,7 @@ impl Entry {
         (head.version, head.epoch, head.next) = (self.version, self.epoch, self.next);
         head.closed = head.closed.max(self.close);
         head.start = self.start.unwrap_or(head.start);
+        head.outbox_mark = self.outbox_mark.unwrap_or(head.outbox_mark);
         if !self.batches.is_empty() {
             head.appended = self.time;
         }
@@ -51,7 +55,7 @@ impl Entry {
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
-        const FIXED_MAX_BYTES: usize = 112;
+        const FIXED_MAX_BYTES: usize = 132;
         let producer = self.producer.as_ref().map_or(0, |tag| tag.id.len());
         FIXED_MAX_BYTES
             + producer
@@ -66,7 +70,8 @@ impl Entry {
             | flag(TRIMS, self.start.is_some())
             | flag(RENEWS, self.deadline.is_some())
             | flag(HAS_PRODUCER, self.producer.is_some())
-            | flag(HAS_WRITER_SEQ, self.writer_seq.is_some());
+            | flag(HAS_WRITER_SEQ, self.writer_seq.is_some())
+            | flag(HAS_OUTBOX_MARK, self.outbox_mark.is_some());
         out.extend_from_slice(&[KIND_CHANGE, 0, 0, 0, 0, flags]);
         put_varint(out, self.id.stream.0);
         put_varint(out, self.id.partition.0.into());
@@ -87,6 +92,10 @@ impl Entry {
         }
         if let Some(writer_seq) = &self.writer_seq {
             put_sized(out, writer_seq);
+        }
+        if let Some(mark) = self.outbox_mark {
+            put_varint(out, mark.turn);
+            put_varint(out, mark.row);
         }
         out.extend_from_slice(&self.batches);
         let length = (out.len() - begin - PREFIX_BYTES) as u32;
@@ -119,6 +128,7 @@ impl Entry {
             writer_seq: has(HAS_WRITER_SEQ)
                 .then(|| reader.sized().map(Bytes::copy_from_slice))
                 .transpose()?,
+            outbox_mark: has(HAS_OUTBOX_MARK).then(|| read_mark(&mut reader)).transpose()?,
             batches: payload.slice_ref(reader.rest()),
         };
         payload.advance(PREFIX_BYTES + length as usize);
@@ -138,4 +148,8 @@ fn read_tag(reader: &mut Reader<'_>) -> Result<ProducerTag, Malformed> {
     let id = str::from_utf8(reader.sized()?)
         .map_err(|_| Malformed::new("a producer's id is not UTF-8"))?;
     Ok(ProducerTag { id: id.into(), epoch: reader.varint()?, seq: reader.varint()? })
+}
+
+fn read_mark(reader: &mut Reader<'_>) -> Result<Mark, Malformed> {
+    Ok(Mark { turn: reader.varint()?, row: reader.varint()? })
 }

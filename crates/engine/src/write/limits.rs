@@ -57,7 +57,7 @@ impl Limits {
     }
 
     #[inline]
-    pub(super) fn check_record(
+    pub(crate) fn check_record(
         &self,
         record: Record<'_>,
         index: u64,

@@ -7,9 +7,11 @@ mod entry;
 mod limits;
 mod submit;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use pico_meta::outbox::Mark;
 use pico_meta::{Closure, PartitionId};
 use pico_record::{BatchBuilder, Offset, Partition, Record, Timestamp};
 use pico_wal::Ticket;
@@ -34,6 +36,8 @@ pub struct Append {
     pub expect_next: Option<Offset>,
     /// Appends only if this sorts after the last one given, by its bytes.
     pub writer_seq: Option<Bytes>,
+    /// Appends only if the partition's outbox mark is the start of this, and moves it to the end.
+    pub(crate) outbox_rows: Option<Range<Mark>>,
 }
 
 impl Append {
@@ -101,6 +105,7 @@ impl Serving<'_> {
             deadline: None,
             producer: None,
             writer_seq: None,
+            outbox_mark: None,
             batches: Bytes::new(),
         }
     }

@@ -58,6 +58,7 @@ fn update(stream: u64, previous: u64, version: u64, extents: Vec<Extent>) -> Hea
         head: Head {
             next,
             version: Version(version),
+            outbox_mark: pico_meta::outbox::Mark { turn: 7, row: 9 },
             writer_seq: Some(Bytes::from_static(b"\0\xff")),
             ..Head::default()
         },

@@ -10,6 +10,7 @@ use pico_object::Extent;
 use pico_record::{NodeEpoch, Offset, StreamEpoch, Timestamp, Version};
 
 use super::{ExtentRow, PartitionId, extents, objects};
+use crate::outbox::Mark;
 use crate::sql::{AnySession, FromValue, Row, ToValue, Value, decode, row};
 use crate::{Meta, MetaError};
 
@@ -27,6 +28,8 @@ pub struct Head {
     pub appended: Timestamp,
     /// The last of the rising tokens that writers may send to keep their own order.
     pub writer_seq: Option<Bytes>,
+    /// The last row of the outbox that it has taken.
+    pub outbox_mark: Mark,
 }
 
 /// Whether a partition takes appends. It only ever moves down this list.
@@ -66,7 +69,7 @@ pub struct HeadUpdate {
 
 macro_rules! head_columns {
     () => {
-        "h.start_offset, h.next_offset, h.closed, h.version, h.epoch, h.appended_ms, h.writer_seq"
+        "h.start_offset, h.next_offset, h.closed, h.version, h.epoch, h.appended_ms, h.writer_seq, h.outbox_mark"
     };
 }
 pub(super) use head_columns;
@@ -101,12 +104,24 @@ impl Head {
             epoch: row.take()?,
             appended: row.take()?,
             writer_seq: row.take()?,
+            outbox_mark: row.take()?,
         })
     }
 
     fn values(&self, id: PartitionId) -> Vec<Value> {
-        let Self { start, next, closed, version, epoch, appended, writer_seq } = self;
-        row![id.stream, id.partition, start, next, closed, version, epoch, appended, writer_seq]
+        let Self { start, next, closed, version, epoch, appended, writer_seq, outbox_mark } = self;
+        row![
+            id.stream,
+            id.partition,
+            start,
+            next,
+            closed,
+            version,
+            epoch,
+            appended,
+            writer_seq,
+            outbox_mark
+        ]
     }
 }
 
@@ -196,8 +211,8 @@ async fn advance(
     let sql = "UPDATE pico.head
                SET start_offset = input.start, next_offset = input.next, version = input.new_version,
                    closed = GREATEST(closed, input.now_closed), epoch = input.new_epoch,
-                   appended_ms = input.appended, writer_seq = input.seq
-               FROM input(stream, number, start, next, now_closed, new_version, new_epoch, appended, seq, previous)
+                   appended_ms = input.appended, writer_seq = input.seq, outbox_mark = input.mark
+               FROM input(stream, number, start, next, now_closed, new_version, new_epoch, appended, seq, mark, previous)
                WHERE stream_id = input.stream AND part = input.number AND version = input.previous
                RETURNING stream_id, part";
     let values = updates.iter().map(|update| {
@@ -228,7 +243,7 @@ pub(super) async fn insert(
     session: &mut AnySession,
     heads: Vec<(PartitionId, &Head)>,
 ) -> Result<(), MetaError> {
-    let sql = "INSERT INTO pico.head SELECT * FROM input(a, b, c, d, e, f, g, h, i) WHERE true
+    let sql = "INSERT INTO pico.head SELECT * FROM input(a, b, c, d, e, f, g, h, i, j) WHERE true
                ON CONFLICT DO NOTHING";
     session.bulk(sql, heads.into_iter().map(|(id, head)| head.values(id)).collect()).await.map(drop)
 }

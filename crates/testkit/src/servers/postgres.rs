@@ -1,20 +1,22 @@
 //! Postgres, and PgBouncer in transaction mode. Both refuse to run as root.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pico_meta::sql::{Database, Postgres};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use tokio_postgres::{Client, NoTls};
 
-use super::{command, free_port, launch, run};
+use super::{Minio, command, free_port, launch, run};
 
 const NOBODY: u32 = 65534;
 
 /// Its user is `pico`, who needs a password over TCP, and its database is `postgres`.
 pub struct PostgresServer {
     pub port: u16,
+    programs: Option<PathBuf>,
     process: Option<Child>,
     folder: TempDir,
 }
@@ -50,13 +52,63 @@ fn readiness(port: u16, folder: &Path) -> Command {
 impl PostgresServer {
     pub const PASSWORD: &str = "hunter2";
 
+    /// The one on the path.
     pub async fn start() -> Self {
-        let mut server = Self { port: free_port(), process: None, folder: own_folder() };
+        Self::create(None).await.with("").await
+    }
+
+    /// One of the versions that `scripts/test` installs the extension in. It is not yet started.
+    pub async fn of_version(version: u32) -> Self {
+        let rig = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.rig");
+        Self::create(Some(rig.join(format!("postgres/{version}/bin")))).await
+    }
+
+    async fn create(programs: Option<PathBuf>) -> Self {
+        let server = Self { port: free_port(), programs, process: None, folder: own_folder() };
         std::fs::write(server.folder().join("password"), Self::PASSWORD).unwrap();
         let options = "-D data -U pico --pwfile password --auth-local trust --auth-host md5 -E UTF8 --locale C --no-sync";
         server.run("initdb", options).await;
-        server.resume("").await;
         server
+    }
+
+    /// Starts it, as [`resume`](Self::resume) does.
+    pub async fn with(mut self, settings: &str) -> Self {
+        self.resume(settings).await;
+        self
+    }
+
+    /// A copy that will follow it, under the name `walreceiver`. It is not yet started.
+    pub async fn standby(&self) -> Self {
+        let standby = Self {
+            port: free_port(),
+            programs: self.programs.clone(),
+            process: None,
+            folder: own_folder(),
+        };
+        let source = format!("-h {} -p {} -U pico", self.folder().display(), self.port);
+        standby.run("pg_basebackup", &format!("-D data -R -c fast --no-sync {source}")).await;
+        standby
+    }
+
+    fn program(&self, name: &str) -> Command {
+        let path = self.programs.clone().unwrap_or_default().join(name);
+        unprivileged(path.to_str().unwrap(), self.folder())
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder().join("log")).unwrap()
+    }
+
+    /// A connection of its own, through the socket.
+    pub async fn connect(&self) -> Result<Client, tokio_postgres::Error> {
+        let settings = format!(
+            "host={} port={} user=pico dbname=postgres",
+            self.folder().display(),
+            self.port
+        );
+        let (client, connection) = tokio_postgres::connect(&settings, NoTls).await?;
+        tokio::spawn(connection);
+        Ok(client)
     }
 
     /// Where its data, its socket and its log are.
@@ -66,12 +118,13 @@ impl PostgresServer {
 
     /// Runs a program in its folder as its owner. Arguments are separated by spaces.
     pub async fn run(&self, program: &str, args: &str) -> String {
-        run(unprivileged(program, self.folder()).args(args.split(' '))).await
+        run(self.program(program).args(args.split(' '))).await
     }
 
     /// Starts it again, with settings such as `fsync=off`, separated by spaces.
     pub async fn resume(&mut self, settings: &str) {
-        let mut server = unprivileged("postgres", self.folder());
+        let mut server = self.program("postgres");
+        server.envs(Minio::ENVIRONMENT);
         server
             .args(["-D", "data", "-h", "127.0.0.1", "-p", &self.port.to_string(), "-k"])
             .arg(self.folder());
@@ -84,12 +137,17 @@ impl PostgresServer {
 
     /// Stops it at once, so that its next start is a crash recovery.
     pub async fn crash(&mut self) {
-        self.quit().unwrap().wait().await.unwrap();
+        self.stop(Signal::QUIT).await;
     }
 
-    fn quit(&mut self) -> Option<Child> {
+    /// `TERM` is a smart shutdown, and `INT` a fast one. Returns whether it was clean.
+    pub async fn stop(&mut self, signal: Signal) -> bool {
+        self.signal(signal).unwrap().wait().await.unwrap().success()
+    }
+
+    fn signal(&mut self, signal: Signal) -> Option<Child> {
         let child = self.process.take()?;
-        kill_process(Pid::from_raw(child.id()? as i32)?, Signal::QUIT).ok()?;
+        kill_process(Pid::from_raw(child.id()? as i32)?, signal).ok()?;
         Some(child)
     }
 
@@ -110,7 +168,7 @@ impl PostgresServer {
 
 impl Drop for PostgresServer {
     fn drop(&mut self) {
-        self.quit();
+        self.signal(Signal::QUIT);
     }
 }
 

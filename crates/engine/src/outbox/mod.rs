@@ -1,0 +1,168 @@
+//! Appends what `pico.append` has left in Postgres, each row exactly once.
+//!
+//! Every node reads the rows in their one order, and delivers those of its own partitions. The
+//! append that holds a row also moves its partition's *mark* past that row, in the same WAL entry.
+//! Only then is the row deleted. So whoever finds it still there can tell that it has been taken.
+//! That holds as long as no row of a partition is delivered before an earlier one has been.
+
+mod deliver;
+mod plan;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pico_cluster::State;
+use pico_meta::outbox::{Mark, Unseen};
+use pico_record::{Partition, StreamEpoch, StreamName};
+use pico_runtime::Backoff;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::plan::Plan;
+use crate::Error;
+use crate::shared::Shared;
+
+const PAGE_ROWS: usize = 5000;
+const POLL: Duration = Duration::from_millis(10);
+/// An outbox that has had no row for [`QUIET_AFTER`] is looked at only this often.
+const POLL_WHEN_QUIET: Duration = Duration::from_millis(250);
+const QUIET_AFTER: Duration = Duration::from_secs(600);
+/// It starts again from the beginning this often, in case the database has been replaced under it.
+const REWIND_INTERVAL: Duration = Duration::from_secs(60);
+const VACUUM_ROWS: u64 = 20_000;
+const VACUUM_WHEN_IDLE_FOR: Duration = Duration::from_secs(10);
+
+pub(crate) fn start(shared: &Arc<Shared>) {
+    if shared.meta.has_outbox() {
+        let (settled, to_vacuum) = watch::channel(0);
+        shared.spawn(|shared| Courier { shared, settled, place: None }.run());
+        shared.spawn(|shared| vacuum(shared, to_vacuum));
+    }
+}
+
+struct Courier {
+    shared: Arc<Shared>,
+    /// How many rows it has deleted.
+    settled: watch::Sender<u64>,
+    /// Nothing is lost by forgetting this.
+    place: Option<Place>,
+}
+
+/// How far a node has come.
+struct Place {
+    unseen: Unseen,
+    /// It has dealt with all of its own rows up to here…
+    after: Mark,
+    /// …as ownership stood at this stamp.
+    stamp: StreamEpoch,
+    since: Instant,
+}
+
+impl Courier {
+    async fn run(mut self) -> Result<(), Error> {
+        let (mut backoff, mut last_row) = (None, None::<Instant>);
+        loop {
+            match self.round().await {
+                Ok(found) => {
+                    (backoff, last_row) = (None, found.then(Instant::now).or(last_row));
+                    let is_quiet = last_row.is_none_or(|at| at.elapsed() > QUIET_AFTER);
+                    sleep(if is_quiet { POLL_WHEN_QUIET } else { POLL }).await;
+                }
+                Err(Error::Fenced) => return Err(Error::Fenced),
+                // Its partition has moved, which the next round will see.
+                Err(Error::NotOwner(_)) => sleep(POLL).await,
+                Err(error) => {
+                    backoff.get_or_insert(Backoff::new("delivering the outbox")).wait(&error).await
+                }
+            }
+        }
+    }
+
+    /// Delivers until it has caught up, and returns whether there were rows. A failure forgets its place.
+    async fn round(&mut self) -> Result<bool, Error> {
+        let Shared { meta, epoch, cluster, .. } = &*self.shared;
+        let (state, mut found) = (cluster.state(), false);
+        let kept = self
+            .place
+            .take()
+            .filter(|place| place.stamp == state.stamp && place.since.elapsed() < REWIND_INTERVAL);
+        let mut place = kept.unwrap_or_else(|| Place {
+            unseen: Unseen::default(),
+            after: Mark::default(),
+            stamp: state.stamp,
+            since: Instant::now(),
+        });
+        while cluster.state().stamp == place.stamp {
+            let (has_rows, has_more) = meta.take_turns(*epoch, &mut place.unseen).await?;
+            while has_rows && self.page(&state, &mut place.after).await? {}
+            found |= has_rows;
+            if !has_more {
+                break;
+            }
+        }
+        self.place = Some(place);
+        Ok(found)
+    }
+
+    /// Delivers a page of whole transactions, and returns whether there may be more.
+    async fn page(&self, state: &State, after: &mut Mark) -> Result<bool, Error> {
+        let Shared { meta, epoch, .. } = &*self.shared;
+        let (mut plan, mut strays) = (Plan::default(), Vec::new());
+        let has_more = loop {
+            let mut rows = meta.pending_rows(*epoch, *after, PAGE_ROWS).await?;
+            let is_full = rows.len() == PAGE_ROWS;
+            let last_turn = rows.last().map(|(.., row)| row.mark.turn);
+            let whole =
+                rows.partition_point(|(.., row)| !is_full || Some(row.mark.turn) != last_turn);
+            // A transaction that fills the page by itself goes on in the next.
+            rows.truncate(if whole == 0 { PAGE_ROWS } else { whole });
+            for (name, partition, row) in rows {
+                *after = row.mark;
+                match StreamName::new(&name) {
+                    Ok(name) if self.owns(state, &name, partition) => {
+                        plan.add(name, partition, row)
+                    }
+                    Ok(_) => {}
+                    Err(reason) => strays.push((row, Some(reason.to_string()))),
+                }
+            }
+            if !is_full || whole > 0 || plan.is_full() {
+                break is_full;
+            }
+        };
+        for wave in plan.into_waves(&self.shared.config.limits) {
+            let outcomes = deliver::wave(&self.shared, wave).await?;
+            meta.settle_rows(*epoch, &outcomes).await?;
+            self.settled.send_modify(|count| *count += outcomes.len() as u64);
+        }
+        if !strays.is_empty() {
+            meta.settle_rows(*epoch, &strays).await?;
+        }
+        Ok(has_more)
+    }
+
+    fn owns(&self, state: &State, name: &StreamName, partition: Partition) -> bool {
+        state.assignment(name, partition).owner == Some(self.shared.epoch)
+    }
+}
+
+/// Autovacuum comes by once a minute, by when a busy outbox has a million dead rows.
+async fn vacuum(shared: Arc<Shared>, mut settled: watch::Receiver<u64>) -> Result<(), Error> {
+    let mut vacuumed = 0;
+    while settled.wait_for(|&count| count > vacuumed).await.is_ok() {
+        let mut is_idle = false;
+        while !is_idle {
+            is_idle = timeout(VACUUM_WHEN_IDLE_FOR, settled.changed()).await.is_err();
+            let (count, began) = (*settled.borrow(), Instant::now());
+            if is_idle || count >= vacuumed + VACUUM_ROWS {
+                vacuumed = count;
+                if let Err(error) = shared.meta.vacuum_outbox(shared.epoch, is_idle).await {
+                    tracing::debug!("vacuuming the outbox failed: {error}");
+                }
+                // An open transaction anywhere keeps the dead rows, and makes each try longer.
+                sleep(began.elapsed() * 10).await;
+            }
+        }
+    }
+    Ok(())
+}

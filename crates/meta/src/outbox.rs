@@ -1,0 +1,241 @@
+//! The outbox, on Postgres: the rows that `pico.append` leaves for the nodes.
+//!
+//! Transactions commit in another order than that of their ids, and only a committed one's rows can
+//! be seen. So each is given a *turn* once it has been seen, under a lock. Turns appear in order,
+//! and with the rows' own ids they put all rows in one order that every node agrees on.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use pico_record::{ContentType, Malformed, NodeEpoch, Partition, StreamId};
+
+use crate::sql::{Access, AnySession, Dialect, FromValue, Row, ToValue, Value, decode, row};
+use crate::{Meta, MetaError};
+
+const FRESH_MAX: usize = 5000;
+/// These tables go from empty to large and back faster than their statistics can follow.
+const BY_INDEX: &str = "SELECT set_config(name, 'off', true)
+    FROM unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort']) AS name";
+
+/// A row's place in the order of all rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark {
+    pub turn: u64,
+    pub row: u64,
+}
+
+/// A transaction's id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Xid(u64);
+
+/// Which transactions a node has yet to look at: those from an id on, and those that were still open
+/// when it last looked. It never looks again where it has been, however many dead rows lie there.
+#[derive(Clone, Debug, Default)]
+pub struct Unseen {
+    from: u64,
+    open: Vec<u64>,
+}
+
+/// A row, without its record.
+#[derive(Clone, Copy, Debug)]
+pub struct Pending {
+    pub mark: Mark,
+    pub xid: Xid,
+    pub size_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Letter {
+    pub row: u64,
+    /// The stream that its caller saw, if there was one.
+    pub stream: Option<StreamId>,
+    /// What to create the stream with, if its caller asked for that.
+    pub content_type: Option<ContentType>,
+    pub key: Option<Bytes>,
+    /// A JSON object.
+    pub headers: Option<String>,
+    pub body: Option<Bytes>,
+}
+
+impl Meta {
+    pub fn has_outbox(&self) -> bool {
+        self.database.dialect() == Dialect::Postgres
+    }
+
+    /// Gives their turns to some transactions that have committed rows since `unseen` last moved.
+    /// Returns whether there were any, and whether there may be more.
+    pub async fn take_turns(
+        &self,
+        writer: NodeEpoch,
+        unseen: &mut Unseen,
+    ) -> Result<(bool, bool), MetaError> {
+        let (fresh, next) = self.fresh_transactions(unseen).await?;
+        if !fresh.is_empty() {
+            let mut session = self.by_index(writer).await?;
+            session
+                .query("SELECT 1::bigint FROM pg_advisory_xact_lock(1885954928)", row![])
+                .await?;
+            // In order of id: one that began after another had committed has the higher.
+            let sql = "INSERT INTO pico.outbox_turn (xid) SELECT xid FROM input(xid) ON CONFLICT DO NOTHING";
+            session.bulk(sql, fresh.iter().map(|xid| row![xid]).collect()).await?;
+            session.commit().await?;
+        }
+        *unseen = next;
+        Ok((!fresh.is_empty(), fresh.len() >= FRESH_MAX))
+    }
+
+    async fn fresh_transactions(
+        &self,
+        unseen: &Unseen,
+    ) -> Result<(BTreeSet<u64>, Unseen), MetaError> {
+        // Each step of the recursion is one look into the index, however many rows a transaction has.
+        let sql = "WITH RECURSIVE later (xid) AS (
+                       SELECT (SELECT xid FROM pico.outbox WHERE xid >= $1 ORDER BY xid LIMIT 1)
+                       UNION ALL SELECT (SELECT xid FROM pico.outbox o WHERE o.xid > later.xid ORDER BY xid LIMIT 1)
+                       FROM later WHERE xid IS NOT NULL
+                   )
+                   SELECT pg_current_snapshot()::text, array_to_string(ARRAY(SELECT xid FROM later LIMIT $3), ','),
+                       array_to_string(ARRAY(
+                           SELECT (SELECT xid FROM pico.outbox WHERE xid = was_open::bigint ORDER BY id LIMIT 1)
+                           FROM unnest(string_to_array($2, ',')) AS was_open
+                           WHERE pg_visible_in_snapshot(was_open::xid8, pg_current_snapshot())
+                       ), ',')";
+        let open = Vec::from_iter(unseen.open.iter().map(u64::to_string)).join(",");
+        let found = &mut self.read(sql, row![unseen.from, open, FRESH_MAX]).await?[0];
+        let mut numbers = || {
+            let text: String = found.take()?;
+            let numbers =
+                text.split([':', ',']).filter(|number| !number.is_empty()).map(str::parse);
+            numbers
+                .collect::<Result<Vec<u64>, _>>()
+                .map_err(|error| MetaError::from(Malformed::new(error.to_string())))
+        };
+        let (snapshot, later, ended) = (numbers()?, numbers()?, numbers()?);
+        let [_, end, open @ ..] = &snapshot[..] else {
+            return Err(Malformed::new("a snapshot is cut short").into());
+        };
+        let from = later.get(FRESH_MAX - 1).map_or(*end, |last| last + 1);
+        let open = open.iter().copied().filter(|&xid| xid < from).collect();
+        Ok((later.into_iter().chain(ended).collect(), Unseen { from, open }))
+    }
+
+    async fn by_index(&self, writer: NodeEpoch) -> Result<Box<AnySession>, MetaError> {
+        let mut session = self.write_as(writer).await?;
+        session.query(BY_INDEX, row![]).await.map(|_| session)
+    }
+
+    /// Up to `limit` rows after `after`, in order, each with its stream's name and its partition.
+    pub async fn pending_rows(
+        &self,
+        reader: NodeEpoch,
+        after: Mark,
+        limit: usize,
+    ) -> Result<Vec<(String, Partition, Pending)>, MetaError> {
+        let sql = "SELECT o.stream, o.part, t.turn, o.id, t.xid, o.size_bytes FROM pico.outbox_turn t, LATERAL (
+                       SELECT id, stream, part, coalesce(octet_length(body), 0)::bigint + coalesce(octet_length(key), 0)
+                                                    + coalesce(octet_length(headers), 0) AS size_bytes
+                       FROM pico.outbox WHERE xid = t.xid AND id > CASE WHEN t.turn = $1 THEN $2 ELSE 0 END
+                       ORDER BY id LIMIT $3
+                   ) o WHERE t.turn >= $1 ORDER BY t.turn, o.id LIMIT $3";
+        let mut session = self.by_index(reader).await?;
+        let rows = session.query(sql, row![after.turn, after.row, limit]).await?;
+        session.commit().await?;
+        decode(rows, |row| {
+            let (name, partition, mark) =
+                (row.take()?, row.take()?, Mark { turn: row.take()?, row: row.take()? });
+            Ok((name, partition, Pending { mark, xid: Xid(row.take()?), size_bytes: row.take()? }))
+        })
+    }
+
+    /// The records of those of these rows that are still there, in any order.
+    pub async fn letters(&self, rows: &[Pending]) -> Result<Vec<Letter>, MetaError> {
+        let sql = "SELECT o.id, o.stream_id, o.content_type, o.key, o.headers, o.body FROM input(xid, id), LATERAL (
+                       SELECT * FROM pico.outbox WHERE xid = input.xid AND id = input.id LIMIT 1
+                   ) o";
+        decode(
+            self.read_bulk(sql, rows.iter().map(Pending::key).collect()).await?,
+            |row: &mut Row| {
+                Ok(Letter {
+                    row: row.take()?,
+                    stream: row.take()?,
+                    content_type: row.take()?,
+                    key: row.take()?,
+                    headers: row.take()?,
+                    body: row.take()?,
+                })
+            },
+        )
+    }
+
+    /// Removes rows. Those that come with a reason go to `pico.undeliverable`.
+    pub async fn settle_rows(
+        &self,
+        writer: NodeEpoch,
+        rows: &[(Pending, Option<String>)],
+    ) -> Result<(), MetaError> {
+        let mut session = self.by_index(writer).await?;
+        let sql = "INSERT INTO pico.undeliverable (id, stream, partition, key, headers, body, reason)
+                   SELECT o.id, o.stream, o.part, o.key, o.headers::jsonb, o.body, input.reason
+                   FROM input(xid, id, reason) JOIN pico.outbox o USING (xid, id) ON CONFLICT DO NOTHING";
+        let refused = rows
+            .iter()
+            .filter_map(|(row, reason)| Some(row![row.xid.0, row.mark.row, reason.as_ref()?]));
+        session.bulk(sql, refused.collect()).await?;
+        let sql = "DELETE FROM pico.outbox o USING input(xid, id) WHERE o.xid = input.xid AND o.id = input.id";
+        session.bulk(sql, rows.iter().map(|(row, _)| row.key()).collect()).await?;
+        let sql = "DELETE FROM pico.outbox_turn WHERE turn = ANY (ARRAY(
+                       SELECT t.turn FROM input(turn) JOIN pico.outbox_turn t USING (turn)
+                       WHERE (SELECT id FROM pico.outbox WHERE xid = t.xid LIMIT 1) IS NULL FOR UPDATE OF t SKIP LOCKED
+                   ))";
+        let turns = BTreeSet::from_iter(rows.iter().map(|(row, _)| row.mark.turn));
+        session.bulk(sql, turns.iter().map(|turn| row![turn]).collect()).await?;
+        session.commit().await
+    }
+
+    /// Frees the room of rows that have gone. Giving it back to the system stops callers for a moment.
+    pub async fn vacuum_outbox(
+        &self,
+        writer: NodeEpoch,
+        gives_back: bool,
+    ) -> Result<(), MetaError> {
+        // Nodes that settle parts of one transaction at once each leave its turn to the other.
+        let sql = "DELETE FROM pico.outbox_turn WHERE turn = ANY (ARRAY(
+                       SELECT turn FROM (SELECT turn, xid FROM pico.outbox_turn ORDER BY turn LIMIT 100000) t
+                       WHERE (SELECT id FROM pico.outbox WHERE xid = t.xid LIMIT 1) IS NULL
+                   ))";
+        let mut session = self.by_index(writer).await?;
+        session.query(sql, row![]).await?;
+        session.commit().await?;
+        let sql = match gives_back {
+            true => "VACUUM (SKIP_LOCKED, INDEX_CLEANUP) pico.outbox, pico.outbox_turn",
+            false => {
+                "VACUUM (SKIP_LOCKED, INDEX_CLEANUP, TRUNCATE false) pico.outbox, pico.outbox_turn"
+            }
+        };
+        self.database.begin(Access::Read).await?.query(sql, row![]).await.map(drop)
+    }
+}
+
+impl Pending {
+    fn key(&self) -> Vec<Value> {
+        row![self.xid.0, self.mark.row]
+    }
+}
+
+/// Null for a partition that has taken no row, and else two numbers of 8 bytes.
+impl ToValue for Mark {
+    const NULL: Value = Value::Bytes(None);
+
+    fn to_value(&self) -> Value {
+        let bytes = || [self.turn, self.row].map(u64::to_be_bytes).concat().into();
+        Value::Bytes((*self != Self::default()).then(bytes))
+    }
+}
+
+impl FromValue for Mark {
+    fn from_value(value: Value) -> Option<Self> {
+        let Some(bytes) = Option::<Bytes>::from_value(value)? else { return Some(Self::default()) };
+        let both = u128::from_be_bytes((*bytes).try_into().ok()?);
+        Some(Self { turn: (both >> 64) as u64, row: both as u64 })
+    }
+}
