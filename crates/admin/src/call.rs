@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -14,6 +15,10 @@ use pico_engine::Error;
 use pico_http::{Admitted, ApiError, Front, Paging, Response, json_response, parse_json, query};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::timeout;
+
+/// For another node.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Call<'a> {
     pub(crate) front: &'a Front,
@@ -29,6 +34,13 @@ impl<'a> Deref for Call<'a> {
     }
 }
 
+/// How many other nodes' answers are awaited at once.
+pub(crate) const QUESTIONS_IN_FLIGHT: usize = 32;
+
+pub(crate) fn ok(body: &Value) -> Result<Response, ApiError> {
+    Ok(json_response(StatusCode::OK, body))
+}
+
 pub(crate) fn number<T: FromStr>(what: &str, text: &str) -> Result<T, ApiError> {
     text.parse().map_err(|_| ApiError::bad_request(format!("{what} is a whole number")))
 }
@@ -36,6 +48,10 @@ pub(crate) fn number<T: FromStr>(what: &str, text: &str) -> Result<T, ApiError> 
 impl Call<'_> {
     pub(crate) fn query(&self, name: &str) -> Option<Cow<'_, str>> {
         query(&self.head.uri, name).filter(|value| !value.is_empty())
+    }
+
+    pub(crate) fn query_number<T: FromStr>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        self.query(name).map(|text| number(name, &text)).transpose()
     }
 
     pub(crate) fn flag(&self, name: &str) -> Option<bool> {
@@ -61,12 +77,13 @@ impl Call<'_> {
         if let Some(name) = older_name {
             body[name] = all.into();
         }
-        Ok(json_response(StatusCode::OK, &body))
+        ok(&body)
     }
 
     /// Has another node answer this request.
     pub(crate) async fn pass_to(&self, node: &NodeInfo) -> Result<Response, Error> {
-        self.send(node, self.head, self.body.clone()).await
+        let late = |_| Error::Unsettled(format!("node {} gave no answer in time", node.id));
+        timeout(PATIENCE, self.send(node, self.head, self.body.clone())).await.map_err(late)?
     }
 
     /// Asks another node a question of this one's own, on the caller's behalf.
@@ -75,11 +92,13 @@ impl Call<'_> {
         let (mut head, ()) = Request::get(target).body(()).map_err(|_| unanswered())?.into_parts();
         let token = self.head.headers.get(header::AUTHORIZATION);
         head.headers.extend(token.map(|token| (header::AUTHORIZATION, token.clone())));
-        let reply = self.send(node, &head, Bytes::new()).await?;
-        let body =
-            Some(reply).filter(|reply| reply.status().is_success()).ok_or_else(unanswered)?;
-        let Ok(body) = body.into_body().collect().await;
-        serde_json::from_slice(&body.to_bytes()).map_err(|_| unanswered())
+        let answer = async {
+            let reply = Some(self.send(node, &head, Bytes::new()).await?)
+                .filter(|reply| reply.status().is_success());
+            let Ok(body) = reply.ok_or_else(unanswered)?.into_body().collect().await;
+            serde_json::from_slice(&body.to_bytes()).map_err(|_| unanswered())
+        };
+        timeout(PATIENCE, answer).await.map_err(|_| unanswered())?
     }
 
     async fn send(&self, node: &NodeInfo, head: &Parts, body: Bytes) -> Result<Response, Error> {

@@ -10,27 +10,20 @@ use pico_groups::{
     Committed, GroupError, GroupId, GroupView, ListedGroup, MemberView, OffsetRow, PartitionId,
     SERVER_ASSIGNED, decode_names,
 };
-use pico_http::{ApiError, Paging, Response, empty, json_response, stream_or_topic};
+use pico_http::{ApiError, Paging, Response, empty, stream_or_topic};
 use pico_kafka::consumer;
 use pico_record::{NodeId, Offset, Partition, StreamId, StreamName, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::call::{Call, number};
+use crate::call::{Call, QUESTIONS_IN_FLIGHT, number, ok};
 use crate::partitions::{Bounds, bounds};
-
-/// How many owners or coordinators are asked at once.
-const QUESTIONS_IN_FLIGHT: usize = 32;
 
 /// A stream that a request names, which its caller must be able to read.
 fn readable(call: &Call<'_>, text: &str) -> Result<StreamName, ApiError> {
     let name = stream_or_topic(text)?;
     call.caller.check(Op::Read, Some(name.as_str()))?;
     Ok(name)
-}
-
-fn ok(body: &Value) -> Result<Response, ApiError> {
-    Ok(json_response(StatusCode::OK, body))
 }
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {

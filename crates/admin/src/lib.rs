@@ -1,14 +1,20 @@
-//! The admin listener: whether a node is alive and ready, and what an operator asks of the cluster.
+//! The admin listener: whether a node is alive and ready, what an operator asks of the cluster, and
+//! the dashboard that asks it for them. `table` has the routes, and `openapi.json` describes them.
 //!
 //! Replies have the fields of both generations of PicoMQ's API at once.
 
 mod call;
 mod check;
+mod dashboard;
 mod groups;
+mod metrics;
 mod nodes;
+mod overview;
 mod partitions;
+mod records;
 mod table;
 mod tokens;
+mod topics;
 mod transfers;
 
 use std::sync::Arc;
@@ -20,14 +26,16 @@ use pico_auth::Audience;
 use pico_http::{
     ApiError, Body, Door, Front, Handler, Hosts, Response, Router, Unread, empty, json_response,
 };
+use pico_metrics::{METRICS, Operation, Outcome, Protocol};
 use pico_record::NodeId;
 use serde_json::json;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::call::Call;
 pub use self::table::admin_routes;
 
-const BODY_MAX_BYTES: usize = 64 << 10;
+const BODY_MAX_BYTES: usize = 2 << 20;
 
 /// The handler of the admin listener.
 pub struct Admin {
@@ -45,6 +53,7 @@ impl Handler for Admin {
     }
 
     async fn handle(self: Arc<Self>, head: Parts, body: Unread) -> Response {
+        let began = Instant::now();
         let answer = match self.open_route(&head) {
             Some(response) => {
                 self.front.check_page(self.door(), &head).map(|()| response).map_err(Into::into)
@@ -53,6 +62,12 @@ impl Handler for Admin {
         };
         let mut response =
             answer.inspect_err(ApiError::log).unwrap_or_else(|error| error.message_only());
+        METRICS.requests.count(
+            Protocol::Admin,
+            Operation::Other,
+            began,
+            Outcome::of_status(response.status().as_u16()),
+        );
         let headers = response.headers_mut();
         headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -88,6 +103,7 @@ impl Admin {
             }
             (&Method::GET | &Method::HEAD, "/ready") => Some(self.ready()),
             (&Method::OPTIONS, _) => Some(empty(StatusCode::NO_CONTENT)),
+            (&Method::GET | &Method::HEAD, path) => dashboard::file(path),
             _ => None,
         }
     }

@@ -25,7 +25,10 @@ pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
         "appliedIndex": state.applied,
         "streamCount": census.streams,
         "objectCount": census.objects,
+        "storedBytes": census.stored_bytes,
         "gc": { "backlog": census.dead_objects },
+        "compaction": { "backlog": census.unmerged_objects },
+        "purge": { "backlogBytes": census.garbage_bytes, "sinceMs": census.garbage_since },
         "leaseHolder": state.steward() == Some(epoch),
         "pendingTransferCount": pending.len(),
         "pendingTransfers": pending,
@@ -62,7 +65,7 @@ pub(crate) async fn drain(call: &Call<'_>) -> Result<Response, ApiError> {
     reply(call, StatusCode::ACCEPTED, id)
 }
 
-fn node_id(call: &Call<'_>) -> Result<NodeId, ApiError> {
+pub(crate) fn node_id(call: &Call<'_>) -> Result<NodeId, ApiError> {
     number("a node's id", &call.subject.segment("node")?).map(NodeId)
 }
 
@@ -83,6 +86,8 @@ fn describe(call: &Call<'_>, state: &State, epoch: NodeEpoch) -> Value {
         "nodeId": node.info.id,
         "nodeEpoch": epoch,
         "advertisedAddress": node.info.address,
+        "adminAddress": node.info.admin_address,
+        "kafkaAddress": node.info.kafka_address,
         "slots": node.info.slots,
         "openingCount": arriving.0.len() + arriving.1.len(),
         "placedCount": shards.len() + pins.len(),

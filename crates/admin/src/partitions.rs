@@ -1,26 +1,65 @@
 //! Where a partition is, and where it stands.
 
-use http::StatusCode;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pico_engine::{Error, PartitionView};
-use pico_http::{ApiError, Response, json_response};
-use pico_record::{Offset, Partition, StreamName, Timestamp};
+use pico_http::{ApiError, Paging, Response};
+use pico_record::{NodeId, Offset, Partition, StreamName, Timestamp};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::call::{Call, number};
+use crate::call::{Call, QUESTIONS_IN_FLIGHT, number, ok};
 use crate::transfers;
 
 /// The partition that the path names, or else the stream's first.
-fn named<'a>(call: &'a Call<'_>) -> Result<(&'a StreamName, Partition), ApiError> {
+pub(crate) fn named<'a>(call: &'a Call<'_>) -> Result<(&'a StreamName, Partition), ApiError> {
     let index = call.subject.segment("index")?;
     let index = if index.is_empty() { 0 } else { number("a partition", &index)? };
     Ok((call.subject.stream(), Partition(index)))
 }
 
-/// Its owner answers if it can. Otherwise the catalog does, and the reply is not `current`.
+fn path(name: &StreamName, partition: Partition) -> String {
+    format!(
+        "/admin/topics/{}/partitions/{partition}",
+        utf8_percent_encode(name.as_str(), NON_ALPHANUMERIC)
+    )
+}
+
+pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
+    let (name, node) = (call.subject.stream(), call.query_number("node")?.map(NodeId));
+    let filter = format!("{node:?}");
+    let paging = Paging::of(&call.head.uri, &filter)?;
+    let first = paging.after.as_ref().map_or(Ok(0), |index| number("a cursor", index))?;
+    let owner = |partition| call.cluster.id_of(call.cluster.assignment(name, partition).owner?);
+    let all = (first..call.engine.describe_one(name).await?.settings.partitions).map(Partition);
+    let mut wanted = all.filter(|&partition| node.is_none() || owner(partition) == node);
+    let views = Vec::from_iter(
+        wanted.by_ref().take(paging.limit).map(|partition| view(call, name, partition)),
+    );
+    let next = wanted.next().map(|partition| paging.cursor(&partition.to_string()));
+    let items: Vec<_> = stream::iter(views).buffered(QUESTIONS_IN_FLIGHT).try_collect().await?;
+    ok(&json!({ "items": items, "next": next }))
+}
+
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let (name, partition) = named(call)?;
+    ok(&view(call, name, partition).await?)
+}
+
+pub(crate) async fn trim(call: &Call<'_>) -> Result<Response, ApiError> {
+    #[derive(Deserialize)]
+    struct Trim {
+        before: Offset,
+    }
+
+    let ((name, partition), Trim { before }) = (named(call)?, call.json()?);
+    ok(
+        &json!({ "startOffset": call.engine.stream_at(name, partition).await?.trim(partition, before).await? }),
+    )
+}
+
+/// Its owner answers if it can. Otherwise the catalog does, and the reply is not `current`.
+async fn view(call: &Call<'_>, name: &StreamName, partition: Partition) -> Result<Value, Error> {
     let PartitionView {
         stream,
         settings,
@@ -35,12 +74,11 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let owner = assignment.owner.and_then(|epoch| state.nodes.get(&epoch)).map(|node| &node.info);
     let is_local = assignment.owner == Some(call.engine.epoch());
     if let Some(owner) = owner.filter(|_| !is_local && call.hops.is_none())
-        && let Ok(reply) = call.pass_to(owner).await
-        && reply.status().is_success()
+        && let Ok(reply) = call.ask(owner, &path(name, partition)).await
     {
         return Ok(reply);
     }
-    let body = json!({
+    Ok(json!({
         "index": partition,
         "streamId": stream,
         "ownerNodeId": owner.map(|owner| owner.id),
@@ -61,8 +99,7 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
         "expiresAtMs": settings.expiry.at(),
         "closed": tail.closed,
         "endOffset": tail.next,
-    });
-    Ok(json_response(StatusCode::OK, &body))
+    }))
 }
 
 /// Where a partition begins and ends, and where a time falls in it.
@@ -77,11 +114,8 @@ pub(crate) struct Bounds {
 
 pub(crate) async fn get_bounds(call: &Call<'_>) -> Result<Response, ApiError> {
     let (name, partition) = named(call)?;
-    let time = call
-        .query("timestamp")
-        .map(|text| number("timestamp", &text).map(Timestamp))
-        .transpose()?;
-    Ok(json_response(StatusCode::OK, &json!(bounds(call, name, partition, time).await?)))
+    let time = call.query_number("timestamp")?.map(Timestamp);
+    ok(&json!(bounds(call, name, partition, time).await?))
 }
 
 /// As its owner has them, whichever node that is.
@@ -93,9 +127,8 @@ pub(crate) async fn bounds(
 ) -> Result<Bounds, Error> {
     let stream = match call.engine.stream_at(name, partition).await {
         Err(Error::NotOwner(owner)) => {
-            let name = utf8_percent_encode(name.as_str(), NON_ALPHANUMERIC);
             let query = time.map(|time| format!("?timestamp={time}")).unwrap_or_default();
-            let target = format!("/admin/topics/{name}/partitions/{partition}/bounds{query}");
+            let target = format!("{}/bounds{query}", path(name, partition));
             let answer = serde_json::from_value(call.ask(&owner, &target).await?);
             return answer
                 .map_err(|error| Error::Unavailable(format!("node {}: {error}", owner.id)));

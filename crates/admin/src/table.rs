@@ -4,22 +4,37 @@ use futures_util::future::BoxFuture;
 use pico_http::{ApiError, Response, Route, routes};
 
 use crate::call::Call;
-use crate::{check, groups, nodes, partitions, tokens, transfers};
+use crate::{
+    check, groups, metrics, nodes, overview, partitions, records, tokens, topics, transfers,
+};
 
 pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
 
 pub(crate) const ROUTES: &[Route<Handler>] = routes! {
+    GET "/metrics" [NodeRead] => metrics::own,
     GET "/admin/check" [ClusterRead] => check::respond,
     GET "/admin/cluster" [ClusterRead] => nodes::cluster,
+    GET "/admin/overview" [ClusterRead] => overview::get,
     GET "/admin/nodes" [NodeRead] => nodes::list,
     GET "/admin/nodes/{node}" [NodeRead] => nodes::get,
+    GET "/admin/nodes/{node}/metrics" [NodeRead] => metrics::of_node,
     POST "/admin/nodes/{node}" [UpdateNodeSlots] => nodes::set_slots,
     POST "/admin/nodes/{node}/drain" [UpdateNodeSlots] => nodes::drain,
     GET "/admin/transfers" [ClusterRead] => transfers::list,
     POST "/admin/transfers" [TransferStream] => transfers::begin,
     POST "/admin/transfer" [TransferStream] => transfers::begin,
+    GET "/admin/topics" [List] => topics::list,
+    POST "/admin/topics" [Create] => topics::create,
+    GET "/admin/topics/{topic}" [Head] => topics::get,
+    PATCH "/admin/topics/{topic}" [Create] => topics::alter,
+    DELETE "/admin/topics/{topic}" [Delete] => topics::delete,
+    GET "/admin/topics/{topic}/partitions" [Head] => partitions::list,
     GET "/admin/topics/{topic}/partitions/{index}" [Head] => partitions::get,
     GET "/admin/topics/{topic}/partitions/{index}/bounds" [Head] => partitions::get_bounds,
+    POST "/admin/topics/{topic}/partitions/{index}/trim" [Trim] => partitions::trim,
+    GET "/admin/topics/{topic}/partitions/{index}/records" [Read] => records::list,
+    POST "/admin/topics/{topic}/partitions/{index}/records" [Append] => records::append,
+    GET "/admin/topics/{topic}/partitions/{index}/records/{offset}" [Read] => records::get,
     GET "/admin/streams/{*name}" [Head] => partitions::get,
     GET "/admin/groups" [DescribeGroup] => groups::list,
     GET "/admin/groups/{group}" [DescribeGroup] => groups::get,

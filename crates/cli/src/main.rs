@@ -7,6 +7,7 @@ mod args;
 mod auth;
 mod bench;
 mod credentials;
+mod logging;
 mod output;
 mod private_file;
 mod profiles;
@@ -14,12 +15,11 @@ mod read;
 mod serve;
 mod streams;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use pico_client::Error;
-use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command};
 use crate::output::{TOKEN_ADVICE, notice, tls_advice};
@@ -29,22 +29,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = Cli::from_command_line();
-    let is_server = matches!(cli.command, Command::Serve(_));
-    let level = if is_server {
-        "info,object_store=warn,tokio_postgres=warn,deadpool=error"
-    } else {
-        "warn"
-    };
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)),
-        )
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    let mut runtime = match is_server {
+    let log_format =
+        if let Command::Serve(args) = &cli.command { Some(args.log_format) } else { None };
+    logging::start(log_format);
+    let mut runtime = match log_format.is_some() {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
     };

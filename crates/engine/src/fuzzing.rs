@@ -6,9 +6,10 @@ use pico_meta::Head;
 use crate::state::Producers;
 use crate::write::Entry;
 
-/// Reads the entries of a WAL batch as recovery does. Each must read the same when written again.
-pub fn replay(mut payload: Bytes) {
-    let (mut head, mut producers) = (Head::default(), Producers::default());
+/// Reads the entries of a WAL batch as recovery does, and counts them.
+/// Each must read the same when written again.
+pub fn replay(mut payload: Bytes) -> usize {
+    let (mut head, mut producers, mut count) = (Head::default(), Producers::default(), 0);
     while let Ok(mut entry) = Entry::split_from(&mut payload) {
         let mut again = Vec::new();
         entry.encode(&mut again);
@@ -16,5 +17,7 @@ pub fn replay(mut payload: Bytes) {
         entry.advance(&mut head);
         producers.record(&entry, head.version);
         while pico_record::Batch::split_from(&mut entry.batches).is_ok() {}
+        count += 1;
     }
+    count
 }

@@ -27,6 +27,7 @@
 //! | `compaction` | merges small extents, and moves live ones out of dying objects |
 //! | `upkeep` | the other background work: expiry, retention and collection |
 //! | `outbox` | appends what `pico.append` has left in Postgres |
+//! | `vitals`, `hottest` | how the node is doing, and which streams are busiest |
 //! | `check` | compares the catalog with the bucket |
 
 mod check;
@@ -39,6 +40,7 @@ mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod hottest;
 mod membership;
 mod outbox;
 mod read;
@@ -47,6 +49,7 @@ mod state;
 mod stores;
 mod stream;
 mod upkeep;
+mod vitals;
 mod write;
 
 pub use check::{CheckEvent, CheckProgress};
@@ -58,4 +61,5 @@ pub use membership::PartitionView;
 pub use read::{Page, Position};
 pub use stores::{StoreUris, Stores};
 pub use stream::{Stream, Tail};
+pub use vitals::Vitals;
 pub use write::{Append, Appended, Limits, ProducerTag, Submitted};

@@ -7,7 +7,9 @@ use std::time::Duration;
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
+use pico_metrics::{METRICS, Operation, Outcome};
 use pico_record::wire::Protocol;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::ApiError;
@@ -125,15 +127,34 @@ fn error_response(error: &ApiError, head: &Parts, target: Target<'_>) -> Respons
     })
 }
 
+/// A request that was forwarded counts at both nodes.
+fn count(head: &Parts, target: Target<'_>, began: Instant, status: StatusCode) {
+    let operation = match head.method {
+        _ if target.spoken().is_none() || target.path == "/" => Operation::Other,
+        Method::POST => Operation::Append,
+        Method::GET if head.uri.query().is_some_and(|query| query.contains("live=")) => {
+            Operation::Follow
+        }
+        Method::GET => Operation::Read,
+        _ => Operation::Other,
+    };
+    let protocol = match target.protocol {
+        Protocol::Ds => pico_metrics::Protocol::Ds,
+        _ => pico_metrics::Protocol::Pico,
+    };
+    METRICS.requests.count(protocol, operation, began, Outcome::of_status(status.as_u16()));
+}
+
 impl Handler for Api {
     fn front(&self) -> &Front {
         &self.front
     }
 
     async fn handle(self: Arc<Self>, head: Parts, body: Unread) -> Response {
-        let target = Target::of(head.uri.path(), self.options.protocol);
+        let (target, began) = (Target::of(head.uri.path(), self.options.protocol), Instant::now());
         let answer = self.answer(&head, target, body).await;
         let mut response = answer.unwrap_or_else(|error| error_response(&error, &head, target));
+        count(&head, target, began, response.status());
         if head.method == Method::HEAD {
             *response.body_mut() = Body::default();
         }

@@ -44,7 +44,7 @@ pub use pages::{Hosts, Origins};
 pub use paging::Paging;
 pub use request::{decode_segment, parse_json, query};
 pub use reroute::Routing;
-pub use response::{Body, Response, empty, json_response};
+pub use response::{Body, Response, empty, json_response, with_body};
 pub use router::{Found, Route, Router};
 pub use server::{Handler, serve};
 pub use subject::{Subject, stream_or_topic};

@@ -64,7 +64,7 @@ pub fn empty(status: StatusCode) -> Response {
     response
 }
 
-pub(crate) fn with_body(
+pub fn with_body(
     status: StatusCode,
     content_type: HeaderValue,
     body: impl Into<Bytes>,

@@ -1,17 +1,19 @@
 //! What the Kafka listener's connections share, and what one request has to work with.
 
 use std::net::IpAddr;
-use std::sync::atomic::AtomicU64;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use pico_auth::{Authority, Caller, Kind, Op};
 use pico_engine::Engine;
 use pico_groups::{GroupId, Groups};
+use pico_metrics::{METRICS, Operation, Outcome, Protocol};
 use pico_net::{Charge, Intake, Unsent};
 use pico_record::{StreamId, StreamName};
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Failure, Fatal};
@@ -51,8 +53,6 @@ pub struct Broker {
     pub(crate) options: Options,
     /// An id never changes its name, so this never goes stale.
     pub(crate) names: Cache<StreamId, StreamName>,
-    /// How often a listing of all topics was cut short.
-    pub(crate) capped_listings: AtomicU64,
 }
 
 impl Broker {
@@ -64,8 +64,8 @@ impl Broker {
         unsent: Unsent,
         options: Options,
     ) -> Self {
-        let (names, capped_listings) = (Cache::new(NAMES_CACHED), AtomicU64::new(0));
-        Self { slot: engine, groups, authority, intake, unsent, options, names, capped_listings }
+        let names = Cache::new(NAMES_CACHED);
+        Self { slot: engine, groups, authority, intake, unsent, options, names }
     }
 
     /// A node that is recovering keeps its clients waiting for a while.
@@ -94,9 +94,30 @@ pub(crate) struct Call<'a> {
     /// Cancelled when the client has gone or the node is stopping, which ends any wait.
     pub(crate) closing: &'a CancellationToken,
     pub(crate) charge: Charge,
+    pub(crate) began: Instant,
+    /// Set if any part of it has failed.
+    pub(crate) outcome: OnceLock<Outcome>,
 }
 
 impl Call<'_> {
+    /// Notes the worst of the failures among a request's parts.
+    pub(crate) fn note<T>(&self, parts: &[Result<T, Failure>]) {
+        if let Some(worst) =
+            parts.iter().filter_map(|part| part.as_ref().err()).map(Failure::outcome).max()
+        {
+            let _ = self.outcome.set(worst);
+        }
+    }
+
+    pub(crate) fn count(&self, operation: Operation) {
+        METRICS.requests.count(
+            Protocol::Kafka,
+            operation,
+            self.began,
+            self.outcome.get().copied().unwrap_or_default(),
+        );
+    }
+
     /// A request whose row in the table needs nothing of this kind may name nothing of it.
     pub(crate) fn check(&self, kind: Kind, name: &str) -> Result<(), Failure> {
         let op = self.needs.iter().find(|op| op.kind() == kind);

@@ -17,7 +17,7 @@ use tokio::io::{
 };
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::Broker;
@@ -174,6 +174,8 @@ impl Connection {
             client_host: self.peer.ip().to_canonical(),
             closing: &self.closing,
             charge: self.broker.unsent.charge(),
+            began: Instant::now(),
+            outcome: Default::default(),
         })
     }
 

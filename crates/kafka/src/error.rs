@@ -8,6 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use pico_auth::Denied;
 use pico_engine::{Error, Rejection};
 use pico_groups::GroupError;
+use pico_metrics::Outcome;
 use pico_record::{InvalidBatch, Malformed};
 
 /// A failure of part of a request, which the client is told of.
@@ -64,6 +65,10 @@ impl Failure {
         Self { code, message: message.into() }
     }
 
+    pub(crate) fn outcome(&self) -> Outcome {
+        if is_the_nodes(self.code) { Outcome::ServerError } else { Outcome::ClientError }
+    }
+
     pub(crate) fn no_transactions() -> Self {
         Self::new(
             Code::TransactionalIdAuthorizationFailed,
@@ -78,6 +83,16 @@ impl Failure {
             _ => self,
         }
     }
+}
+
+fn is_the_nodes(code: Code) -> bool {
+    matches!(
+        code,
+        Code::NotLeaderOrFollower
+            | Code::RequestTimedOut
+            | Code::KafkaStorageError
+            | Code::UnknownServerError
+    )
 }
 
 impl From<Error> for Failure {
@@ -112,13 +127,11 @@ impl From<Error> for Failure {
                 Code::UnknownServerError
             }
         };
-        match code {
-            // Their causes name hosts and buckets, and are in the node's log.
-            Code::NotLeaderOrFollower
-            | Code::RequestTimedOut
-            | Code::KafkaStorageError
-            | Code::UnknownServerError => Self::new(code, "this node cannot do that just now"),
-            _ => Self::new(code, error),
+        // Its cause would name hosts and buckets, and is in the node's log.
+        if is_the_nodes(code) {
+            Self::new(code, "this node cannot do that just now")
+        } else {
+            Self::new(code, error)
         }
     }
 }

@@ -84,6 +84,7 @@ CREATE TABLE pico.extent (
     PRIMARY KEY (stream_id, part, end_offset)
 );
 CREATE INDEX extent_by_object ON pico.extent (object_id, origin, part, end_offset, stream_id);
+CREATE INDEX extent_large ON pico.extent (stored_bytes, stream_id) WHERE stored_bytes >= 65536;
 
 CREATE TABLE pico.object (
     id bigint PRIMARY KEY,

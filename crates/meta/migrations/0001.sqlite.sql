@@ -84,6 +84,7 @@ CREATE TABLE extent (
     PRIMARY KEY (stream_id, part, end_offset)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX extent_by_object ON extent (object_id, origin, part, end_offset, stream_id);
+CREATE INDEX extent_large ON extent (stored_bytes, stream_id) WHERE stored_bytes >= 65536;
 
 CREATE TABLE object (
     id INTEGER PRIMARY KEY,

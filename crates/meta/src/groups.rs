@@ -89,6 +89,17 @@ impl Meta {
         decode(self.read_bulk(sql, streams).await?, read_offset)
     }
 
+    /// How many records each of these groups has yet to read, as far as checkpoints have told.
+    pub async fn lags(&self, groups: &[&str]) -> Result<Vec<(String, u64)>, MetaError> {
+        let sql = "SELECT input.wanted, (
+                       SELECT CAST(COALESCE(SUM(GREATEST(0, h.next_offset - GREATEST(o.next_offset, h.start_offset))), 0) AS bigint)
+                       FROM (SELECT * FROM pico.group_offset WHERE group_id = input.wanted LIMIT 10000) AS o
+                       JOIN pico.head h ON h.stream_id = o.stream_id AND h.part = o.part
+                   ) FROM input(wanted)";
+        let rows = self.read_bulk(sql, groups.iter().map(|group| row![group]).collect()).await?;
+        decode(rows, |row| Ok((row.take()?, row.take()?)))
+    }
+
     /// Changes groups, but for those that a later coordinator has written. Returns the others.
     pub async fn write_groups(
         &self,

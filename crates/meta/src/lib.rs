@@ -33,7 +33,7 @@ pub struct Meta {
 impl Meta {
     /// Opens a store, creating or upgrading its tables.
     pub async fn open(database: Arc<dyn sql::Database>) -> Result<Self, MetaError> {
-        let meta = Self { database };
+        let meta = Self { database: Arc::new(sql::Measured(database)) };
         meta.migrate().await?;
         Ok(meta)
     }

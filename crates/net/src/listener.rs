@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pico_metrics::METRICS;
 use pico_runtime::Backoff;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -93,6 +94,7 @@ impl Listener {
     }
 
     fn refuse(&mut self, arrival: Option<Arrival>) {
+        METRICS.refused_connections.inc();
         if self.warned.is_none_or(|warned| warned.elapsed() >= WARNING_INTERVAL) {
             self.warned = Some(Instant::now());
             tracing::warn!(

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use pico_engine::{Engine, Error, Stores};
+use pico_metrics::METRICS;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -27,6 +28,8 @@ pub struct Node {
 impl Node {
     /// Returns once the node has recovered and is ready. Until then `/ready` answers 503.
     pub async fn start(mut config: Config) -> Result<Self, NodeError> {
+        // Its uptime counts from here.
+        std::sync::LazyLock::force(&METRICS);
         match exposed(&config) {
             Some((flag, address)) if !config.auth_required && !config.insecure_allow_remote => {
                 return Err(NodeError::Exposed { flag, address });
@@ -138,6 +141,7 @@ impl Node {
                 }
                 reason => return reason,
             }
+            METRICS.rejoins.inc();
             self.slot.send_replace(None);
             self.engine = match rejoin(&self.stores, &self.config).await {
                 Ok(engine) => engine,

@@ -17,6 +17,7 @@ use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use pico_metrics::{Calls, METRICS};
 use pico_record::{ClusterId, Malformed, ObjectId};
 use pico_runtime::offload;
 
@@ -116,9 +117,9 @@ impl Bucket {
 
     async fn write(&self, key: &str, bytes: Bytes, mode: PutMode) -> object_store::Result<()> {
         let (path, size_bytes) = (Path::from(key), bytes.len() as u64);
-        self.in_time(size_bytes, self.store.put_opts(&path, bytes.into(), mode.into()))
-            .await
-            .map(drop)
+        METRICS.bucket_put_bytes.inc_by(size_bytes);
+        let put = self.in_time(size_bytes, self.store.put_opts(&path, bytes.into(), mode.into()));
+        measure(&METRICS.bucket.put, put).await.map(drop)
     }
 
     pub async fn put(&self, key: &str, bytes: Bytes) -> Result<(), BucketError> {
@@ -140,14 +141,16 @@ impl Bucket {
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, BucketError> {
         let get = async {
             let found = self.in_time(0, self.store.get(&Path::from(key))).await?;
+            METRICS.bucket_get_bytes.inc_by(found.meta.size);
             self.in_time(found.meta.size, found.bytes()).await
         };
-        self.found(key, get.await)
+        self.found(key, measure(&METRICS.bucket.get, get).await)
     }
 
     /// An object's size, if it exists.
     pub async fn size(&self, key: &str) -> Result<Option<u64>, BucketError> {
-        let head = self.in_time(0, self.store.head(&Path::from(key))).await;
+        let head =
+            measure(&METRICS.bucket.head, self.in_time(0, self.store.head(&Path::from(key)))).await;
         self.found(key, head.map(|object| object.size))
     }
 
@@ -170,9 +173,9 @@ impl Bucket {
     pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes, BucketError> {
         let (path, size_bytes) = (Path::from(key), range.end - range.start);
         let cut_short = || self.corrupt(key, Malformed::new("it is cut short"));
-        match self
-            .found(key, self.in_time(size_bytes, self.store.get_range(&path, range.clone())).await)
-        {
+        METRICS.bucket_get_bytes.inc_by(size_bytes);
+        let get = self.in_time(size_bytes, self.store.get_range(&path, range.clone()));
+        match self.found(key, measure(&METRICS.bucket.get, get).await) {
             Ok(Some(bytes)) if bytes.len() as u64 == size_bytes => Ok(bytes),
             Ok(Some(_)) => Err(cut_short()),
             Ok(None) => Err(BucketError::Missing { object: self.name(key) }),
@@ -194,17 +197,22 @@ impl Bucket {
         }
         let paths = stream::iter(keys).map(|key| Ok(Path::from(key))).boxed();
         let mut results = self.store.delete_stream(paths);
-        while let Some(result) = results.next().await {
-            self.found("", result)?;
-        }
-        Ok(())
+        let delete = async {
+            while let Some(result) = results.next().await {
+                self.found("", result)?;
+            }
+            Ok(())
+        };
+        METRICS.bucket.delete.measure(delete).await
     }
 
     /// Keys and sizes under a folder, in no order. Only checks list; reads and deletes never do.
     pub async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, BucketError> {
         let objects = self.store.list(Some(&Path::from(folder)));
         let objects = objects.map_ok(|object| (object.location.into(), object.size));
-        objects.try_collect().await.map_err(|error| failure(self.name(folder), &error))
+        measure(&METRICS.bucket.list, objects.try_collect())
+            .await
+            .map_err(|error| failure(self.name(folder), &error))
     }
 
     /// The full name of a key, for messages.
@@ -215,6 +223,19 @@ impl Bucket {
     pub fn corrupt(&self, key: &str, reason: Malformed) -> BucketError {
         BucketError::Corrupt { object: self.name(key), reason }
     }
+}
+
+/// That a key is absent, or present, is an answer.
+async fn measure<T>(
+    calls: &Calls,
+    request: impl Future<Output = object_store::Result<T>>,
+) -> object_store::Result<T> {
+    use object_store::Error::{AlreadyExists, NotFound};
+    calls
+        .measure_by(request, |outcome| {
+            !matches!(outcome, Ok(_) | Err(NotFound { .. } | AlreadyExists { .. }))
+        })
+        .await
 }
 
 fn failure(object: String, error: &dyn Error) -> BucketError {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
+use pico_metrics::METRICS;
 use pico_record::ObjectId;
 use pico_runtime::offload;
 use quick_cache::sync::{Cache, DefaultLifecycle};
@@ -108,9 +109,11 @@ impl BlockCache {
             let known = self.blocks.get(&key).map(Wanted::Cached);
             if let Some(known) = known.or_else(|| fetching.get(&key).cloned().map(Wanted::Coming)) {
                 self.start(object, position, std::mem::take(&mut run));
+                METRICS.cache_hits.inc();
                 wanted.push(known);
             } else {
                 wanted.push(Wanted::Coming(fetching.entry(key).or_default().clone()));
+                METRICS.cache_misses.inc();
                 run.push(*entry);
             }
             position += u64::from(entry.stored_bytes);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
+use pico_metrics::METRICS;
 use pico_record::{NodeEpoch, WalPosition};
 use pico_runtime::{Outage, offload};
 use tokio::sync::{Notify, SetOnce};
@@ -195,10 +196,16 @@ impl<E: Entry> Writer<E> {
             true => encode(),
             false => offload(encode).await,
         };
-        let attempt =
-            || async { self.settle(&frame).await.inspect_err(|error| self.outage.note(error)) };
+        let attempt = || async {
+            METRICS
+                .wal_writes
+                .measure(self.settle(&frame))
+                .await
+                .inspect_err(|error| self.outage.note(error))
+        };
         retry("writing the WAL", attempt).await?;
         self.outage.clear();
+        METRICS.wal_bytes.inc_by(frame.bytes().len() as u64);
         Ok((number, entries))
     }
 

@@ -113,7 +113,7 @@ impl Api {
                 bail!("{error}{TOKEN_ADVICE}")
             }
             (Some(error), None) => bail!("{error}"),
-            _ if status == 503 => bail!("{endpoint} is busy; try again"),
+            _ if status == 503 => bail!("{endpoint} is not ready, or is busy"),
             _ => bail!("{endpoint} answered {status}; is it a node's admin listener?"),
         }
     }

@@ -16,6 +16,8 @@ const WAIT_POLL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
+    /// Fail unless the node is ready, as a health check; it needs no token
+    Ready,
     /// Show the cluster, as one node sees it
     Cluster,
     /// List the nodes
@@ -65,6 +67,11 @@ pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
         reply[list].as_array().into_iter().flatten().map(line).collect()
     };
     let (reply, lines): (_, Vec<_>) = match command {
+        Command::Ready => {
+            let reply = api.get("/ready").await?;
+            let lines = vec![words(&reply, "node:nodeId ready")];
+            (reply, lines)
+        }
         Command::Cluster => {
             let reply = api.get("/admin/cluster").await?;
             let first = "cluster:clusterId node:nodeId epoch:nodeEpoch address:advertisedAddress registered appliedIndex";

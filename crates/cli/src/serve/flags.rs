@@ -130,6 +130,9 @@ pub(crate) struct Args {
     /// How long to wait then for the handover, for open requests, and for the last checkpoint
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds, help_heading = "Node")]
     shutdown_timeout_sec: Duration,
+    /// How the log on stderr is written; RUST_LOG says how much
+    #[arg(long, value_enum, default_value = "text", ignore_case = true, help_heading = "Node")]
+    pub(crate) log_format: crate::logging::Format,
 
     #[command(flatten)]
     security: Security,

@@ -2,6 +2,7 @@
 //!
 //! Tests that need an outside program are ignored, and `scripts/test` runs them.
 
+mod admin_api;
 mod append_command;
 mod auth;
 mod bad_input;
@@ -18,6 +19,7 @@ mod kafka;
 mod kill;
 mod limits;
 mod live_reads;
+mod observing;
 mod postgres;
 mod protocol;
 mod remote;

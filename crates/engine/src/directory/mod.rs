@@ -62,6 +62,10 @@ impl Directory {
         self.streams.len()
     }
 
+    pub(crate) fn is_failing(&self) -> bool {
+        self.outage.cause().is_some()
+    }
+
     pub(crate) fn retire_all(&self) {
         self.streams.iter().for_each(|loaded| loaded.lock().retire());
     }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use pico_metrics::METRICS;
 use pico_record::{Partition, WalPosition};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::hottest::Hottest;
 use crate::state::{Loaded, Signal};
 use crate::write::Logged;
 use crate::{Config, Error, Stores};
@@ -27,6 +29,7 @@ pub(crate) struct Memtable {
     limits: Limits,
     current: Mutex<Generation>,
     changed: Notify,
+    pub(crate) hottest: Mutex<Hottest>,
 }
 
 struct Limits {
@@ -78,7 +81,14 @@ impl Memtable {
             age: config.checkpoint_interval,
         };
         let (current, changed) = Default::default();
-        Self { room: Semaphore::new(max_bytes), max_bytes, limits, current, changed }
+        Self {
+            room: Semaphore::new(max_bytes),
+            max_bytes,
+            limits,
+            current,
+            changed,
+            hottest: Mutex::new(Hottest::new()),
+        }
     }
 
     /// Waits for room. An entry larger than the whole memtable gets all of it.
@@ -114,19 +124,26 @@ impl Memtable {
     pub(super) fn commit(&self, position: WalPosition, entries: Vec<Logged>) {
         let mut current = self.current.lock();
         let age = self.age_limit(&current);
+        let (mut hottest, mut all_records, mut all_bytes) = (self.hottest.lock(), 0, 0);
+        hottest.tick();
         for Logged { loaded, entry, reserved_bytes } in entries {
             let index = entry.id.partition;
             let mut state = loaded.lock();
             let partition =
                 state.partition(index).expect("a partition with entries in flight stays");
+            let records = entry.next - partition.durable.next;
+            (all_records, all_bytes) = (all_records + records, all_bytes + entry.batches.len());
             partition.commit(entry).expect("this node built these batches");
             let listed = std::mem::replace(&mut partition.listed, true);
+            hottest.count(&loaded.name, &mut state.tally, records);
             drop(state);
             if !listed {
                 current.dirty.push((loaded, index));
             }
             current.reserved_bytes += reserved_bytes;
         }
+        METRICS.appended_records.inc_by(all_records);
+        METRICS.appended_bytes.inc_by(all_bytes as u64);
         current.position = Some(position);
         current.wal_batches += 1;
         if current.since.is_none() || self.is_due(&current) || self.age_limit(&current) < age {
@@ -138,6 +155,11 @@ impl Memtable {
     fn age_limit(&self, generation: &Generation) -> Duration {
         let is_many = generation.dirty.len() >= self.limits.partitions_in_time;
         if is_many { self.limits.age.min(FAILOVER_AGE) } else { self.limits.age }
+    }
+
+    /// What it holds, and what it may.
+    pub(crate) fn size_bytes(&self) -> (usize, usize) {
+        (self.max_bytes - self.room.available_permits(), self.max_bytes)
     }
 
     /// Whether appends are waiting for room.

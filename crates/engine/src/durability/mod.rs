@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use pico_meta::settle;
+use pico_metrics::METRICS;
 use pico_record::{Partition, WalPosition};
 use pico_runtime::Backoff;
 use pico_wal::WalError;
 use tokio::sync::watch;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::memtable::{Memtable, Reservation};
 pub(crate) use self::recovery::{discard_wal, recover};
@@ -40,10 +41,12 @@ async fn run_checkpoints(
     loop {
         let mut generation = shared.memtable.take_when_due().await;
         if let Some(position) = generation.position {
+            let began = Instant::now();
             save_now(&shared, std::mem::take(&mut generation.dirty)).await?;
             let commit = || shared.meta.commit_wal_position(shared.epoch, shared.epoch, position);
             settle("committing a checkpoint", commit).await?;
             committed.send_replace(position);
+            METRICS.checkpoints.observe(began.elapsed().as_secs_f64());
         }
         shared.memtable.release(generation);
     }

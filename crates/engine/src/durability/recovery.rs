@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use pico_cluster::Command;
 use pico_meta::{EpochState, settle};
+use pico_metrics::METRICS;
 use pico_record::{Malformed, NodeEpoch, StreamId, WalPosition};
 use pico_wal::{WalError, replay};
 
@@ -45,6 +46,7 @@ pub(crate) async fn recover(shared: &Arc<Shared>, subject: NodeEpoch) -> Result<
         .propose(|state| state.nodes.contains_key(&epoch).then_some(Command::Leave { epoch, at }))
         .await?;
     if let Some(end) = end {
+        METRICS.recoveries.inc();
         discard_wal(shared, subject, end).await;
     }
     Ok(())

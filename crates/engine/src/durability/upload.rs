@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use pico_meta::{NewObject, settle};
+use pico_metrics::METRICS;
 use pico_object::{Bucket, Compression, Extent, Label, ObjectWriter};
 use pico_record::{ObjectId, Offset, StoredBatch};
 use pico_runtime::{Backoff, offload};
@@ -72,6 +73,7 @@ pub(crate) async fn upload(
             NewObject { id, size_bytes: writer.block_bytes(), tiered, created: shared.now() };
         settle("recording an object", || shared.meta.register_object(shared.epoch, object)).await?;
         let (key, bytes) = (Bucket::data_key(id), writer.finish());
+        METRICS.compacted_bytes.inc_by(if tiered { bytes.len() as u64 } else { 0 });
         let mut backoff = Backoff::new("uploading an object");
         while let Err(error) = shared.bucket.put(&key, bytes.clone()).await {
             shared.upload_outage.note(&error);

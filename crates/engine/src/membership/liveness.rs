@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pico_cluster::{Command, State};
 use pico_meta::MetaError;
+use pico_metrics::METRICS;
 use pico_record::NodeEpoch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -160,6 +161,7 @@ impl Watcher<'_> {
                 "fenced node {} (epoch {epoch}), which has gone silent",
                 state.nodes[&epoch].info.id
             );
+            METRICS.fencings.inc();
             cluster.refresh().await?;
         }
         Ok(())

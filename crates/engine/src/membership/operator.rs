@@ -1,7 +1,7 @@
 //! What an operator, or a node that is stopping, asks of the cluster. Any node can be asked.
 
 use pico_cluster::{Assignment, Command, NodeInfo, NodeStatus, Route, State};
-use pico_meta::{Census, PartitionId};
+use pico_meta::PartitionId;
 use pico_record::{NodeEpoch, NodeId, Offset, Partition, Settings, StreamId, StreamName};
 
 use crate::{Engine, Error, Tail};
@@ -134,10 +134,6 @@ impl Engine {
     /// Resolves when this node's view of the cluster is as wanted.
     pub async fn until_cluster(&self, is_wanted: impl Fn(&State) -> bool) {
         self.shared().cluster.wait_for(|state| is_wanted(state).then_some(())).await;
-    }
-
-    pub async fn census(&self) -> Result<Census, Error> {
-        Ok(self.shared().in_time("the metadata database", self.shared().meta.census()).await??)
     }
 
     /// What this node knows of a partition, without loading it.

@@ -15,7 +15,7 @@ use crate::{Append, Create, Error, Rejection, Stream, directory};
 const APPENDS_IN_FLIGHT: usize = 1000;
 
 /// A row that is done with, and the reason if it was not delivered.
-type Outcome = (Pending, Option<String>);
+pub(super) type Outcome = (Pending, Option<String>);
 
 /// After an error, some of the rows may have been delivered.
 pub(super) async fn wave(

@@ -13,11 +13,13 @@ use std::time::Duration;
 
 use pico_cluster::State;
 use pico_meta::outbox::{Mark, Unseen};
+use pico_metrics::METRICS;
 use pico_record::{Partition, StreamEpoch, StreamName};
 use pico_runtime::Backoff;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::deliver::Outcome;
 use self::plan::Plan;
 use crate::Error;
 use crate::shared::Shared;
@@ -131,14 +133,22 @@ impl Courier {
             }
         };
         for wave in plan.into_waves(&self.shared.config.limits) {
-            let outcomes = deliver::wave(&self.shared, wave).await?;
-            meta.settle_rows(*epoch, &outcomes).await?;
-            self.settled.send_modify(|count| *count += outcomes.len() as u64);
+            self.settle(&deliver::wave(&self.shared, wave).await?).await?;
         }
         if !strays.is_empty() {
-            meta.settle_rows(*epoch, &strays).await?;
+            self.settle(&strays).await?;
         }
         Ok(has_more)
+    }
+
+    async fn settle(&self, outcomes: &[Outcome]) -> Result<(), Error> {
+        self.shared.meta.settle_rows(self.shared.epoch, outcomes).await?;
+        let (all, refused) =
+            (outcomes.len(), outcomes.iter().filter(|(_, reason)| reason.is_some()).count());
+        METRICS.outbox_delivered.inc_by((all - refused) as u64);
+        METRICS.outbox_undeliverable.inc_by(refused as u64);
+        self.settled.send_modify(|count| *count += all as u64);
+        Ok(())
     }
 
     fn owns(&self, state: &State, name: &StreamName, partition: Partition) -> bool {

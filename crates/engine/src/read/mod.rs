@@ -6,6 +6,7 @@ mod seek;
 
 use std::time::Duration;
 
+use pico_metrics::METRICS;
 use pico_record::{Batch, Offset, Partition, StoredRecord, StreamName, Timestamp};
 
 pub(crate) use self::cold::ExtentCache;
@@ -185,6 +186,7 @@ impl Stream {
             };
             cold = self.with_partition(partition, resume).await??;
         }
+        METRICS.read_bytes.inc_by(page.size_bytes as u64);
         self.settled(renewal).await.map(|()| page)
     }
 

@@ -13,6 +13,7 @@ use pico_record::{Partition, Settings, StreamId, StreamName, Timestamp};
 pub(crate) use self::deadline::Deadline;
 pub(crate) use self::partition::{PartitionState, Signal};
 pub(crate) use self::producers::{Crowd, Producers, Verdict};
+use crate::hottest::Tally;
 
 /// A stream that this node serves some partitions of.
 pub(crate) struct Loaded {
@@ -29,6 +30,7 @@ pub(crate) struct StreamState {
     /// Whether it was used since eviction last looked.
     pub(crate) used: bool,
     pub(crate) deadline: Deadline,
+    pub(crate) tally: Tally,
     /// By index. `None` for those that this node does not serve.
     pub(crate) partitions: Box<[Option<PartitionState>]>,
 }
@@ -56,6 +58,7 @@ impl Loaded {
         let state = StreamState {
             status: Status::Serving,
             used: true,
+            tally: Tally::default(),
             deadline: Deadline::new(row.deadline),
             partitions: (0..row.settings.partitions).map(|_| None).collect(),
         };

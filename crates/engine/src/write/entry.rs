@@ -117,7 +117,9 @@ impl Entry {
                 stream: StreamId(reader.varint()?),
                 partition: Partition(reader.varint32()?),
             },
-            epoch: StreamEpoch(reader.varint32()? as i32),
+            epoch: StreamEpoch(
+                reader.varint()?.try_into().map_err(|_| Malformed::new("an epoch overflows"))?,
+            ),
             version: Version(reader.varint()?),
             time: Timestamp(reader.zigzag()?),
             next: Offset(reader.varint()?),

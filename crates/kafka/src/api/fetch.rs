@@ -67,6 +67,7 @@ pub(super) async fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchRespon
         budget.gather(&mut slots).await;
     }
 
+    call.note(&slots);
     let mut slots = slots.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
         let partitions =

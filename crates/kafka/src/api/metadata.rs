@@ -1,7 +1,6 @@
 //! Metadata: which topics there are, and who leads their partitions. It loads no stream.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::Ordering;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -11,6 +10,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 use pico_auth::Op;
 use pico_engine::{Description, Error};
+use pico_metrics::METRICS;
 use pico_record::{Partition, Settings};
 
 use super::cluster::{check_current, cluster_id, controller};
@@ -148,7 +148,8 @@ async fn list(call: &Call<'_>) -> Result<Vec<Finding>, Error> {
     };
     let listed: Vec<_> = streams.into_iter().take(max).take_while(fits).map(Ok).collect();
     if listed.len() < count || after.is_some() {
-        let times = call.broker.capped_listings.fetch_add(1, Ordering::Relaxed) + 1;
+        METRICS.capped_listings.inc();
+        let times = METRICS.capped_listings.get();
         if times.is_power_of_two() {
             tracing::warn!(
                 times,

@@ -17,6 +17,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, VersionRange};
 use pico_auth::Op;
+use pico_metrics::Operation;
 
 use crate::broker::Call;
 use crate::error::Fatal;
@@ -42,6 +43,7 @@ macro_rules! serve {
                 $(ApiKey::$key => {
                     let request = wire::decode::<$request>(&mut body, version)?;
                     let response = Box::pin($handler(&call, request)).await $($may_close)?;
+                    call.count(if key == ApiKey::Fetch { Operation::Follow } else { Operation::Other });
                     Ok(call.charge.until_sent(wire::encode_response(correlation_id, &response, version)?))
                 })*
                 _ => Err(Fatal::Refused(format!("{key:?} is not served"))),

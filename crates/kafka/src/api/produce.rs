@@ -8,6 +8,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::{Message, VersionRange};
 use pico_engine::{Error, Submitted};
+use pico_metrics::Operation;
 use pico_record::{Batch, InvalidBatch, Malformed, ProducedBatch, Sequence};
 
 use crate::broker::Call;
@@ -140,6 +141,8 @@ async fn reply(
         Ok((submitted.start, submitted.durable().await?))
     };
     let outcomes = each(submitted.into_iter().map(durable).collect()).await;
+    call.note(&outcomes);
+    call.count(Operation::Append);
     if acks == 0 {
         // Closing is the only way to tell such a producer to look at the metadata again.
         return match outcomes.iter().all(Result::is_ok) {

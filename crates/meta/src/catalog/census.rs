@@ -1,8 +1,8 @@
 //! How much there is. Streams are counted as they come and go, since there may be too many to scan.
 
-use pico_record::NodeEpoch;
+use pico_record::{NodeEpoch, StreamId, StreamName, Timestamp};
 
-use crate::sql::{AnySession, row};
+use crate::sql::{AnySession, decode, row};
 use crate::{Meta, MetaError};
 
 /// The count is spread over rows, so that nodes seldom wait for each other's.
@@ -13,16 +13,60 @@ const SLOTS: u64 = 64;
 pub struct Census {
     pub streams: u64,
     pub objects: u64,
+    /// What they take in the bucket.
+    pub stored_bytes: u64,
     /// Those of the objects that await deletion.
     pub dead_objects: u64,
+    /// Those that await their first round of merging.
+    pub unmerged_objects: u64,
+    /// Of deleted, trimmed or moved records that are still in the bucket.
+    pub garbage_bytes: u64,
+    /// Since when the oldest of that has been garbage.
+    pub garbage_since: Option<Timestamp>,
 }
 
 impl Meta {
     pub async fn census(&self) -> Result<Census, MetaError> {
         let sql = "SELECT (SELECT CAST(COALESCE(SUM(streams), 0) AS bigint) FROM pico.stream_count),
-                          (SELECT COUNT(*) FROM pico.object), (SELECT COUNT(*) FROM pico.object WHERE state = 'dead')";
+                       COUNT(*), CAST(COALESCE(SUM(size_bytes), 0) AS bigint), COUNT(*) FILTER (WHERE state = 'dead'),
+                       COUNT(*) FILTER (WHERE state = 'live' AND tiered = 0),
+                       CAST(COALESCE(SUM(GREATEST(0, size_bytes - live_bytes)) FILTER (WHERE state <> 'pending'), 0) AS bigint),
+                       MIN(COALESCE(garbage_ms, dead_ms))
+                   FROM pico.object";
         let row = &mut self.read(sql, row![]).await?[0];
-        Ok(Census { streams: row.take()?, objects: row.take()?, dead_objects: row.take()? })
+        Ok(Census {
+            streams: row.take()?,
+            objects: row.take()?,
+            stored_bytes: row.take()?,
+            dead_objects: row.take()?,
+            unmerged_objects: row.take()?,
+            garbage_bytes: row.take()?,
+            garbage_since: row.take()?,
+        })
+    }
+
+    /// The streams that take most room, largest first. It weighs only those with the largest
+    /// extents and the oldest few, so among very many streams it can miss one.
+    pub async fn largest_streams(&self, count: usize) -> Result<Vec<(StreamName, u64)>, MetaError> {
+        let sql = "SELECT name, bytes FROM (
+                       SELECT s.name, (SELECT CAST(SUM(stored_bytes) AS bigint) FROM pico.extent WHERE stream_id = s.id) AS bytes
+                       FROM pico.stream s WHERE s.id IN (
+                           SELECT id FROM (SELECT id FROM pico.stream ORDER BY id LIMIT 1000) AS oldest
+                           UNION SELECT stream_id FROM (
+                               SELECT stream_id FROM (
+                                   SELECT stream_id, stored_bytes FROM pico.extent WHERE stored_bytes >= 65536
+                                   ORDER BY stored_bytes DESC LIMIT 20000
+                               ) AS large GROUP BY stream_id ORDER BY SUM(stored_bytes) DESC LIMIT 100
+                           ) AS likely
+                       )
+                   ) AS weighed WHERE bytes > 0 ORDER BY bytes DESC, name LIMIT $1";
+        decode(self.read(sql, row![count]).await?, |row| Ok((row.take()?, row.take()?)))
+    }
+
+    /// What a stream's partitions take in the bucket.
+    pub async fn stored_bytes(&self, stream: StreamId) -> Result<u64, MetaError> {
+        let sql = "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS bigint) FROM pico.extent WHERE stream_id = $1";
+        self.read(sql, row![stream]).await?[0].take()
     }
 }
 

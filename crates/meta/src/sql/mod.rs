@@ -4,6 +4,7 @@
 //! form of our own. `input(a, b)` is a table of the rows that the caller passes: Postgres gets them
 //! as arrays in one statement, and SQLite runs the statement once for each.
 
+mod measured;
 mod postgres;
 mod sqlite;
 mod value;
@@ -12,6 +13,7 @@ use std::fmt::Display;
 
 use async_trait::async_trait;
 
+pub(crate) use self::measured::Measured;
 pub use self::postgres::Postgres;
 pub use self::sqlite::Sqlite;
 pub use self::value::Value;

@@ -61,6 +61,20 @@ const IN_BOTH: &[Row] = &[
 
 #[rustfmt::skip]
 const ADMIN: &[Row] = &[
+    ("/metrics", "GET /metrics", "", "node_read", 200),
+    ("/admin/nodes/{node}/metrics", "GET /admin/nodes/1/metrics", "", "node_read", 200),
+    ("/admin/topics", "POST /admin/topics", r#"{"name":"in.t"}"#, "create", 201),
+    ("/admin/topics", "GET /admin/topics", "", "list", 200),
+    ("/admin/topics", "GET /admin/topics?folders=true", "", "list", 200),
+    ("/admin/topics/{topic}", "GET /admin/topics/in.t", "", "head", 200),
+    ("/admin/topics/{topic}/partitions", "GET /admin/topics/in.t/partitions", "", "head", 200),
+    ("/admin/topics/{topic}/partitions/{index}/records", "POST /admin/topics/in.t/partitions/0/records", "{}", "append", 201),
+    ("/admin/topics/{topic}/partitions/{index}/records", "GET /admin/topics/in.t/partitions/0/records", "", "read", 200),
+    ("/admin/topics/{topic}/partitions/{index}/records/{offset}", "GET /admin/topics/in.t/partitions/0/records/0", "", "read", 200),
+    ("/admin/topics/{topic}/partitions/{index}/trim", "POST /admin/topics/in.t/partitions/0/trim", r#"{"before":0}"#, "trim", 200),
+    ("/admin/topics/{topic}", "PATCH /admin/topics/in.t", r#"{"partitions":2}"#, "create", 200),
+    ("/admin/overview", "GET /admin/overview", "", "cluster_read", 200),
+    ("/admin/topics/{topic}", "DELETE /admin/topics/in.t", "", "delete", 204),
     ("/admin/check", "GET /admin/check", "", "cluster_read", 200),
     ("/admin/cluster", "GET /admin/cluster", "", "cluster_read", 200),
     ("/admin/nodes", "GET /admin/nodes", "", "node_read", 200),
@@ -158,10 +172,12 @@ async fn every_route_of_the_admin_api_needs_what_it_should() {
 }
 
 #[tokio::test]
-async fn only_probes_and_preflights_are_open() {
+async fn only_probes_preflights_and_the_dashboards_files_are_open() {
     let node = Node::started(&required()).await;
     node.admin("GET /health", "").await.is(200, "");
     node.admin("GET /ready", "").await.is(200, "");
+    node.admin("GET /", "").await.is(200, "");
+    node.admin("GET /dashboard/../Cargo.toml", "").await.is(401, "");
     node.http("OPTIONS /s").await.is(204, "");
     node.admin("GET /admin/no-such-route", "").await.is(401, "");
     for request in

@@ -1,0 +1,54 @@
+//! A database whose statements are counted and timed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use pico_metrics::METRICS;
+
+use super::{Access, Database, Dialect, Session, Value};
+use crate::MetaError;
+
+pub(crate) struct Measured<T>(pub(crate) T);
+
+#[async_trait]
+impl Database for Measured<Arc<dyn Database>> {
+    fn dialect(&self) -> Dialect {
+        self.0.dialect()
+    }
+
+    fn is_exclusive(&self) -> bool {
+        self.0.is_exclusive()
+    }
+
+    async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {
+        let session =
+            self.0.begin(access).await.inspect_err(|_| METRICS.sql_statements.errors.inc())?;
+        Ok(Box::new(Measured(session)))
+    }
+}
+
+#[async_trait]
+impl Session for Measured<Box<dyn Session>> {
+    async fn run(
+        &mut self,
+        sql: &'static str,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<Vec<Vec<Value>>, MetaError> {
+        METRICS.sql_statements.measure(self.0.run(sql, rows)).await
+    }
+
+    async fn script(&mut self, sql: &'static str) -> Result<(), MetaError> {
+        METRICS.sql_statements.measure(self.0.script(sql)).await
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), MetaError> {
+        METRICS.sql_statements.measure(self.0.commit()).await
+    }
+}
+
+impl fmt::Display for Measured<Arc<dyn Database>> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
