@@ -1,0 +1,120 @@
+// The admin API's replies, as far as the dashboard reads them. `/openapi.json` has them in full.
+
+/**
+ * @template T
+ * @typedef {{items: T[], next: string | null}} Page
+ */
+
+/**
+ * @typedef {object} Cluster
+ * @property {string | null} clusterId
+ * @property {string} advertisedAddress
+ * @property {number} streamCount
+ * @property {number} objectCount
+ * @property {number} storedBytes
+ * @property {{backlog: number}} gc
+ * @property {{backlog: number}} compaction
+ * @property {{backlogBytes: number, sinceMs: number | null}} purge
+ */
+
+/**
+ * @typedef {object} ClusterNode
+ * @property {number} nodeId
+ * @property {number} nodeEpoch
+ * @property {string} advertisedAddress
+ * @property {number} slots
+ * @property {number} placedCount
+ * @property {number} openingCount
+ * @property {boolean} local
+ * @property {boolean} fenced
+ * @property {string} status
+ */
+
+/** @typedef {{fromNode: number | null, toNode: number | null}} Move */
+/** @typedef {Move & {log?: {topic: string, partition: number}, shard?: number}} Transfer */
+
+/**
+ * @typedef {object} Hottest
+ * @property {{topic: string, storedBytes: number}[]} topicsBySize
+ * @property {{topic: string, recordsPerSecond: number}[]} topicsByWriteRate
+ */
+
+/**
+ * @typedef {object} Stream
+ * @property {string} name
+ * @property {number} partitions
+ * @property {string} contentType
+ * @property {string | null} kafkaTopic
+ * @property {number | null} retentionMs
+ * @property {number | null} retentionBytes
+ * @property {number | null} ttlSeconds
+ * @property {number | null} expiresAtMs
+ * @property {boolean} closed
+ */
+
+/** @typedef {{nodeId: number | null, partitions: number}} Owner */
+/** @typedef {Stream & {storedBytes: number, owners: Owner[]}} StreamDetail */
+
+/**
+ * @typedef {object} Partition
+ * @property {number} index
+ * @property {number | null} ownerNodeId
+ * @property {Move | null} pendingTransfer
+ * @property {string} state
+ * @property {number} startOffset
+ * @property {number} nextOffset
+ * @property {number} storedBytes
+ * @property {boolean} current False if its owner did not answer, so that the offsets may lag.
+ */
+
+/** @typedef {{startOffset: number, nextOffset: number, offset: number}} Bounds */
+/** @typedef {{data: string, encoding: "utf8" | "base64", size: number, truncated: boolean}} Field */
+
+/**
+ * @typedef {object} StreamRecord
+ * @property {number} offset
+ * @property {number} timestamp
+ * @property {Field | null} key
+ * @property {Field | null} value
+ * @property {{name: string, value: Field | null}[]} headers
+ */
+
+/**
+ * @typedef {object} RecordPage
+ * @property {StreamRecord[]} items
+ * @property {number} nextOffset Where the next page begins.
+ * @property {number} startOffset
+ * @property {number} endOffset
+ * @property {boolean} closed
+ */
+
+/**
+ * @typedef {object} Group
+ * @property {string} groupId
+ * @property {string} state
+ * @property {string | null} protocolType
+ * @property {number} generation
+ * @property {number} members
+ * @property {number | null} coordinatorNodeId
+ */
+
+/**
+ * @typedef {object} Member
+ * @property {string} memberId
+ * @property {string | null} instanceId
+ * @property {string} clientId
+ * @property {string} clientHost
+ * @property {{topic: string, partitions: number[]}[] | null} assignment
+ */
+
+/**
+ * @typedef {object} GroupOffset
+ * @property {string} topic
+ * @property {number} partition
+ * @property {number} committedOffset
+ * @property {number | null} nextOffset
+ * @property {number | null} lag
+ * @property {boolean} current
+ */
+
+export {};
