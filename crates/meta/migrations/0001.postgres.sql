@@ -131,3 +131,7 @@ CREATE TABLE pico.group_offset (
     PRIMARY KEY (group_id, stream_id, part)
 ) WITH (fillfactor = 70);
 CREATE INDEX group_offset_by_stream ON pico.group_offset (stream_id);
+
+-- A publication FOR ALL TABLES would otherwise refuse changes to the tables that have no key.
+ALTER TABLE pico.log_head REPLICA IDENTITY FULL;
+ALTER TABLE pico.released REPLICA IDENTITY FULL;

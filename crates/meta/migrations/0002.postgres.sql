@@ -29,6 +29,10 @@ CREATE TABLE pico.outbox (
 
 CREATE TABLE pico.outbox_turn (turn bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, xid bigint NOT NULL UNIQUE);
 
+-- An advisory lock would do, but any role can take one.
+CREATE TABLE pico.outbox_lock (id bigint PRIMARY KEY);
+INSERT INTO pico.outbox_lock VALUES (0);
+
 CREATE TABLE pico.undeliverable (
     id bigint PRIMARY KEY,
     stream text COLLATE "C" NOT NULL,
@@ -116,7 +120,7 @@ BEGIN
 
     INSERT INTO pico.outbox (xid, stream, part, stream_id, content_type, key, headers, body)
     VALUES (pg_current_xact_id()::text::bigint, path, part, target.id,
-            CASE WHEN may_create THEN body_type END, key_bytes, headers::text, body);
+            CASE WHEN target.id IS NULL THEN body_type END, key_bytes, headers::text, body);
 END $$;
 
 CREATE FUNCTION pico.append(

@@ -2,7 +2,8 @@
 //!
 //! Transactions commit in another order than that of their ids, and only a committed one's rows can
 //! be seen. So each is given a *turn* once it has been seen, under a lock. Turns appear in order,
-//! and with the rows' own ids they put all rows in one order that every node agrees on.
+//! and with the rows' own ids they put all rows in one order that every node agrees on. Transactions
+//! that are seen together go by their last rows, so one that waited for another's lock comes after it.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,10 @@ use pico_record::{ContentType, Malformed, NodeEpoch, Partition, StreamId};
 use crate::sql::{Access, AnySession, Dialect, FromValue, Row, ToValue, Value, decode, row};
 use crate::{Meta, MetaError};
 
-const FRESH_MAX: usize = 5000;
+/// How many transactions one statement takes on.
+const PAGE: usize = 5000;
+/// How many are put in order at once. Those of a longer backlog go by their own ids.
+const BACKLOG_MAX: usize = 2_000_000;
 /// These tables go from empty to large and back faster than their statistics can follow.
 const BY_INDEX: &str = "SELECT set_config(name, 'off', true)
     FROM unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort']) AS name";
@@ -49,7 +53,7 @@ pub struct Letter {
     pub row: u64,
     /// The stream that its caller saw, if there was one.
     pub stream: Option<StreamId>,
-    /// What to create the stream with, if its caller asked for that.
+    /// What to create the stream with, if it was missing and its caller asked for that.
     pub content_type: Option<ContentType>,
     pub key: Option<Bytes>,
     /// A JSON object.
@@ -69,41 +73,49 @@ impl Meta {
         writer: NodeEpoch,
         unseen: &mut Unseen,
     ) -> Result<(bool, bool), MetaError> {
-        let (fresh, next) = self.fresh_transactions(unseen).await?;
-        if !fresh.is_empty() {
+        let (mut fresh, mut next, mut has_more) = (Vec::new(), unseen.clone(), true);
+        while has_more && fresh.len() < BACKLOG_MAX {
+            has_more = self.find_transactions(&mut next, &mut fresh).await?;
+        }
+        fresh.sort_unstable_by_key(|&[_, last_row]| last_row);
+        for page in fresh.chunks(PAGE) {
             let mut session = self.by_index(writer).await?;
-            session
-                .query("SELECT 1::bigint FROM pg_advisory_xact_lock(1885954928)", row![])
-                .await?;
-            // In order of id: one that began after another had committed has the higher.
+            session.query("SELECT id FROM pico.outbox_lock FOR UPDATE", row![]).await?;
             let sql = "INSERT INTO pico.outbox_turn (xid) SELECT xid FROM input(xid) ON CONFLICT DO NOTHING";
-            session.bulk(sql, fresh.iter().map(|xid| row![xid]).collect()).await?;
+            session.bulk(sql, page.iter().map(|[xid, _]| row![xid]).collect()).await?;
             session.commit().await?;
         }
         *unseen = next;
-        Ok((!fresh.is_empty(), fresh.len() >= FRESH_MAX))
+        Ok((!fresh.is_empty(), has_more))
     }
 
-    async fn fresh_transactions(
+    /// Adds a page of transactions to `found`, each with its last row's id. Returns whether it was
+    /// full. If not, all that have committed by now have been found.
+    async fn find_transactions(
         &self,
-        unseen: &Unseen,
-    ) -> Result<(BTreeSet<u64>, Unseen), MetaError> {
+        unseen: &mut Unseen,
+        found: &mut Vec<[u64; 2]>,
+    ) -> Result<bool, MetaError> {
         // Each step of the recursion is one look into the index, however many rows a transaction has.
         let sql = "WITH RECURSIVE later (xid) AS (
                        SELECT (SELECT xid FROM pico.outbox WHERE xid >= $1 ORDER BY xid LIMIT 1)
                        UNION ALL SELECT (SELECT xid FROM pico.outbox o WHERE o.xid > later.xid ORDER BY xid LIMIT 1)
                        FROM later WHERE xid IS NOT NULL
                    )
-                   SELECT pg_current_snapshot()::text, array_to_string(ARRAY(SELECT xid FROM later LIMIT $3), ','),
+                   SELECT pg_current_snapshot()::text,
                        array_to_string(ARRAY(
-                           SELECT (SELECT xid FROM pico.outbox WHERE xid = was_open::bigint ORDER BY id LIMIT 1)
+                           SELECT (SELECT xid || ':' || id FROM pico.outbox WHERE xid = later.xid ORDER BY id DESC LIMIT 1)
+                           FROM later LIMIT $3
+                       ), ','),
+                       array_to_string(ARRAY(
+                           SELECT (SELECT xid || ':' || id FROM pico.outbox WHERE xid = was_open::bigint ORDER BY id DESC LIMIT 1)
                            FROM unnest(string_to_array($2, ',')) AS was_open
                            WHERE pg_visible_in_snapshot(was_open::xid8, pg_current_snapshot())
                        ), ',')";
         let open = Vec::from_iter(unseen.open.iter().map(u64::to_string)).join(",");
-        let found = &mut self.read(sql, row![unseen.from, open, FRESH_MAX]).await?[0];
+        let answer = &mut self.read(sql, row![unseen.from, open, PAGE]).await?[0];
         let mut numbers = || {
-            let text: String = found.take()?;
+            let text: String = answer.take()?;
             let numbers =
                 text.split([':', ',']).filter(|number| !number.is_empty()).map(str::parse);
             numbers
@@ -114,9 +126,11 @@ impl Meta {
         let [_, end, open @ ..] = &snapshot[..] else {
             return Err(Malformed::new("a snapshot is cut short").into());
         };
-        let from = later.get(FRESH_MAX - 1).map_or(*end, |last| last + 1);
-        let open = open.iter().copied().filter(|&xid| xid < from).collect();
-        Ok((later.into_iter().chain(ended).collect(), Unseen { from, open }))
+        let (later, ended) = (later.as_chunks::<2>().0, ended.as_chunks().0);
+        let from = later.get(PAGE - 1).map_or(*end, |[last, _]| last + 1);
+        *unseen = Unseen { from, open: open.iter().copied().filter(|&xid| xid < from).collect() };
+        found.extend(later.iter().chain(ended));
+        Ok(later.len() == PAGE)
     }
 
     async fn by_index(&self, writer: NodeEpoch) -> Result<Box<AnySession>, MetaError> {
@@ -173,19 +187,25 @@ impl Meta {
         writer: NodeEpoch,
         rows: &[(Pending, Option<String>)],
     ) -> Result<(), MetaError> {
+        // There is no join here: planned while a table was empty, one would scan it for each row.
         let mut session = self.by_index(writer).await?;
-        let sql = "INSERT INTO pico.undeliverable (id, stream, partition, key, headers, body, reason)
+        let sql =
+            "INSERT INTO pico.undeliverable (id, stream, partition, key, headers, body, reason)
                    SELECT o.id, o.stream, o.part, o.key, o.headers::jsonb, o.body, input.reason
-                   FROM input(xid, id, reason) JOIN pico.outbox o USING (xid, id) ON CONFLICT DO NOTHING";
+                   FROM input(xid, id, reason), LATERAL (
+                       SELECT * FROM pico.outbox WHERE xid = input.xid AND id = input.id LIMIT 1
+                   ) o ON CONFLICT DO NOTHING";
         let refused = rows
             .iter()
             .filter_map(|(row, reason)| Some(row![row.xid.0, row.mark.row, reason.as_ref()?]));
         session.bulk(sql, refused.collect()).await?;
-        let sql = "DELETE FROM pico.outbox o USING input(xid, id) WHERE o.xid = input.xid AND o.id = input.id";
+        let sql = "DELETE FROM pico.outbox WHERE ctid = ANY (ARRAY(
+                       SELECT (SELECT ctid FROM pico.outbox WHERE xid = input.xid AND id = input.id) FROM input(xid, id)
+                   ))";
         session.bulk(sql, rows.iter().map(|(row, _)| row.key()).collect()).await?;
         let sql = "DELETE FROM pico.outbox_turn WHERE turn = ANY (ARRAY(
-                       SELECT t.turn FROM input(turn) JOIN pico.outbox_turn t USING (turn)
-                       WHERE (SELECT id FROM pico.outbox WHERE xid = t.xid LIMIT 1) IS NULL FOR UPDATE OF t SKIP LOCKED
+                       SELECT t.turn FROM pico.outbox_turn t WHERE t.turn = ANY (ARRAY(SELECT turn FROM input(turn)))
+                       AND (SELECT id FROM pico.outbox WHERE xid = t.xid LIMIT 1) IS NULL FOR UPDATE SKIP LOCKED
                    ))";
         let turns = BTreeSet::from_iter(rows.iter().map(|(row, _)| row.mark.turn));
         session.bulk(sql, turns.iter().map(|turn| row![turn]).collect()).await?;

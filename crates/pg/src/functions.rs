@@ -11,7 +11,7 @@ use pico_record::StoredRecord;
 use pico_record::wire::binary;
 use serde_json::{Map, Value};
 
-use crate::link::{FAILURE, PAGE, Request, SOCKET, Status};
+use crate::link::{FAILURE, NOT_FOUND, PAGE, Request, SOCKET, Status};
 use crate::settings;
 
 const INTERRUPT_CHECK: Duration = Duration::from_millis(100);
@@ -39,6 +39,9 @@ fn read(
 > {
     if max_count.is_some_and(|count| count < 0) || partition.is_some_and(|index| index < 0) {
         error!("max_count and partition cannot be negative");
+    }
+    if !matches!(settings::of_server(c"server_encoding").as_deref(), Some("UTF8" | "SQL_ASCII")) {
+        error!("pico.read needs a database whose encoding is UTF8");
     }
     let (stream, partition) = (stream.unwrap_or_default(), partition.map(|index| index as u32));
     let mut from = from_seq.and_then(|seq| u64::try_from(seq).ok());
@@ -73,6 +76,13 @@ fn ask(request: &Request) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     match answer.split_first() {
         Some((&PAGE, batch)) => binary::decode_read(batch, |stored| rows.push(row(stored)))?,
+        Some((&NOT_FOUND, message)) => {
+            ereport!(
+                ERROR,
+                PgSqlErrorCode::ERRCODE_UNDEFINED_OBJECT,
+                String::from_utf8_lossy(message).into_owned()
+            );
+        }
         Some((&FAILURE, message)) => bail!("{}", String::from_utf8_lossy(message)),
         _ => bail!("the pico worker has stopped"),
     }

@@ -2,7 +2,8 @@
 //! its own passing files. Only the server's user can enter it, and no backup includes it.
 //!
 //! A connection takes one [`Request`], as a line of JSON. The answer is [`PAGE`] and a batch in the
-//! Pico protocol's binary form, which is empty at the end of the stream, or [`FAILURE`] and a message.
+//! Pico protocol's binary form, which is empty at the end of the stream, or a message after
+//! [`NOT_FOUND`] or [`FAILURE`].
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,7 @@ const STAGED_STATUS: &str = "pg_stat_tmp/pico.status.new";
 
 pub(crate) const PAGE: u8 = 0;
 pub(crate) const FAILURE: u8 = 1;
+pub(crate) const NOT_FOUND: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {

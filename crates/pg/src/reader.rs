@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Mutex, watch};
 
-use crate::link::{FAILURE, PAGE, Request};
+use crate::link::{FAILURE, NOT_FOUND, PAGE, Request};
 
 const PAGE_BYTES: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -58,8 +58,13 @@ impl Reader {
             #[cfg(debug_assertions)]
             Request::Panic => panic!("a test asked for this"),
         };
-        let (kind, bytes) =
-            page.map_or_else(|error| (FAILURE, format!("{error:#}").into()), |page| (PAGE, page));
+        let (kind, bytes) = match page {
+            Ok(page) => (PAGE, page),
+            Err(error) => match error.downcast_ref() {
+                Some(Error::NotFound(_) | Error::Gone(_)) => (NOT_FOUND, error.to_string().into()),
+                _ => (FAILURE, format!("{error:#}").into()),
+            },
+        };
         backend.write_u8(kind).await?;
         Ok(backend.write_all(&bytes).await?)
     }

@@ -40,8 +40,9 @@ async fn deliver(
     let rows = Vec::from_iter(
         parcel.rows.iter().filter_map(|row| Some((*row, letters.get(&row.mark.row)?))),
     );
+    let mut outcomes = Vec::from_iter(rows.iter().map(|(row, _)| (*row, None)));
     let mut taken = Mark::default();
-    match append(shared, parcel, &rows, &mut taken).await {
+    match append(shared, parcel, &rows, &mut outcomes, &mut taken).await {
         // It was deleted under this attempt, and the next will create it.
         Err(error @ Error::NotFound(_))
             if rows.iter().any(|(_, letter)| letter.content_type.is_some()) =>
@@ -55,28 +56,29 @@ async fn deliver(
             | Error::Corrupt(_)
             | Error::Rejected(Rejection::Closed { .. })),
         ) => {
-            let outcome =
-                |(row, _): &(Pending, _)| (*row, (row.mark > taken).then(|| reason.to_string()));
-            Ok(rows.iter().map(outcome).collect())
+            for (_, refusal) in outcomes.iter_mut().filter(|(row, _)| row.mark > taken) {
+                refusal.get_or_insert_with(|| reason.to_string());
+            }
+            Ok(outcomes)
         }
-        delivered => delivered,
+        appended => appended.map(|()| outcomes),
     }
 }
 
-/// Sets `taken` to the partition's mark, once it has found that.
+/// Even if it then fails, it notes the rows that it refuses, and sets `taken` to the partition's mark.
 async fn append(
     shared: &Arc<Shared>,
     parcel: &Parcel,
     rows: &[(Pending, &Letter)],
+    outcomes: &mut [Outcome],
     taken: &mut Mark,
-) -> Result<Vec<Outcome>, Error> {
+) -> Result<(), Error> {
     let stream = open(shared, parcel, rows).await?;
     *taken = stream.outbox_mark(parcel.partition).await?;
     let (is_json, mut headers) =
         (stream.settings().content_type.is_json(), HeaderBuffer::default());
-    let (mut request, mut outcomes) =
-        (Append { partition: parcel.partition, ..Append::default() }, Vec::new());
-    for (row, letter) in rows {
+    let mut request = Append { partition: parcel.partition, ..Append::default() };
+    for ((row, letter), (_, refusal)) in rows.iter().zip(outcomes) {
         read_headers(letter.headers.as_deref(), &mut headers);
         let record = Record {
             key: letter.key.as_deref(),
@@ -84,7 +86,7 @@ async fn append(
             body: letter.body.as_deref(),
         };
         // These come before the mark, which a later row may have moved past this one.
-        let refusal = match letter.content_type.is_some() || letter.stream == Some(stream.id()) {
+        *refusal = match letter.content_type.is_some() || letter.stream == Some(stream.id()) {
             true => shared
                 .config
                 .limits
@@ -99,12 +101,11 @@ async fn append(
             request.records.push(record);
             request.outbox_rows = Some(*taken..row.mark);
         }
-        outcomes.push((*row, refusal));
     }
     if request.outbox_rows.is_some() {
         stream.append(request).await?;
     }
-    Ok(outcomes)
+    Ok(())
 }
 
 async fn open(

@@ -158,8 +158,9 @@ impl Courier {
 
 /// Autovacuum comes by once a minute, by when a busy outbox has a million dead rows.
 async fn vacuum(shared: Arc<Shared>, mut settled: watch::Receiver<u64>) -> Result<(), Error> {
+    // The first pass is for what an earlier run has left.
     let mut vacuumed = 0;
-    while settled.wait_for(|&count| count > vacuumed).await.is_ok() {
+    loop {
         let mut is_idle = false;
         while !is_idle {
             is_idle = timeout(VACUUM_WHEN_IDLE_FOR, settled.changed()).await.is_err();
@@ -173,6 +174,8 @@ async fn vacuum(shared: Arc<Shared>, mut settled: watch::Receiver<u64>) -> Resul
                 sleep(began.elapsed() * 10).await;
             }
         }
+        if settled.wait_for(|&count| count > vacuumed).await.is_err() {
+            return Ok(());
+        }
     }
-    Ok(())
 }

@@ -9,7 +9,9 @@ impl PostgresUrl {
     /// Proves that the server takes writes and keeps what it commits.
     pub async fn check_server(&self) -> Result<(), MetaError> {
         let sql = "SELECT current_setting('fsync'), current_setting('synchronous_standby_names'),
-                          current_setting('server_encoding')";
+                          current_setting('server_encoding'),
+                          (SELECT rolname::text FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner
+                           WHERE nspname = 'pico' AND NOT rolsuper AND current_setting('is_superuser') = 'on')";
         let settings = async {
             Pool::new(self, 1, Duration::from_secs(10)).connect().await?.query(sql, &[]).await
         }
@@ -30,6 +32,12 @@ impl PostgresUrl {
         if !["UTF8", "SQL_ASCII"].contains(&encoding) {
             return Err(MetaError::Unusable(format!(
                 "{self} has the encoding {encoding}, which cannot hold every stream's name; use a UTF8 database"
+            )));
+        }
+        if let Some(owner) = settings[0].get::<_, Option<&str>>(3) {
+            return Err(MetaError::Unusable(format!(
+                "{self} names a superuser, whose rights the triggers of the schema pico would have; \
+                 connect as that schema's owner, {owner:?}"
             )));
         }
         if settings[0].get::<_, &str>(1).is_empty() {

@@ -183,7 +183,7 @@ async fn the_extension_reads_another_nodes_stream_with_auth_on_minio_over_openss
     }
     assert_eq!(sql.query("SELECT count(*) FROM pico.read('/wide', partition => 1)").await, "0");
     let mistakes = [
-        ("SELECT pico.read('/none')", "does not exist"),
+        ("SELECT pico.read('/none')", "42704 the stream /none does not exist"),
         ("SELECT pico.read('/wide')", "2 partitions"),
         ("SELECT pico.read('/far', 9999)", "past the end"),
         ("SELECT pico.read(NULL)", "not a stream"),

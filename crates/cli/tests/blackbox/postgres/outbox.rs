@@ -177,6 +177,43 @@ async fn a_long_transaction_in_postgres_holds_up_no_one_and_is_not_skipped() {
 
 #[tokio::test]
 #[ignore = "needs Postgres"]
+async fn changes_to_one_row_in_postgres_arrive_in_the_order_that_they_were_made() {
+    let (sql, mut node) = start("").await;
+    node.http("PUT /s").await.is(201, "");
+    node.stop(Signal::TERM).await;
+    sql.query("CREATE TABLE counter AS SELECT 0 AS n").await;
+    let count = "WITH new AS (UPDATE counter SET n = n + 1 RETURNING n) SELECT pico.append('/s', n::text) FROM new";
+    // The oldest transaction is the last to get the row, with more than one look's worth between.
+    let oldest = sql.connect().await.unwrap();
+    oldest.batch_execute("BEGIN; SELECT pg_current_xact_id()").await.unwrap();
+    sql.query("DO $$ BEGIN FOR n IN 1..5100 LOOP SET LOCAL synchronous_commit = off; PERFORM pico.append('/other', 'x', create_stream => true); COMMIT; END LOOP; END $$").await;
+    sql.query(count).await;
+    oldest.batch_execute(&format!("{count}; COMMIT")).await.unwrap();
+    node.start().await;
+    drained(&sql).await;
+    assert_eq!(bodies(&node.stream("/s")).await, ["1", "2"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_node_works_under_a_publication_but_not_as_a_superuser_in_another_roles_postgres_schema()
+{
+    let (sql, mut node) = start("").await;
+    sql.query("CREATE PUBLICATION everything FOR ALL TABLES").await;
+    node.stop(Signal::TERM).await;
+    node.start().await;
+    sql.query("SELECT pico.append('/s', 'x', create_stream => true)").await;
+    drained(&sql).await;
+    let unkeyed = "SELECT relname FROM pg_class c WHERE relnamespace = 'pico'::regnamespace AND relkind = 'r'
+                   AND relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)";
+    assert_eq!(sql.query(unkeyed).await, "");
+    sql.query("CREATE ROLE lesser; ALTER SCHEMA pico OWNER TO lesser").await;
+    let serve = format!("serve --node-id 2 --meta-url {}", PostgresServer::url(sql.port));
+    node.pico(&serve).await.fails(1, "connect as that schema's owner, \"lesser\"");
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
 async fn a_row_that_stays_in_postgres_after_its_append_is_not_appended_again() {
     let (sql, mut node) = start("").await;
     node.http("PUT /s").await.is(201, "");
