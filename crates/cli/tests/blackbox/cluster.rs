@@ -228,3 +228,20 @@ async fn moving_streams_about_on_postgres_and_minio_loses_nothing_and_shows_no_e
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Postgres and MinIO"]
+async fn a_key_finds_its_partition_on_any_node_on_postgres_and_minio() {
+    let cluster = Cluster::start(2, Wal::Postgres, "--routing proxy").await;
+    let [one, two] = &cluster.nodes[..] else { unreachable!() };
+    one.pico("create /wide --partitions 2").await.ok();
+    one.pico("admin transfer /wide --partition 0 --to-node 1 --wait").await.ok();
+    one.pico("admin transfer /wide --partition 1 --to-node 2 --wait").await.ok();
+    for (node, key) in [one, two].into_iter().flat_map(|node| [(node, "a"), (node, "d")]) {
+        node.send(&format!("POST /wide\nPico-Key: {key}"), key).await.is(200, "");
+    }
+    for (partition, expected) in [(0, "aa"), (1, "dd")] {
+        let read = one.http(&format!("GET /wide?partition={partition}&format=raw")).await;
+        assert_eq!(read.text(), expected);
+    }
+}

@@ -40,11 +40,19 @@ pub(crate) async fn post(call: &Call<'_>) -> Result<Response, ApiError> {
         Err(Error::NotFound(_)) if call.flag(&headers::CREATE) => {
             Box::pin(create(call, form)).await?
         }
+        Err(Error::NotOwner(_)) if named.is_none() && may_have_keys(call, form) => {
+            Box::pin(at_owner_of_key(call, form)).await?
+        }
         found => found?,
     };
     let by_key = named.is_none() && stream.settings().partitions > 1;
-    request.partition =
-        if by_key { partition_by_key(call, form, &stream)? } else { named.unwrap_or_default() };
+    request.partition = match by_key {
+        true => {
+            let partition = partition_by_key(call, form, stream.settings())?;
+            partition.map_or_else(|| only_partition(&stream), Ok)?
+        }
+        false => named.unwrap_or_default(),
+    };
     request.records = BatchBuilder::with_capacity(call.body.len());
     for_each_record(call, form, stream.settings(), |record| {
         // One more than the limit is enough to be refused.
@@ -86,19 +94,37 @@ fn for_each_record(
     decoded.map_err(|reason| ApiError::bad_request(format!("the batch is malformed: {reason}")))
 }
 
+fn may_have_keys(call: &Call<'_>, form: Form) -> bool {
+    form != Form::OneRecord || call.head.headers.contains_key(headers::KEY)
+}
+
+/// Another node has the first partition, but this one may have the key's.
+async fn at_owner_of_key(call: &Call<'_>, form: Form) -> Result<Stream, ApiError> {
+    let partition = match call.engine.describe_one(call.name()).await {
+        Ok(stream) if stream.settings.partitions > 1 => {
+            partition_by_key(call, form, &stream.settings)?
+        }
+        _ => None,
+    };
+    Ok(call.engine.stream_at(call.name(), partition.unwrap_or_default()).await?)
+}
+
 /// An append is atomic, so all its keys must lead to one partition.
-fn partition_by_key(call: &Call<'_>, form: Form, stream: &Stream) -> Result<Partition, ApiError> {
+fn partition_by_key(
+    call: &Call<'_>,
+    form: Form,
+    settings: &Settings,
+) -> Result<Option<Partition>, ApiError> {
     let (mut first, mut agree) = (None, true);
-    for_each_record(call, form, stream.settings(), |record| {
-        let partition = record.key.map(|key| Partition::of_key(key, stream.settings().partitions));
+    for_each_record(call, form, settings, |record| {
+        let partition = record.key.map(|key| Partition::of_key(key, settings.partitions));
         agree &= *first.get_or_insert(partition) == partition;
     })?;
-    match first.flatten() {
-        _ if !agree => Err(ApiError::bad_request(
+    match agree {
+        true => Ok(first.flatten()),
+        false => Err(ApiError::bad_request(
             "the batch's records belong to different partitions; split it by key, or name one with ?partition=N",
         )),
-        Some(partition) => Ok(partition),
-        None => only_partition(stream),
     }
 }
 
