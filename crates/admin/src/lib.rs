@@ -24,7 +24,8 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use pico_auth::Audience;
 use pico_http::{
-    ApiError, Body, Door, Front, Handler, Hosts, Response, Router, Unread, empty, json_response,
+    ApiError, Door, Front, Handler, Hosts, Response, Router, Unread, empty, json_response,
+    with_body,
 };
 use pico_metrics::{METRICS, Operation, Outcome, Protocol};
 use pico_record::NodeId;
@@ -99,7 +100,7 @@ impl Admin {
     fn open_route(&self, head: &Parts) -> Option<Response> {
         match (&head.method, head.uri.path()) {
             (&Method::GET | &Method::HEAD, "/health") => {
-                Some(Response::new(Body::Whole("ok".into())))
+                Some(with_body(StatusCode::OK, HeaderValue::from_static("text/plain"), "ok"))
             }
             (&Method::GET | &Method::HEAD, "/ready") => Some(self.ready()),
             (&Method::OPTIONS, _) => Some(empty(StatusCode::NO_CONTENT)),

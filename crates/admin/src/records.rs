@@ -176,13 +176,14 @@ struct NewRecord {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Header {
     name: String,
     value: Option<Field>,
 }
 
 #[derive(Deserialize)]
-#[serde(expecting = r#"an object such as {"data":"text"}"#)]
+#[serde(deny_unknown_fields, expecting = r#"an object such as {"data":"text"}"#)]
 struct Field {
     data: String,
     encoding: Option<String>,

@@ -84,8 +84,9 @@ async fn gather(
 }
 
 fn too_large(max_bytes: usize) -> ApiError {
-    let message =
-        format!("the body is over the node's limit of {max_bytes} bytes (--max-request-size)");
+    let message = format!(
+        "the body is over this listener's limit of {max_bytes} bytes (for streams, --max-request-size)"
+    );
     ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "internal", message)
 }
 

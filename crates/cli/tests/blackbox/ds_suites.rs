@@ -7,7 +7,8 @@ use std::time::Duration;
 use pico_testkit::Fault;
 use tokio::sync::Mutex;
 
-use crate::harness::{Node, program};
+use crate::auth::{ROOT, required};
+use crate::harness::{Node, eventually, program};
 use crate::remote::{Servers, Wal};
 
 const CONFORMANCE: &str = "--protocol ds --long-poll-timeout-sec 1";
@@ -80,4 +81,36 @@ async fn the_python_client_works() {
 async fn chromium_driven_from_npm_runs_the_chat_example_and_reads_events() {
     let _turn = TURN.lock().await;
     run(&Node::started("--sse-max-duration-sec 1").await, "/_ds", "npm run browser").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs npm, Chromium, Postgres and MinIO"]
+async fn chromium_driven_from_npm_walks_the_dashboard_of_a_cluster_on_postgres_and_minio() {
+    let _turn = TURN.lock().await;
+    let servers = Servers::start().await;
+    let flags = format!("{} --routing proxy --wal-upload-interval-ms 500", required());
+    let (mut node, _links) = servers.started(Wal::Postgres, &flags).await;
+    let _other = servers.started(Wal::Postgres, &format!("{flags} --node-id 2")).await;
+    let variables =
+        [("PICO_URL", &*node.url), ("PICO_ADMIN_URL", &node.admin_url), ("PICO_TOKEN", ROOT)];
+    node.env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let is_balanced =
+        async || node.with(ROOT, "GET /admin/transfers", "").await.json()["items"][0].is_null();
+    eventually(is_balanced).await;
+    let round = async || {
+        for stream in 0..4 {
+            let append = format!("POST /load/{stream}\nPico-Create: true");
+            node.with(ROOT, &append, &"load ".repeat(100)).await.is(200, "");
+        }
+    };
+    round().await;
+    let load = async {
+        loop {
+            tokio::join!(round(), tokio::time::sleep(Duration::from_millis(50)));
+        }
+    };
+    tokio::select! {
+        () = run(&node, "/_ds", "npm run dashboard") => {}
+        () = load => {}
+    }
 }

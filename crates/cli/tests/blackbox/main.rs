@@ -10,6 +10,7 @@ mod client;
 mod cluster;
 mod cluster_faults;
 mod commands;
+mod deploy;
 mod disk;
 mod ds;
 mod ds_suites;
