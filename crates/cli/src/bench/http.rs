@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use pico_client::{
-    Offset, Position, ProducerOptions, Protocol, Record, Settings, Stream, StreamName,
-};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use pico_client::{Position, ProducerOptions, Protocol, Record, Settings, Stream, StreamName};
+
+use tokio::time::Instant;
 
 use super::load::Load;
 use super::{Workers, measure};
@@ -29,19 +29,21 @@ pub(super) async fn run(globals: &Globals, load: Arc<Load>, names: Vec<StreamNam
         |index: usize| clients[index % clients.len()].stream(names[index % names.len()].clone());
     let handles: Arc<[_]> = (0..clients.len().next_multiple_of(names.len())).map(handle).collect();
     let streams = &handles[..names.len()];
-    for_each(streams, async |stream| stream.create(Settings::default()).await.map(drop)).await?;
+    let (began, mut settings) = (Instant::now(), Settings::default());
+    settings.retention.age_ms = args.retention_sec.map(|time| time.as_millis() as u64);
+    for_each(streams, async |stream| stream.create(settings.clone()).await.map(drop)).await?;
 
-    let mut workers = Workers::default();
+    let mut workers = Workers { setup: began.elapsed(), ..Workers::default() };
     for stream in streams {
-        if !args.no_read {
-            workers.readers.spawn(read(load.clone(), stream.clone()));
+        for _ in (0..args.readers).filter(|_| !args.no_read) {
+            workers.readers.push(read(load.clone(), stream.clone()).boxed());
         }
         if args.producer {
-            workers.writers.spawn(produce(load.clone(), stream.clone(), protocol));
+            workers.writers.push(produce(load.clone(), stream.clone(), protocol).boxed());
         }
     }
     for _ in (0..args.in_flight).filter(|_| !args.producer) {
-        workers.writers.spawn(write(load.clone(), handles.clone()));
+        workers.writers.push(write(load.clone(), handles.clone()).boxed());
     }
     let close = for_each(streams, async |stream| stream.close().await.map(drop));
     let measured = measure(&load, protocol.as_str(), workers, close).await;
@@ -63,7 +65,8 @@ async fn for_each(
 /// Each of the handles is tied to one of the connections.
 async fn write(load: Arc<Load>, handles: Arc<[Stream]>) -> Result<()> {
     while let Some((request, due)) = load.next_request().await {
-        let records: Vec<_> = load.bodies(request).map(Record::of_body).collect();
+        let bodies = load.bodies(request, due);
+        let records = Vec::from_iter(bodies.chunks(load.args.record_size).map(Record::of_body));
         handles[request % handles.len()].append(records).await?;
         load.acknowledged(due);
     }
@@ -80,8 +83,8 @@ async fn produce(load: Arc<Load>, stream: Stream, protocol: Protocol) -> Result<
         counted.meter.wrote(ack.records.end - ack.records.start, ack.size_bytes, ack.latency)
     });
     let mut producer = stream.producer(options);
-    while let Some((request, _)) = load.next_request().await {
-        for body in load.bodies(request) {
+    while let Some((request, due)) = load.next_request().await {
+        for body in load.bodies(request, due).chunks(args.record_size) {
             producer.send(Record::of_body(body)).await?;
         }
     }
@@ -90,21 +93,8 @@ async fn produce(load: Arc<Load>, stream: Stream, protocol: Protocol) -> Result<
 
 async fn read(load: Arc<Load>, stream: Stream) -> Result<()> {
     let mut reader = stream.follow(Position::Start);
-    let mut next = Offset(0);
     while let Some(page) = reader.next().await? {
-        // Durable Streams joins the bodies, so it is bytes that are compared with offsets.
-        let size_bytes = page
-            .records
-            .iter()
-            .map(|record| record.body.as_ref().map_or(0, |body| body.len()))
-            .sum();
-        let count = page.next - std::mem::replace(&mut next, page.next);
-        ensure!(
-            size_bytes == count as usize * load.args.record_size,
-            "{} gave {size_bytes} bytes for {count} records",
-            stream.name()
-        );
-        load.meter.read(count, size_bytes);
+        load.received(page.records.iter().filter_map(|record| record.body.as_deref()));
     }
     Ok(())
 }

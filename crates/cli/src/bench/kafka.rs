@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -19,9 +20,10 @@ use pico_net::Trust;
 use pico_record::{Batch, Offset, Sequence, StreamName};
 use pico_token::Token;
 use tokio::sync::SetOnce;
+use tokio::time::Instant;
 
 use super::load::Load;
-use super::{Workers, measure};
+use super::{Args, Workers, measure};
 use crate::args::Globals;
 
 const DEFAULT_PORT: u16 = 9092;
@@ -45,27 +47,24 @@ pub(super) async fn run(globals: &Globals, load: Arc<Load>, names: Vec<StreamNam
         .filter_map(StreamName::kafka_topic)
         .map(|name| TopicName(name.into()))
         .collect();
-    let dialler = Dialler::new(globals)?;
-    let leaders = create(&mut dialler.connect(&bootstrap).await?, &topics, args.partitions).await?;
+    let dialler = Arc::new(Dialler::new(globals)?);
+    let (mut broker, began) = (dialler.connect(&bootstrap).await?, Instant::now());
+    let leaders = create(&mut broker, &topics, args).await?;
 
-    let (mut workers, ended) = (Workers::default(), Arc::new(SetOnce::new()));
+    let mut workers = Workers { setup: began.elapsed(), ..Workers::default() };
+    let ended = Arc::new(SetOnce::new());
     let in_flight = args.in_flight.div_ceil(args.connections * leaders.len());
     for (address, lanes) in leaders {
         for _ in 0..args.connections {
-            workers.writers.spawn(write(
-                load.clone(),
-                dialler.connect(&address).await?,
-                lanes.clone(),
-                in_flight,
-            ));
+            let broker = dialler.connect(&address).await?;
+            workers.writers.push(write(load.clone(), broker, lanes.clone(), in_flight).boxed());
         }
-        if !args.no_read {
-            workers.readers.spawn(read(
-                load.clone(),
-                dialler.connect(&address).await?,
-                lanes,
-                ended.clone(),
-            ));
+        for _ in (0..args.readers).filter(|_| !args.no_read) {
+            let (dialler, address) = (dialler.clone(), address.clone());
+            let (load, lanes, ended) = (load.clone(), lanes.clone(), ended.clone());
+            let reader =
+                async move { read(load, dialler.connect(&address).await?, lanes, ended).await };
+            workers.readers.push(reader.boxed());
         }
     }
     let measured = measure(&load, "kafka", workers, async { Ok(ended.set(())?) }).await;
@@ -134,14 +133,19 @@ fn check(code: i16, topic: &TopicName) -> Result<()> {
 async fn create(
     broker: &mut Connection,
     topics: &[TopicName],
-    partitions: usize,
+    args: &Args,
 ) -> Result<BTreeMap<String, Vec<Lane>>> {
+    let retention = args.retention_sec.map(|time| {
+        let value = Some(time.as_millis().to_string().into());
+        CreatableTopicConfig::default().with_name("retention.ms".into()).with_value(value)
+    });
     let mut leaders = BTreeMap::<_, Vec<_>>::new();
     for topics in topics.chunks(SETUP_TOPICS) {
         let wanted = topics.iter().map(|name| {
             CreatableTopic::default()
                 .with_name(name.clone())
-                .with_num_partitions(partitions as i32)
+                .with_num_partitions(args.partitions as i32)
+                .with_configs(Vec::from_iter(retention.clone()))
                 .with_replication_factor(-1)
         });
         let created =
@@ -205,7 +209,7 @@ async fn write(
                     continue;
                 };
                 let lane = request % lanes.len();
-                broker.send(&produce(&load, request, &mut lanes[lane], producer)?, PRODUCE).await?;
+                broker.send(&produce(&load, load.bodies(request, due), &mut lanes[lane], producer)?, PRODUCE).await?;
                 awaited.push_back(due);
                 next.set(load.next_request());
             }
@@ -222,7 +226,7 @@ async fn write(
 
 fn produce(
     load: &Load,
-    request: usize,
+    bodies: Bytes,
     lane: &mut Lane,
     producer: Option<ProducerId>,
 ) -> Result<ProduceRequest> {
@@ -239,11 +243,11 @@ fn produce(
         sequence: first.wrapping_add(offset),
         timestamp,
         key: None,
-        value: Some(load.share(body)),
+        value: Some(bodies.slice_ref(body)),
         headers: Default::default(),
     };
     let (records, mut batch): (Vec<_>, _) =
-        (load.bodies(request).zip(0..).map(record).collect(), BytesMut::new());
+        (bodies.chunks(load.args.record_size).zip(0..).map(record).collect(), BytesMut::new());
     RecordBatchEncoder::encode(
         &mut batch,
         &records,
@@ -296,9 +300,10 @@ async fn read(
 }
 
 fn consume(load: &Load, lane: &mut Lane, mut records: Bytes) -> Result<u64> {
-    let (from, mut size_bytes) = (lane.position, 0);
+    let from = lane.position;
     // Another broker may cut the last batch short.
     while let Ok(batch) = Batch::split_from(&mut records) {
+        let mut bodies = Vec::new();
         for stored in batch.records(Offset(lane.position)) {
             let stored = stored?;
             ensure!(
@@ -308,9 +313,9 @@ fn consume(load: &Load, lane: &mut Lane, mut records: Bytes) -> Result<u64> {
                 lane.position
             );
             lane.position += 1;
-            size_bytes += stored.record.payload_bytes();
+            bodies.extend(stored.record.body);
         }
+        load.received(bodies.into_iter());
     }
-    load.meter.read(lane.position - from, size_bytes);
     Ok(lane.position - from)
 }

@@ -27,50 +27,57 @@ pub(super) struct Totals {
     pub(super) read: Count,
 }
 
-/// The totals, and the latency of appends in microseconds.
-pub(super) struct Meter(Mutex<(Totals, Histogram<u64>)>);
+#[derive(Default)]
+pub(super) struct Meter(Mutex<Report>);
 
+#[derive(Clone, Default)]
 pub(super) struct Report {
-    pub(super) elapsed: Duration,
     totals: Totals,
-    latency_us: Histogram<u64>,
+    pub(super) elapsed: Duration,
+    /// Longer or shorter than `elapsed`, if reading came after writing.
+    read_elapsed: Duration,
+    appends: Latencies,
+    /// From an append to a reader.
+    deliveries: Latencies,
 }
 
-impl Default for Meter {
-    fn default() -> Self {
-        let histogram = Histogram::new_with_max(3_600_000_000, 3).expect("the bounds are valid");
-        Self(Mutex::new((Totals::default(), histogram)))
-    }
-}
+/// In microseconds.
+#[derive(Clone)]
+struct Latencies(Histogram<u64>);
 
 impl Meter {
     pub(super) fn wrote(&self, records: u64, size_bytes: usize, latency: Duration) {
-        let (totals, latency_us) = &mut *self.0.lock();
+        let Report { totals, appends, .. } = &mut *self.0.lock();
         totals.written.add(records, size_bytes);
-        latency_us.saturating_record(latency.as_micros() as u64);
+        appends.0.saturating_record(latency.as_micros() as u64);
     }
 
-    pub(super) fn read(&self, records: u64, size_bytes: usize) {
-        self.0.lock().0.read.add(records, size_bytes);
+    /// Takes each record's size, and the microseconds since it was due if that is known.
+    pub(super) fn read(&self, records: impl Iterator<Item = (usize, Option<u64>)>) {
+        let Report { totals, deliveries, .. } = &mut *self.0.lock();
+        for (size_bytes, latency_us) in records {
+            totals.read.add(1, size_bytes);
+            latency_us
+                .into_iter()
+                .for_each(|latency_us| deliveries.0.saturating_record(latency_us));
+        }
     }
 
     pub(super) fn totals(&self) -> Totals {
-        self.0.lock().0
+        self.0.lock().totals
     }
 
     /// Forgets the latencies so far, and returns the totals to measure from.
     pub(super) fn restart(&self) -> Totals {
-        self.0.lock().1.reset();
-        self.totals()
+        let mut report = self.0.lock();
+        (report.appends, report.deliveries) = Default::default();
+        report.totals
     }
 
     pub(super) fn report(&self, before: Totals, elapsed: Duration) -> Report {
-        let (now, latency_us) = self.0.lock().clone();
-        Report {
-            elapsed,
-            totals: Totals { written: now.written - before.written, read: now.read - before.read },
-            latency_us,
-        }
+        let now = self.0.lock().clone();
+        let (written, read) = (now.totals.written - before.written, now.totals.read - before.read);
+        Report { totals: Totals { written, read }, elapsed, read_elapsed: elapsed, ..now }
     }
 }
 
@@ -99,38 +106,62 @@ impl Sub for Count {
     }
 }
 
+impl Default for Latencies {
+    fn default() -> Self {
+        Self(Histogram::new_with_max(3_600_000_000, 3).expect("the bounds are valid"))
+    }
+}
+
+impl Latencies {
+    fn ms(&self, quantile: f64) -> f64 {
+        self.0.value_at_quantile(quantile) as f64 / 1000.0
+    }
+
+    fn text(&self) -> String {
+        QUANTILES.map(|(name, _, quantile)| format!("{name} {:.2}ms", self.ms(quantile))).join(" ")
+    }
+}
+
 impl Report {
-    fn latency_ms(&self, quantile: f64) -> f64 {
-        self.latency_us.value_at_quantile(quantile) as f64 / 1000.0
+    /// All was read after the writing had ended.
+    pub(super) fn replayed(&mut self, read: Count, elapsed: Duration) {
+        (self.totals.read, self.read_elapsed) = (read, elapsed);
     }
 
     pub(super) fn text(&self, with_read: bool) -> String {
-        let line = |count: Count| {
-            let seconds = self.elapsed.as_secs_f64();
-            format!(
-                "{} ({} bytes, {} records in {seconds:.1}s)",
-                count.rates(self.elapsed),
-                count.bytes,
-                count.records
-            )
+        let line = |count: Count, elapsed: Duration| {
+            let (Count { bytes, records }, seconds) = (count, elapsed.as_secs_f64());
+            format!("{} ({bytes} bytes, {records} records in {seconds:.1}s)", count.rates(elapsed))
         };
-        let latency = QUANTILES
-            .map(|(name, _, quantile)| format!("{name} {:.2}ms", self.latency_ms(quantile)));
-        let read =
-            if with_read { format!("\nRead: {}", line(self.totals.read)) } else { String::new() };
-        format!("Write: {}\nAppend latency: {}{read}", line(self.totals.written), latency.join(" "))
+        let mut lines = vec![
+            format!("Write: {}", line(self.totals.written, self.elapsed)),
+            format!("Append latency: {}", self.appends.text()),
+        ];
+        if with_read {
+            lines.push(format!("Read: {}", line(self.totals.read, self.read_elapsed)));
+        }
+        if !self.deliveries.0.is_empty() {
+            lines.push(format!("Append to reader: {}", self.deliveries.text()));
+        }
+        lines.join("\n")
     }
 
     /// The objects for writing and for reading.
     pub(super) fn json(&self) -> (Value, Value) {
-        let object = |count: Count| {
-            let (mib, records) = count.per_second(self.elapsed);
-            json!({ "mib_per_sec": mib, "records_per_sec": records, "bytes": count.bytes, "records": count.records })
+        let object = |count: Count, elapsed, latencies: Option<&Latencies>| {
+            let (mib, records) = count.per_second(elapsed);
+            let mut object = json!({ "mib_per_sec": mib, "records_per_sec": records, "bytes": count.bytes, "records": count.records });
+            if let Some(latencies) = latencies {
+                QUANTILES
+                    .iter()
+                    .for_each(|&(_, key, quantile)| object[key] = latencies.ms(quantile).into());
+            }
+            object
         };
-        let mut write = object(self.totals.written);
-        for (_, key, quantile) in QUANTILES {
-            write[key] = self.latency_ms(quantile).into();
-        }
-        (write, object(self.totals.read))
+        let deliveries = Some(&self.deliveries).filter(|latencies| !latencies.0.is_empty());
+        (
+            object(self.totals.written, self.elapsed, Some(&self.appends)),
+            object(self.totals.read, self.read_elapsed, deliveries),
+        )
     }
 }

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures_util::future::BoxFuture;
 use pico_client::StreamName;
 use serde_json::json;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use self::load::Load;
 use self::meter::Meter;
@@ -20,7 +21,7 @@ use crate::args::{Globals, Wire};
 use crate::output::{notice, say};
 use crate::serve::{seconds, stop_signal};
 
-/// How long readers have to catch up once the writers have stopped.
+/// Once the writers have stopped, readers that get nothing for this long are given up on.
 const CATCH_UP_TIME: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -57,8 +58,17 @@ pub(crate) struct Args {
     /// Write through one batching idempotent producer for each stream
     #[arg(long)]
     producer: bool,
-    /// Only write
+    /// Readers of each stream
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(100_000))]
+    readers: usize,
+    /// Read only once the writing has ended, from the start, and time that
     #[arg(long)]
+    replay: bool,
+    /// Have the streams keep their records for only this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    retention_sec: Option<Duration>,
+    /// Only write
+    #[arg(long, conflicts_with_all = ["readers", "replay"])]
     no_read: bool,
     /// Leave the streams in place
     #[arg(long)]
@@ -98,8 +108,10 @@ pub(crate) async fn run(globals: &Globals, args: Args) -> Result<()> {
 
 #[derive(Default)]
 struct Workers {
-    writers: JoinSet<Result<()>>,
-    readers: JoinSet<Result<()>>,
+    /// How long it took to create their streams.
+    setup: Duration,
+    writers: Vec<BoxFuture<'static, Result<()>>>,
+    readers: Vec<BoxFuture<'static, Result<()>>>,
 }
 
 async fn finish(tasks: &mut JoinSet<Result<()>>) -> Result<()> {
@@ -113,11 +125,13 @@ async fn finish(tasks: &mut JoinSet<Result<()>>) -> Result<()> {
 async fn measure(
     load: &Load,
     protocol: &str,
-    mut workers: Workers,
+    Workers { setup, writers, mut readers }: Workers,
     end_reads: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let args = &load.args;
     let stop = stop_signal()?;
+    let late = if args.replay { std::mem::take(&mut readers) } else { Vec::new() };
+    let (mut readers, mut writers) = (JoinSet::from_iter(readers), JoinSet::from_iter(writers));
     let window = async {
         sleep(args.warmup).await;
         let (began, before) = (Instant::now(), load.meter.restart());
@@ -129,35 +143,49 @@ async fn measure(
         load.stop();
         Ok(load.meter.report(before, began.elapsed()))
     };
-    let (report, _) = tokio::try_join!(window, finish(&mut workers.writers))?;
+    let (mut report, _) = tokio::try_join!(window, finish(&mut writers))?;
 
     if !args.no_read {
         end_reads.await?;
-        timeout(CATCH_UP_TIME, finish(&mut workers.readers)).await.unwrap_or(Ok(()))?;
-        let totals = load.meter.totals();
-        ensure!(
-            totals.read == totals.written,
-            "wrote {} records, and read {} back",
-            totals.written.records,
-            totals.read.records
-        );
+        let began = Instant::now();
+        readers.extend(late);
+        tokio::select! {
+            finished = finish(&mut readers) => finished?,
+            () = stalled(&load.meter) => {}
+            () = show_progress(&load.meter, args.interval) => {}
+        }
+        if args.replay {
+            report.replayed(load.meter.totals().read, began.elapsed());
+        }
+        load.verify()?;
     }
+    let create_rate = args.streams as f64 / setup.as_secs_f64();
     match args.output {
-        Output::Text => notice!("{}", report.text(!args.no_read)),
+        Output::Text => {
+            notice!("Create: {create_rate:.0} streams/s ({} in {setup:.1?})", args.streams);
+            notice!("{}", report.text(!args.no_read));
+        }
         Output::Json => {
             let (write, read) = report.json();
-            let Args { record_size, batch, in_flight, streams, connections, .. } = args;
+            let Args { record_size, batch, in_flight, streams, connections, readers, .. } = args;
             say!(
                 "{}",
                 json!({
                     "protocol": protocol, "record_size": record_size, "batch": batch, "in_flight": in_flight,
                     "streams": streams, "connections": connections, "elapsed_sec": report.elapsed.as_secs_f64(),
-                    "write": write, "read": read,
+                    "readers": readers, "create": { "streams_per_sec": create_rate }, "write": write, "read": read,
                 })
             )?;
         }
     }
     Ok(())
+}
+
+async fn stalled(meter: &Meter) {
+    let mut before = None;
+    while before.replace(meter.totals().read) != before {
+        sleep(CATCH_UP_TIME).await;
+    }
 }
 
 async fn show_progress(meter: &Meter, interval: Duration) {

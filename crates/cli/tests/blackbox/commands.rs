@@ -146,7 +146,8 @@ async fn a_flag_outranks_its_variable_which_outranks_the_profile() {
 #[tokio::test]
 async fn bench_reads_back_what_it_wrote_and_cleans_up() {
     let node = Node::started("").await;
-    for flags in ["-n 3 -w 4", "--producer -t 1 --http2"] {
+    for flags in ["-n 3 -w 4 --readers 2", "--producer -t 1 --http2", "--replay --protocol ds -w 2"]
+    {
         let ran = node
             .pico(&format!("bench -d 1 -b 50 --streams 3 --interval 0 --output json {flags}"))
             .await
@@ -157,6 +158,7 @@ async fn bench_reads_back_what_it_wrote_and_cleans_up() {
             report["write"]["records"].as_u64().map(|records| records * 50)
         );
         assert!(report["write"]["p50_ms"].is_number() && report["read"]["records"].is_number());
+        assert_eq!(report["read"]["p99_ms"].is_number(), !flags.contains("--replay"));
     }
     assert_eq!(node.pico("ls").await.out, "");
     assert!(node.pico("completions bash").await.ok().out.contains("--retention-ms"));
