@@ -5,6 +5,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use pico_client::{AppendOptions, Client, Record};
 use pico_testkit::{Fault, Minio, PostgresServer, S3Proxy, free_port};
 use serde_json::Value;
@@ -78,11 +79,19 @@ impl Rig {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    async fn report(&self, node: &Node, args: &str) -> Value {
+        serde_json::from_str(&self.run(node, &format!("bench {args} --output json")).await).unwrap()
+    }
+
+    /// A way to the bucket that adds 25 ms to each request.
+    async fn far_bucket(&self) -> S3Proxy {
+        let proxy = S3Proxy::to(self.minio.port).await;
+        proxy.faults.set(|_| Fault::Slow(Duration::from_millis(25), Duration::ZERO));
+        proxy
+    }
+
     async fn bench(&self, node: &Node, args: &str) -> String {
-        let report: Value = serde_json::from_str(
-            &self.run(node, &format!("bench {args} --no-read --output json")).await,
-        )
-        .unwrap();
+        let report = self.report(node, &format!("{args} --no-read")).await;
         let figure = |name: &str| report["write"][name].as_f64().unwrap();
         format!(
             "{:.0}/s, p50 {:.2} ms, p99 {:.2} ms",
@@ -93,22 +102,23 @@ impl Rig {
     }
 }
 
-async fn lone_appends(pico: &str) {
-    const LONE: &str = "-b 256 -w 1 -d 10";
-    let rig = Rig::start(pico).await;
-    println!(
-        "Postgres WAL, lone append: {}",
-        rig.bench(&rig.node(1, rig.minio.port, true).await, LONE).await
-    );
+const LOADS: [&str; 3] = [
+    "-b 256 -w 1 -d 10",
+    "-b 256 -w 256 -d 10 --streams 1000",
+    "-b 256 -w 256 -d 10 --streams 50000",
+];
 
+async fn postgres_wal(pico: &str) {
     let rig = Rig::start(pico).await;
-    let proxy = S3Proxy::to(rig.minio.port).await;
-    proxy.faults.inject(
-        "put",
-        "",
-        Fault::Slow(Duration::from_millis(25), Duration::ZERO),
-        usize::MAX,
-    );
+    let node = rig.node(1, rig.minio.port, true).await;
+    for load in LOADS {
+        println!("Postgres WAL, {load}: {}", rig.bench(&node, &format!("{load} --keep")).await);
+    }
+}
+
+async fn bucket_wal(pico: &str) {
+    let rig = Rig::start(pico).await;
+    let proxy = rig.far_bucket().await;
     let (bucket, mut puts) = (Minio::bucket(proxy.port), Vec::new());
     for index in 0..200 {
         let began = Instant::now();
@@ -117,9 +127,35 @@ async fn lone_appends(pico: &str) {
     }
     puts.sort();
     println!("one slow PUT: p50 {:.2?}", puts[puts.len() / 2]);
+    let node = rig.node(1, proxy.port, false).await;
+    for load in LOADS {
+        proxy.faults.take_calls();
+        let result = rig.bench(&node, &format!("{load} --keep")).await;
+        println!("bucket WAL, {load}: {result}, {} PUTs/s", proxy.faults.count("put", "") / 10);
+    }
+}
+
+/// One stream that is several times the size of the node's caches.
+async fn replay(pico: &str) {
+    const PIECE_BYTES: u64 = 1 << 20;
+    let rig = Rig::start(pico).await;
+    let proxy = rig.far_bucket().await;
+    let node = rig.node(1, proxy.port, false).await;
+    let read = &rig.report(&node, "-b 65536 -n 4 -w 64 -d 20 --replay --keep").await["read"];
+    let size_mib = read["bytes"].as_u64().unwrap() >> 20;
+    println!("a replay of {size_mib} MiB: {:.0} MiB/s", read["mib_per_sec"].as_f64().unwrap());
+    drop(node);
+
+    let bucket = Minio::bucket(proxy.port);
+    bucket.put("whole", vec![1; 64 * PIECE_BYTES as usize].into()).await.unwrap();
+    let (began, pieces) = (Instant::now(), (0..64).cycle().take(1024));
+    let get = |piece| bucket.get_range("whole", piece * PIECE_BYTES..(piece + 1) * PIECE_BYTES);
+    stream::iter(pieces)
+        .for_each_concurrent(32, async |piece| drop(get(piece).await.unwrap()))
+        .await;
     println!(
-        "bucket WAL, lone append: {}",
-        rig.bench(&rig.node(1, proxy.port, false).await, LONE).await
+        "the bucket itself, 32 GETs at a time: {:.0} MiB/s",
+        1024.0 / began.elapsed().as_secs_f64()
     );
 }
 
@@ -172,7 +208,9 @@ async fn main() {
         return eprintln!("usage: remote_bench PICO [STREAMS…]");
     };
     if counts.is_empty() {
-        lone_appends(pico).await;
+        postgres_wal(pico).await;
+        bucket_wal(pico).await;
+        replay(pico).await;
     }
     for streams in counts {
         for wal_in_postgres in [true, false] {

@@ -146,8 +146,8 @@ async fn a_flag_outranks_its_variable_which_outranks_the_profile() {
 #[tokio::test]
 async fn bench_reads_back_what_it_wrote_and_cleans_up() {
     let node = Node::started("").await;
-    for flags in ["-n 3 -w 4 --readers 2", "--producer -t 1 --http2", "--replay --protocol ds -w 2"]
-    {
+    let replay = format!("--replay -w 2 --protocol ds --endpoint {}/_ds", node.url);
+    for flags in ["-n 3 -w 4 --readers 2", "--producer -t 1 --http2", &replay] {
         let ran = node
             .pico(&format!("bench -d 1 -b 50 --streams 3 --interval 0 --output json {flags}"))
             .await

@@ -3,6 +3,7 @@
 //! Tests that need an outside program are ignored, and `scripts/test` runs them.
 
 mod admin_api;
+mod allocations;
 mod append_command;
 mod auth;
 mod bad_input;

@@ -244,18 +244,3 @@ async fn the_stalest_producers_are_forgotten_beyond_the_limit() {
     let refusal = stream.append(tagged(&["d"], "d", 0, 0)).await.unwrap_err();
     assert_eq!(refusal, Rejection::TooManyProducers { max: 2 }.into(), "both are active");
 }
-
-#[tokio::test(start_paused = true)]
-async fn statements_and_requests_do_not_follow_the_number_of_streams() {
-    let node = World::default().start().await;
-    node.faults.take_calls();
-    let names: Vec<_> = (0..3000).map(|index| format!("/s/{index}")).collect();
-    let streams = join_all(names.iter().map(|name| create(&node, name))).await;
-    join_all(streams.iter().map(|stream| append(stream, "x"))).await;
-    node.checkpoint().await.unwrap();
-    node.evict().await.unwrap();
-    assert_eq!(node.loaded_streams(), 0);
-    assert!(join_all(streams.iter().map(|stream| stream.delete())).await.iter().all(Result::is_ok));
-    let counts = ["statement", "commit", "put"].map(|verb| node.faults.count(verb, ""));
-    assert!(counts[0] < 600 && counts[1] < 100 && counts[2] < 50, "{counts:?}");
-}

@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod collection;
 mod compaction;
+mod costs;
 mod expiry;
 mod fencing;
 mod file_wal;

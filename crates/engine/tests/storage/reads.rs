@@ -76,26 +76,6 @@ async fn a_time_finds_the_first_record_at_or_after_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lone_read_fetches_little_and_a_replay_reads_ahead() {
-    let node = World::default().start().await;
-    let stream = create(&node, "/s").await;
-    let body = noise(1, 64 << 10);
-    for _ in 0..320 {
-        append(&stream, &body).await;
-    }
-    node.checkpoint().await.unwrap();
-    pass(1.0).await;
-    node.faults.take_calls();
-    stream.read(FIRST, Position::At(Offset(300)), 65536).await.unwrap();
-    pass(1.0).await;
-    assert_eq!(node.faults.count("get", "data/"), 1);
-    assert_eq!(bodies(&stream).await.len(), 320);
-    let gets = node.faults.count("get", "data/");
-    assert!(gets <= 30, "{gets} GETs for 160 blocks");
-    assert_eq!(node.faults.count("list", ""), 0);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_failing_bucket_is_retryable_and_a_missing_object_is_named() {
     let world = World::default();
     let node = world.start().await;
