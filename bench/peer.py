@@ -1,0 +1,183 @@
+#!/usr/bin/env python3
+"""Runs pico and Electric's Durable Streams server in turn, under the same loads.
+
+Each run has a fresh server and folder. Figures are medians over the rounds, and a ratio is the median of
+each round's pico / Electric. CPU and memory are the server's own, without Postgres's.
+"""
+
+import argparse
+import json
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+import load
+import script
+from load import Load
+from script import header, positive, progress, row
+from servers import HOST, MIB, Failure, Server, electric, output_of, pico_node
+
+LOADS = {
+    "single": Load(streams=1, connections=1, record_bytes=256),
+    "small": Load(streams=1_000, connections=256, record_bytes=256),
+    "wide": Load(streams=10_000, connections=256, record_bytes=256),
+    "large": Load(streams=16, connections=32, record_bytes=256 << 10),
+    "replay": Load(streams=256, connections=16, record_bytes=64 << 10),
+    "huge": Load(streams=100_000, connections=256, record_bytes=256),
+}
+SCENARIOS = [*LOADS, "creates", "fanout", "readers"]
+IN_MIB = ("large", "replay")
+FANOUT = "--protocol ds --sse --readers 1000 -b 256 -w 1 -t 0.005 --interval 0 --output json"
+IDLE_READERS = 10_000
+
+
+@dataclass(frozen=True)
+class Figures:
+    rate: float
+    p99_ms: float | None
+    cpu_us: float
+    peak_mib: float
+
+
+def measure(server: Server, scenario: str, args: argparse.Namespace) -> Figures:
+    if scenario in LOADS:
+        shape = LOADS[scenario]
+        load.create(server, shape.streams, shape.record_bytes if scenario == "replay" else 0)
+    cpu_before = server.cpu_seconds()
+    if scenario == "creates":
+        count = LOADS["wide"].streams
+        rate, p99_ms = count / load.create(server, count), None
+    elif scenario == "fanout":
+        bench = [args.pico, "bench", "--endpoint", server.url, "-d", str(args.seconds), *FANOUT.split()]
+        read = json.loads(output_of(bench))["read"]
+        count, rate, p99_ms = read["records"], read["records_per_sec"], read["p99_ms"]
+    else:
+        outcome = load.saturate(server, "read" if scenario == "replay" else "append", shape, args.seconds)
+        count, p99_ms = outcome.answers, outcome.p99_ms
+        rate = outcome.rate * (shape.record_bytes / MIB if scenario in IN_MIB else 1)
+    return Figures(rate, p99_ms, (server.cpu_seconds() - cpu_before) * 1e6 / count, server.peak_mib())
+
+
+def compare(
+    scenario: str, sides: dict[str, Callable[[], AbstractContextManager[Server]]], args: argparse.Namespace
+) -> tuple[dict[str, list[Figures]], dict[str, str]]:
+    """Each side's figures by round, or else why it failed. The sides take turns to go first."""
+    figures: dict[str, list[Figures]] = defaultdict(list)
+    failures: dict[str, str] = {}
+    for number in range(args.rounds):
+        for side in reversed(sides) if number % 2 else sides:
+            if side in failures:
+                continue
+            os.sync()
+            try:
+                with sides[side]() as server:
+                    figures[side].append(measure(server, scenario, args))
+                progress(f"{scenario}, round {number + 1}, {side}: {figures[side][-1].rate:,.0f} {unit(scenario)}")
+            except Failure as failure:
+                failures[side] = str(failure)
+                figures.pop(side, None)
+                progress(f"{scenario}, {side} failed: {failure}")
+    return figures, failures
+
+
+def unit(scenario: str) -> str:
+    return (
+        "MiB/s" if scenario in IN_MIB else {"creates": "creates/s", "fanout": "deliveries/s"}.get(scenario, "appends/s")
+    )
+
+
+def ratio(ours: list[Figures], theirs: list[Figures], field: str) -> str:
+    ratios = [getattr(a, field) / getattr(b, field) for a, b in zip(ours, theirs, strict=True)]
+    return f"{median(ratios):.2f} × ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def show(scenario: str, side: str, rounds: list[Figures], comparison: str) -> None:
+    p99s = [figures.p99_ms for figures in rounds if figures.p99_ms is not None]
+    row(
+        f"`{scenario}`",
+        side,
+        f"{median(figures.rate for figures in rounds):,.0f} {unit(scenario)}",
+        median(p99s) if p99s else None,
+        median(figures.cpu_us for figures in rounds),
+        median(figures.peak_mib for figures in rounds),
+        comparison,
+    )
+
+
+def await_text(reader: socket.socket, text: bytes) -> None:
+    received = b""
+    while text not in received:
+        more = reader.recv(4096)
+        received += more
+        if not more or received.startswith((b"HTTP/1.1 4", b"HTTP/1.1 5")):
+            raise Failure(f"a reader expected {text!r}, and got {received[:200]!r}")
+
+
+def kib_per_reader(args: argparse.Namespace) -> float:
+    """The node's growth for each SSE reader, once all have had an append. Socket buffers are not counted."""
+    text, marker = {"Content-Type": "text/plain"}, b"for-every-reader"
+    with pico_node(args.pico, args.store, ["--sse-max-duration-sec", "600"]) as node, ExitStack() as stack:
+        with node.client() as client:
+            client.call("PUT", "/shared", [201], headers=text)
+        before, readers = node.resident_mib(), []
+        for _ in range(IDLE_READERS):
+            reader = stack.enter_context(socket.create_connection((HOST, node.port), timeout=30))
+            reader.sendall(f"GET /shared?offset=-1&live=sse HTTP/1.1\r\nHost: {HOST}:{node.port}\r\n\r\n".encode())
+            await_text(reader, b"upToDate")
+            readers.append(reader)
+        with node.client() as client:
+            client.call("POST", "/shared", [200, 204], marker, text)
+        for reader in readers:
+            await_text(reader, marker)
+        growth = (node.resident_mib() - before) * 1024 / IDLE_READERS
+    progress(f"readers: {growth:.1f} KiB each")
+    return growth
+
+
+def main() -> None:
+    flags = script.parser(__doc__)
+    flags.add_argument("--peer", default="durable-streams-server", metavar="PATH", help="default: %(default)s")
+    flags.add_argument("--no-peer", action="store_true", help="run pico alone")
+    flags.add_argument("--rounds", type=positive, default=3)
+    flags.add_argument("--seconds", type=positive, default=10)
+    flags.add_argument("--only", default=",".join(SCENARIOS), metavar="A,B", help="of %(default)s")
+    args = flags.parse_args()
+    if unknown := set(args.only.split(",")) - set(SCENARIOS):
+        flags.error(f"no such scenario: {', '.join(sorted(unknown))}")
+    chosen = [scenario for scenario in SCENARIOS if scenario in args.only.split(",")]
+    sides: dict[str, Callable[[], AbstractContextManager[Server]]] = {"pico": partial(pico_node, args.pico, args.store)}
+    if not args.no_peer:
+        sides["Electric"] = partial(electric, script.program(args.peer))
+
+    results = {scenario: compare(scenario, sides, args) for scenario in chosen if scenario != "readers"}
+    if results:
+        header("Scenario", "Server", "Rate", "p99, ms", "CPU, µs each", "Peak MiB", "Ratio (range)")
+    for scenario, (figures, failures) in results.items():
+        ratios = []
+        if len(figures) == 2:
+            field, label = ("p99_ms", "Electric's p99") if scenario == "fanout" else ("rate", "Electric")
+            ratios.append(f"{ratio(figures['pico'], figures['Electric'], field)} {label}")
+        if scenario == "huge" and "pico" in figures and "small" in results and "pico" in results["small"][0]:
+            ratios.append(f"{ratio(figures['pico'], results['small'][0]['pico'], 'rate')} `small`")
+        for side in sides:
+            if side in failures:
+                row(f"`{scenario}`", side, f"Failed: {failures[side]}", None, None, None, None)
+            else:
+                show(scenario, side, figures[side], "; ".join(ratios) if side == "pico" else "")
+    if "readers" in chosen:
+        growth = median(kib_per_reader(args) for _ in range(args.rounds))
+        header("SSE readers of one stream", "Resident KiB each")
+        row(IDLE_READERS, growth)
+
+    failed = {(scenario, side) for scenario, (_, failures) in results.items() for side in failures}
+    if unexpected := sorted(failed - {("huge", "Electric")}):
+        raise Failure(", ".join(f"{side} failed {scenario}" for scenario, side in unexpected))
+
+
+if __name__ == "__main__":
+    script.run(main)

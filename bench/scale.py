@@ -1,0 +1,104 @@
+#!/usr/bin/env python3
+"""Creates millions of streams, each with a record, and compares the node then with the node at 10,000.
+
+Each probe follows a clean restart. A cold stream is one that the node has not used since; the system's page
+cache and Postgres's buffers stay warm. Memory is the node's own, without Postgres's.
+"""
+
+import json
+import os
+import random
+import time
+from collections.abc import Callable, Iterable
+from statistics import median
+
+import load
+import script
+from script import header, positive, progress, row
+from servers import MIB, Client, Failure, Node, pico_node
+
+BASE_STREAMS = 10_000
+RECORD_BYTES = 100
+SAMPLES = 200
+PAGE = 100
+PROGRESS_SECONDS = 10
+
+
+def read(client: Client, number: int) -> None:
+    record = client.call("GET", f"{load.name(number)}?offset=-1", [200])
+    if len(record) != RECORD_BYTES or not record.startswith(load.name(number).encode()):
+        raise Failure(f"{load.name(number)} holds {record[:200]!r}")
+
+
+def create(client: Client, number: int) -> None:
+    client.call("PUT", load.name(number), [201], os.urandom(RECORD_BYTES))
+
+
+def list_page(client: Client, place: int) -> None:
+    after = f"/s/{place:016x}"
+    items = json.loads(client.call("GET", f"/_pico/?start_after={after}&limit={PAGE}", [200]))["items"]
+    if len(items) != PAGE or items[0]["name"] <= after:
+        raise Failure(f"the page after {after} is short or misplaced")
+
+
+def median_ms(client: Client, request: Callable[[Client, int], None], arguments: Iterable[int]) -> float:
+    times = []
+    for argument in arguments:
+        began = time.perf_counter()
+        request(client, argument)
+        times.append((time.perf_counter() - began) * 1000)
+    return median(times)
+
+
+def probe(node: Node, streams: int) -> dict[str, float]:
+    progress(f"restarting and probing at {streams:,} streams")
+    node.restart()
+    figures = {"Time to ready, s": node.ready_seconds, "Resident when ready, MiB": node.resident_mib()}
+    unused = random.sample(range(1 << 40, 1 << 50), SAMPLES)
+    # The last sixteenth of the names is left out, so that every page is full.
+    places = [random.randrange(15 << 60) for _ in range(SAMPLES)]
+    with node.client() as client:
+        figures["First read of a cold stream, ms"] = median_ms(client, read, random.sample(range(streams), SAMPLES))
+        figures["Create, ms"] = median_ms(client, create, unused)
+        figures[f"Page of {PAGE} names, ms"] = median_ms(client, list_page, places)
+    figures["SQL bytes per stream"] = node.catalog.size_bytes() / node.catalog.number("SELECT count(*) FROM stream")
+    figures["Records still in the database"] = node.catalog.number("SELECT count(*) FROM extent WHERE object_id = 0")
+    return figures
+
+
+def grow(node: Node, first: int, end: int) -> dict[str, float]:
+    shown_at, shown = time.monotonic(), 0
+
+    def watch(created: int) -> None:
+        nonlocal shown_at, shown
+        if (elapsed := time.monotonic() - shown_at) >= PROGRESS_SECONDS:
+            rate = (created - shown) / elapsed
+            progress(f"{first + created:,} of {end:,} streams, {rate:,.0f}/s, {node.resident_mib():.0f} MiB")
+            shown_at, shown = time.monotonic(), created
+
+    seconds = load.create(node, end - first, RECORD_BYTES, first, watch)
+    return {"Creates a second": (end - first) / seconds, "Peak while creating, MiB": node.peak_mib()}
+
+
+def main() -> None:
+    flags = script.parser(__doc__)
+    flags.add_argument("--streams", type=positive, default=10_000_000)
+    args = flags.parse_args()
+    if args.streams <= BASE_STREAMS:
+        flags.error(f"--streams must be over {BASE_STREAMS}")
+    with pico_node(args.pico, args.store) as node:
+        node.restart()
+        empty_mib = node.resident_mib()
+        few = grow(node, 0, BASE_STREAMS) | probe(node, BASE_STREAMS)
+        many = grow(node, BASE_STREAMS, args.streams) | probe(node, args.streams)
+        header(f"On {args.store}", f"{BASE_STREAMS:,} streams", f"{args.streams:,} streams", "Ratio")
+        for label, value in few.items():
+            row(label, value, many[label], many[label] / value if isinstance(value, float) else None)
+        above = [figures["Resident when ready, MiB"] - empty_mib for figures in (few, many)]
+        row(f"Above an empty node's {empty_mib:.1f} MiB", *above, None)
+        row("Database, MiB", None, node.catalog.size_bytes() / MIB, None)
+        row("Bucket, MiB", None, sum(node.bucket_sizes()) / MIB, None)
+
+
+if __name__ == "__main__":
+    script.run(main)
