@@ -2,25 +2,24 @@
 """Runs pico and Electric's Durable Streams server in turn, under the same loads.
 
 Each run has a fresh server and folder. Figures are medians over the rounds, and a ratio is the median of
-each round's pico / Electric. CPU and memory are the server's own, without Postgres's.
+each round's pico / Electric. CPU and memory are the server's own.
 """
 
 import argparse
-import json
 import os
-import socket
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
+import fanout
 import load
 import script
 from load import Load
 from script import header, positive, progress, row
-from servers import HOST, MIB, Failure, Server, electric, output_of, pico_node
+from servers import MIB, Failure, Server, electric, pico_node
 
 LOADS = {
     "single": Load(streams=1, connections=1, record_bytes=256),
@@ -32,7 +31,7 @@ LOADS = {
 }
 SCENARIOS = [*LOADS, "creates", "fanout", "readers"]
 IN_MIB = ("large", "replay")
-FANOUT = "--protocol ds --sse --readers 1000 -b 256 -w 1 -t 0.005 --interval 0 --output json"
+FANOUT_READERS = 1_000
 IDLE_READERS = 10_000
 
 
@@ -53,9 +52,9 @@ def measure(server: Server, scenario: str, args: argparse.Namespace) -> Figures:
         count = LOADS["wide"].streams
         rate, p99_ms = count / load.create(server, count), None
     elif scenario == "fanout":
-        bench = [args.pico, "bench", "--endpoint", server.url, "-d", str(args.seconds), *FANOUT.split()]
-        read = json.loads(output_of(bench))["read"]
-        count, rate, p99_ms = read["records"], read["records_per_sec"], read["p99_ms"]
+        with fanout.readers(server, FANOUT_READERS) as readers:
+            cpu_before, times = server.cpu_seconds(), fanout.steadily(server, readers, args.seconds)
+        count, rate, p99_ms = len(times), len(times) / args.seconds, sorted(times)[len(times) * 99 // 100]
     else:
         outcome = load.saturate(server, "read" if scenario == "replay" else "append", shape, args.seconds)
         count, p99_ms = outcome.answers, outcome.p99_ms
@@ -109,32 +108,13 @@ def show(scenario: str, side: str, rounds: list[Figures], comparison: str) -> No
     )
 
 
-def await_text(reader: socket.socket, text: bytes) -> None:
-    received = b""
-    while text not in received:
-        more = reader.recv(4096)
-        received += more
-        if not more or received.startswith((b"HTTP/1.1 4", b"HTTP/1.1 5")):
-            raise Failure(f"a reader expected {text!r}, and got {received[:200]!r}")
-
-
 def kib_per_reader(args: argparse.Namespace) -> float:
-    """The node's growth for each SSE reader, once all have had an append. Socket buffers are not counted."""
-    text, marker = {"Content-Type": "text/plain"}, b"for-every-reader"
-    with pico_node(args.pico, args.store, ["--sse-max-duration-sec", "600"]) as node, ExitStack() as stack:
-        with node.client() as client:
-            client.call("PUT", "/shared", [201], headers=text)
-        before, readers = node.resident_mib(), []
-        for _ in range(IDLE_READERS):
-            reader = stack.enter_context(socket.create_connection((HOST, node.port), timeout=30))
-            reader.sendall(f"GET /shared?offset=-1&live=sse HTTP/1.1\r\nHost: {HOST}:{node.port}\r\n\r\n".encode())
-            await_text(reader, b"upToDate")
-            readers.append(reader)
-        with node.client() as client:
-            client.call("POST", "/shared", [200, 204], marker, text)
-        for reader in readers:
-            await_text(reader, marker)
-        growth = (node.resident_mib() - before) * 1024 / IDLE_READERS
+    """The node's growth for each SSE reader, once all have had some appends. Socket buffers are not counted."""
+    with pico_node(args.pico, args.store) as node:
+        before = node.resident_mib()
+        with fanout.readers(node, IDLE_READERS) as readers:
+            fanout.steadily(node, readers, 1)
+            growth = (node.resident_mib() - before) * 1024 / IDLE_READERS
     progress(f"readers: {growth:.1f} KiB each")
     return growth
 

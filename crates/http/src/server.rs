@@ -71,12 +71,13 @@ async fn converse(
     let activity = Activity::new();
     let service = service_fn(|request: Request<Incoming>| {
         let (handler, (busy, share)) = (handler.clone(), activity.begin());
-        async move {
+        // Boxed, or a connection would keep the room for it through a long live read.
+        Box::pin(async move {
             let (head, body) = request.into_parts();
             let (is_read, body) = (head.method.is_safe(), Unread::new(&head, body, share));
             let response = handler.clone().handle(head, body).await;
             Ok::<_, Infallible>(busy.send(response, is_read.then_some(&handler.front().unsent)))
-        }
+        })
     });
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), service));
     tokio::select! {

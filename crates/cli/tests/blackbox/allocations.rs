@@ -40,5 +40,5 @@ fn an_append_allocates_no_more_than_it_is_said_to() {
     };
     allocations("PUT /_ds/s", 1);
     let counts = ["POST /s", "POST /_ds/s"].map(|request| allocations(request, REQUESTS));
-    assert!(counts.iter().all(|count| (1..=24).contains(count)), "{counts:?}");
+    assert!(counts.iter().all(|count| (1..=25).contains(count)), "{counts:?}");
 }
