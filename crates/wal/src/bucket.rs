@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use pico_object::Bucket;
+use pico_object::{Bucket, BucketError};
 use pico_record::{NodeEpoch, WalPosition};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::floor::Floor;
 use crate::{Backend, Frame, Tuning, WalError};
@@ -19,6 +18,20 @@ use crate::{Backend, Frame, Tuning, WalError};
 const DOUBT_LASTS: Duration = Duration::from_secs(30);
 const PROBE_ROUNDS: usize = 3;
 const PROBE_RACERS: usize = 8;
+
+/// Some servers close the connection after a refusal, under the next request's feet.
+async fn insist<T, F>(request: impl Fn() -> F) -> Result<T, BucketError>
+where
+    F: Future<Output = Result<T, BucketError>>,
+{
+    for _ in 0..3 {
+        match request().await {
+            Ok(answer) => return Ok(answer),
+            Err(_) => sleep(Duration::from_millis(20)).await,
+        }
+    }
+    request().await
+}
 
 /// Keeps every epoch's WAL under `wal/` in a bucket.
 #[derive(Debug)]
@@ -46,16 +59,14 @@ impl BucketWal {
         let keys: Vec<_> =
             (0..PROBE_ROUNDS).map(|round| format!("probe/{nonce:016x}-{round}")).collect();
         let race = async |key: &String| {
-            let once = || self.bucket.put_if_absent(key, Bytes::from_static(b"probe"));
-            // Some servers close the connection after a refusal, under the next request's feet.
-            let put = || once().or_else(|_| once()).or_else(|_| once()).or_else(|_| once());
+            let put = || insist(|| self.bucket.put_if_absent(key, Bytes::from_static(b"probe")));
             let mut outcomes = join_all((0..PROBE_RACERS).map(|_| put())).await;
             outcomes.push(put().await);
             outcomes.into_iter().map(|won| won.map(usize::from)).sum::<Result<usize, _>>()
         };
         let winners =
             join_all(keys.iter().map(race)).await.into_iter().collect::<Result<Vec<_>, _>>();
-        let cleaned = self.bucket.delete(keys).await;
+        let cleaned = insist(|| self.bucket.delete(keys.clone())).await;
         if winners?.iter().any(|&winners| winners > 1) {
             return Err(WalError::Fatal(format!(
                 "{} does not enforce conditional writes (If-None-Match), so it cannot hold the WAL \

@@ -226,6 +226,16 @@ async fn a_store_that_ignores_the_condition_is_refused() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_check_of_a_store_outlasts_a_few_closed_connections() {
+    let (bucket, faults) = faulty_bucket();
+    for verb in ["put", "delete"] {
+        faults.inject(verb, "probe/", Fault::Fail, 3);
+        assert_eq!(BucketWal::new(bucket.clone()).check_conditional_writes(1).await, Ok(()));
+        assert!(bucket.list("").await.unwrap().is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_batch_that_lands_after_the_end_is_shown_to_no_one() {
     let (bucket, faults) = faulty_bucket();
     let writer = Writer::new(Arc::new(BucketWal::new(bucket)), EPOCH, BucketWal::TUNING);
