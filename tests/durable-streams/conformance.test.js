@@ -1,4 +1,4 @@
 import { runConformanceTests } from "@durable-streams/server-conformance-tests";
 import { baseUrl } from "./support.js";
 
-runConformanceTests({ baseUrl });
+runConformanceTests({ baseUrl, subscriptions: true });

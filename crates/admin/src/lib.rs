@@ -12,6 +12,7 @@ mod nodes;
 mod overview;
 mod partitions;
 mod records;
+mod subscriptions;
 mod table;
 mod tokens;
 mod topics;

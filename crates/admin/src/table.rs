@@ -5,7 +5,8 @@ use pico_http::{ApiError, Response, Route, routes};
 
 use crate::call::Call;
 use crate::{
-    check, groups, metrics, nodes, overview, partitions, records, tokens, topics, transfers,
+    check, groups, metrics, nodes, overview, partitions, records, subscriptions, tokens, topics,
+    transfers,
 };
 
 pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
@@ -43,6 +44,8 @@ pub(crate) const ROUTES: &[Route<Handler>] = routes! {
     GET "/admin/groups/{group}/offsets" [DescribeGroup] => groups::offsets,
     DELETE "/admin/groups/{group}/offsets" [DeleteGroup] => groups::delete_offsets,
     POST "/admin/groups/{group}/offsets/reset" [Consume] => groups::reset,
+    GET "/admin/subscriptions" [Read] => subscriptions::list,
+    DELETE "/admin/subscriptions/{*subscription}" [Read] => subscriptions::delete,
     GET "/admin/tokens" [ListTokens] => tokens::list,
     POST "/admin/tokens" [IssueToken] => tokens::issue,
     DELETE "/admin/tokens/{*token}" [RevokeToken] => tokens::revoke,

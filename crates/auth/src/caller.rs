@@ -8,7 +8,14 @@ use pico_token::{Claims, InvalidToken, Kind, Matcher, Op, TokenRecord};
 
 /// Someone who has been let in.
 #[derive(Clone, Debug)]
-pub struct Caller(Option<Grant>);
+pub struct Caller(Standing);
+
+#[derive(Clone, Debug)]
+enum Standing {
+    Root,
+    Granted(Grant),
+    Nobody,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Grant {
@@ -61,15 +68,20 @@ impl Grant {
 impl Caller {
     /// Who may do anything, as everyone may when auth is off.
     pub fn root() -> Self {
-        Self(None)
+        Self(Standing::Root)
+    }
+
+    /// Who may do nothing, on a route that needs no token of the cluster.
+    pub fn nobody() -> Self {
+        Self(Standing::Nobody)
     }
 
     pub(crate) fn of(grant: Grant) -> Self {
-        Self(Some(grant))
+        Self(Standing::Granted(grant))
     }
 
     pub(crate) fn grant(&self) -> Option<&Grant> {
-        self.0.as_ref()
+        if let Standing::Granted(grant) = &self.0 { Some(grant) } else { None }
     }
 
     /// The token that it has, or that signed for it. With auth off there is none.
@@ -77,13 +89,30 @@ impl Caller {
         self.grant().map(|grant| &*grant.record)
     }
 
+    /// Its token, for what will outlast the request: so not a signed one, nor the anonymous one.
+    pub fn own_token(&self) -> Result<Option<&TokenRecord>, Denied> {
+        match &self.0 {
+            Standing::Root => Ok(None),
+            Standing::Granted(Grant { record, claims: None, is_anonymous: false }) => {
+                Ok(Some(record))
+            }
+            _ => {
+                Err(self.denial("this needs a token that was issued, not a signed one".to_owned()))
+            }
+        }
+    }
+
     /// The one place where access is decided. `name` is that of a stream, group or token in full;
     /// with none, the question is whether the caller may do `op` to anything.
     pub fn may(&self, op: Op, name: Option<&str>) -> bool {
-        self.grant().is_none_or(|Grant { record, claims, .. }| {
-            record.scope.permits(op, name)
-                && claims.as_ref().is_none_or(|claims| claims.permits(op, name))
-        })
+        match &self.0 {
+            Standing::Root => true,
+            Standing::Granted(Grant { record, claims, .. }) => {
+                record.scope.permits(op, name)
+                    && claims.as_ref().is_none_or(|claims| claims.permits(op, name))
+            }
+            Standing::Nobody => false,
+        }
     }
 
     /// [`may`](Self::may), with the refusal in words.
@@ -93,6 +122,15 @@ impl Caller {
         }
         let target = name.map(|name| format!(" on {}", self.relative(op.kind(), name)));
         Err(self.denial(format!("the token does not grant {op}{}", target.unwrap_or_default())))
+    }
+
+    /// Fails unless it may do `op` to every name that begins with `prefix`.
+    pub fn check_all(&self, op: Op, prefix: &str) -> Result<(), Denied> {
+        if self.ranges(op, prefix) == [Matcher::Prefix(prefix.to_owned())] {
+            return Ok(());
+        }
+        let prefix = self.relative(op.kind(), prefix);
+        Err(self.denial(format!("the token does not grant {op} on everything under {prefix:?}")))
     }
 
     /// Someone who sent no token may well have one that would do.
@@ -106,8 +144,11 @@ impl Caller {
     /// The names with this prefix on which it may do `op`, as ranges that are apart and in order.
     pub(crate) fn ranges(&self, op: Op, prefix: &str) -> Vec<Matcher> {
         let asked = Matcher::Prefix(prefix.to_owned());
+        if !self.may(op, None) {
+            return Vec::new();
+        }
         let Some(Grant { record, claims, .. }) = self.grant() else { return vec![asked] };
-        let own = record.scope.matchers(op.kind()).iter().filter(|_| self.may(op, None));
+        let own = record.scope.matchers(op.kind()).iter();
         let narrow = |range: Matcher| match claims {
             Some(claims) => range.intersection(&claims.streams),
             None => Some(range),

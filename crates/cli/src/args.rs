@@ -7,7 +7,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use pico_client::{Client, ClientOptions, Partition, Protocol, Stream, StreamName};
 
-use crate::{admin, append, auth, bench, profiles, read, serve, streams};
+use crate::{admin, append, auth, bench, profiles, read, serve, streams, subscribe};
 
 const DEFAULT_ENDPOINT: &str = "http://127.0.0.1:4437";
 
@@ -71,6 +71,8 @@ pub(crate) enum Command {
     Read(read::ReadArgs),
     /// Print new records as they arrive
     Tail(read::TailArgs),
+    /// Print the new records of all streams that match a pattern, resuming where it stopped
+    Subscribe(subscribe::Args),
     #[command(flatten)]
     Stream(streams::Command),
     /// Measure a node by writing and reading temporary streams
@@ -79,6 +81,8 @@ pub(crate) enum Command {
     Admin(admin::Args),
     /// List, describe, reset and delete consumer groups
     Groups(admin::GroupArgs),
+    /// List and delete subscriptions
+    Subscriptions(admin::SubscriptionArgs),
     /// Save a token, check it, or sign a narrower one
     #[command(subcommand)]
     Auth(auth::Command),

@@ -7,6 +7,7 @@ mod args;
 mod auth;
 mod bench;
 mod credentials;
+mod format;
 mod logging;
 mod output;
 mod private_file;
@@ -14,6 +15,7 @@ mod profiles;
 mod read;
 mod serve;
 mod streams;
+mod subscribe;
 
 use std::io;
 use std::process::ExitCode;
@@ -54,9 +56,11 @@ async fn run(Cli { globals, command }: Cli) -> Result<()> {
         Command::Append(args) => append::run(&globals.client()?, args).await,
         Command::Read(args) => read::read(&globals.client()?, args).await,
         Command::Tail(args) => read::tail(&globals.client()?, args).await,
+        Command::Subscribe(args) => subscribe::run(&globals.client()?, args).await,
         Command::Bench(args) => bench::run(&globals, args).await,
         Command::Admin(args) => admin::run(&globals, args).await,
         Command::Groups(args) => admin::groups(&globals, args).await,
+        Command::Subscriptions(args) => admin::subscriptions(&globals, args).await,
         Command::Auth(command) => auth::run(&globals, command).await,
         Command::Config(command) => profiles::run(&globals, command),
         Command::Completions { shell } => {

@@ -1,24 +1,11 @@
 //! `pico read` and `pico tail`.
 
-use std::io::{self, IsTerminal, Write};
-
 use anyhow::{Result, bail};
-use pico_client::{Client, Info, Offset, Page, Position, Stream, Timestamp};
-use pico_record::wire::json;
+use pico_client::{Client, Info, Offset, Position, Stream, Timestamp};
 
 use crate::args::Target;
-use crate::output::printable;
+use crate::format::Format;
 use crate::streams;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    /// The position, a tab and the body
-    Text,
-    /// Bodies as they are, one a line
-    Raw,
-    /// Whole records as JSON, which `append --format jsonl` takes back
-    Jsonl,
-}
 
 #[derive(clap::Args)]
 pub(crate) struct ReadArgs {
@@ -78,7 +65,7 @@ pub(crate) async fn read(client: &Client, args: ReadArgs) -> Result<()> {
     let mut from = args.since.map(Position::Time).or(args.from).unwrap_or(Position::Start);
     loop {
         let page = stream.read(from).await?;
-        print(&page, args.format)?;
+        args.format.print(&page.records)?;
         // A writer who is as quick as this reader must not keep it going for ever.
         if page.up_to_date || Some(page.next) >= end {
             return Ok(());
@@ -95,7 +82,7 @@ pub(crate) async fn tail(client: &Client, args: TailArgs) -> Result<()> {
     // With neither flag, it waits once for something new.
     let mut must_poll = args.lines.is_none();
     while let Some(page) = reader.next().await? {
-        print(&page, args.format)?;
+        args.format.print(&page.records)?;
         if page.up_to_date
             && !args.follow
             && !(std::mem::take(&mut must_poll) && page.records.is_empty())
@@ -104,25 +91,4 @@ pub(crate) async fn tail(client: &Client, args: TailArgs) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn print(page: &Page, format: Format) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    let is_terminal = stdout.is_terminal();
-    let mut out = Vec::new();
-    for record in &page.records {
-        match (format, record.body.as_deref()) {
-            (Format::Jsonl, _) => json::encode(&mut out, record.as_stored()),
-            (Format::Raw, body) => out.extend_from_slice(body.unwrap_or_default()),
-            (Format::Text, None) => write!(out, "{}\t<null>", record.offset)?,
-            (Format::Text, Some(body)) => match str::from_utf8(body) {
-                Ok(text) if is_terminal => write!(out, "{}\t{}", record.offset, printable(text))?,
-                Ok(text) => write!(out, "{}\t{text}", record.offset)?,
-                Err(_) => write!(out, "{}\t<{} bytes>", record.offset, body.len())?,
-            },
-        }
-        out.push(b'\n');
-    }
-    stdout.write_all(&out)?;
-    stdout.flush()
 }

@@ -8,7 +8,7 @@ use pico_record::StreamName;
 
 use crate::reply::Reply;
 use crate::transport::{Request, Transport};
-use crate::{Bearer, Error, Listing, Protocol, Stream, ds, pico};
+use crate::{Bearer, Error, Listing, Protocol, Stream, Subscription, ds, pico};
 
 /// Start from `ClientOptions::default()` and set what differs.
 #[derive(Clone, Debug)]
@@ -63,6 +63,11 @@ impl Client {
     /// A handle on a stream, which need not exist. This makes no request.
     pub fn stream(&self, name: StreamName) -> Stream {
         Stream::new(self.clone(), name)
+    }
+
+    /// A handle on a subscription, which need not exist. This makes no request.
+    pub fn subscription(&self, id: &str) -> Subscription {
+        Subscription::new(self.clone(), id)
     }
 
     /// A page of up to `limit` (at most 1,000) streams whose names begin with `prefix`.

@@ -22,6 +22,22 @@
 //! # Ok(()) }
 //! ```
 //!
+//! A worker follows any number of streams at once, and resumes where it stopped:
+//!
+//! ```no_run
+//! # async fn example(client: pico_client::Client) -> Result<(), pico_client::Error> {
+//! let mut subscription = client.subscription("billing");
+//! subscription.create("/devices/*").await?;
+//! loop {
+//!     let batch = subscription.next().await?;
+//!     for delivery in batch.deliveries() {
+//!         println!("{}: {} new records", delivery.stream, delivery.records.len());
+//!     }
+//!     batch.ack().await?;
+//! }
+//! # }
+//! ```
+//!
 //! A back end gives each of its users a token for one stream, without asking a node:
 //!
 //! ```
@@ -33,6 +49,7 @@
 //! # Ok::<(), pico_client::InvalidToken>(())
 //! ```
 
+mod batch;
 mod client;
 mod ds;
 mod error;
@@ -41,10 +58,12 @@ mod producer;
 mod reader;
 mod reply;
 mod stream;
+mod subscription;
 mod transport;
 mod types;
 mod vocabulary;
 
+pub use batch::{Batch, Delivery};
 pub use client::{Client, ClientOptions};
 pub use error::{Error, Refusal};
 pub use pico_record::wire::Protocol;
@@ -56,6 +75,7 @@ pub use pico_token::{Bearer, Claims, InvalidToken, Matcher, Op, Signed, Token};
 pub use producer::{Ack, Producer, ProducerError, ProducerOptions};
 pub use reader::Reader;
 pub use stream::Stream;
+pub use subscription::Subscription;
 pub use types::{
     AppendOptions, Appended, CreateOptions, ForkOptions, Info, Listed, Listing, Page, Position,
     ProducerTag, ReadRecord,

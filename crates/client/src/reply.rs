@@ -40,9 +40,16 @@ impl Reply {
     /// Itself, unless its status is an error's.
     pub(crate) fn success(self) -> Result<Self, Error> {
         #[derive(Deserialize)]
-        struct Body {
-            error: String,
-            message: Option<String>,
+        #[serde(untagged)]
+        enum Body {
+            Flat { error: String, message: Option<String> },
+            Nested { error: Detail },
+        }
+
+        #[derive(Deserialize)]
+        struct Detail {
+            code: String,
+            message: String,
         }
 
         let status = self.0.status();
@@ -65,9 +72,12 @@ impl Reply {
         };
         let is_text = self.text("content-type").is_some_and(|kind| kind.starts_with("text/plain"));
         let (code, message) = match self.json() {
-            Ok(Body { error, message: Some(message) }) => (error, message),
-            Ok(Body { error, message: None }) if !error.contains(' ') => (error.clone(), error),
-            Ok(Body { error, .. }) => (implied.to_owned(), error),
+            Ok(Body::Nested { error }) => (error.code.to_lowercase(), error.message),
+            Ok(Body::Flat { error, message: Some(message) }) => (error, message),
+            Ok(Body::Flat { error, message: None }) if !error.contains(' ') => {
+                (error.clone(), error)
+            }
+            Ok(Body::Flat { error, .. }) => (implied.to_owned(), error),
             Err(_) if is_text && !self.body().is_empty() => {
                 (implied.to_owned(), String::from_utf8_lossy(self.body()).trim().to_owned())
             }

@@ -226,9 +226,9 @@ impl Transport {
         outgoing
             .headers_mut()
             .insert(const { HeaderName::from_static(Protocol::HEADER) }, protocol);
-        outgoing
-            .headers_mut()
-            .extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        if let Some(token) = &self.authorization {
+            outgoing.headers_mut().entry(AUTHORIZATION).or_insert_with(|| token.clone());
+        }
         *outgoing.uri_mut() =
             Uri::try_from(url).map_err(|error| Error::Usage(format!("bad URL: {error}")))?;
         let no_answer = |cause: String| Error::NoAnswer { endpoint: base.to_owned(), cause };

@@ -7,7 +7,7 @@ use pico_record::{ClusterId, NodeEpoch, Partition, StreamName, Timestamp};
 use pico_token::TokenRecord;
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeInfo, Secret, Shard};
+use crate::{NodeInfo, Secret, Shard, Subscription};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -85,6 +85,13 @@ pub enum Command {
     },
     RevokeToken {
         id: String,
+    },
+    /// Adds a subscription, or changes the one of that name.
+    Subscribe {
+        subscription: Arc<Subscription>,
+    },
+    Unsubscribe {
+        name: String,
     },
 }
 

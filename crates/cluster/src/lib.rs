@@ -8,11 +8,15 @@
 mod command;
 mod log;
 mod members;
+mod pattern;
 pub mod placement;
 mod route;
 mod state;
+mod subscription;
 
 pub use command::Command;
 pub use log::{Cluster, identify};
+pub use pattern::Pattern;
 pub use route::{Route, Shard};
 pub use state::{Assignment, Freeze, Node, NodeInfo, NodeStatus, Secret, State};
+pub use subscription::{Delivery, Subscription, Subscriptions};

@@ -8,9 +8,9 @@ use pico_record::{ClusterId, NodeEpoch, NodeId, Partition, StreamEpoch, StreamNa
 use pico_token::TokenRecord;
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Shard};
+use crate::{Command, Shard, Subscriptions};
 
-/// Its size follows the number of nodes and of tokens, never the number of streams.
+/// Its size follows the number of nodes, tokens and subscriptions, never the number of streams.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct State {
@@ -32,6 +32,8 @@ pub struct State {
     pub frozen: BTreeMap<StreamName, Freeze>,
     /// By id. Shared, since most commands copy the state and leave these alone.
     pub tokens: Arc<BTreeMap<String, Arc<TokenRecord>>>,
+    #[serde(default, skip_serializing_if = "Subscriptions::is_empty")]
+    pub subscriptions: Arc<Subscriptions>,
 }
 
 /// What nodes sign their calls to each other with. Whoever can read the database has it.
@@ -134,6 +136,13 @@ impl State {
                 tokens.insert(record.id.clone(), record);
             }
             Command::RevokeToken { id } => drop(Arc::make_mut(&mut self.tokens).remove(&id)),
+            Command::Subscribe { subscription } => {
+                self.subscriptions =
+                    self.subscriptions.replacing(&subscription.name(), Some(subscription)).into();
+            }
+            Command::Unsubscribe { name } => {
+                self.subscriptions = self.subscriptions.replacing(&name, None).into()
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use crate::membership::Rival;
 use crate::shared::Shared;
 use crate::{
     CheckEvent, Config, Create, Created, Description, Error, Limits, Listing, Stores, Stream,
-    check, directory, durability, membership, outbox, upkeep,
+    check, directory, durability, links, membership, outbox, upkeep,
 };
 
 /// A running node. Cloning is cheap. Dropping the last clone stops it as a crash would, which loses
@@ -48,6 +48,7 @@ impl Engine {
             return Err(error);
         }
         shared.spawn(directory::run);
+        shared.spawn(links::run);
         durability::start(&shared);
         membership::start(&shared);
         upkeep::start(&shared);

@@ -27,6 +27,7 @@
 //! | `compaction` | merges small extents, and moves live ones out of dying objects |
 //! | `upkeep` | the other background work: expiry, retention and collection |
 //! | `outbox` | appends what `pico.append` has left in Postgres |
+//! | `links` | tells the catalog which partitions have grown, for subscriptions |
 //! | `vitals`, `hottest` | how the node is doing, and which streams are busiest |
 //! | `check` | compares the catalog with the bucket |
 
@@ -41,6 +42,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 mod hottest;
+mod links;
 mod membership;
 mod outbox;
 mod read;

@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::directory::Directory;
 use crate::durability::Memtable;
+use crate::links::Links;
 use crate::membership::Lease;
 use crate::read::ExtentCache;
 use crate::write::Logged;
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) wal: Writer<Logged>,
     pub(crate) directory: Directory,
     pub(crate) memtable: Memtable,
+    pub(crate) links: Links,
     /// Held while served partitions are saved, so that none is in two saves at once.
     pub(crate) saving: tokio::sync::Mutex<()>,
     /// Of uploads to the bucket.
@@ -59,6 +61,7 @@ impl Shared {
             wal: Writer::new(stores.wal.clone(), epoch, stores.tuning),
             directory: Directory::new(config.seed),
             memtable: Memtable::new(&config, &stores),
+            links: Links::default(),
             saving: tokio::sync::Mutex::new(()),
             upload_outage: Outage::default(),
             blocks: BlockCache::new(stores.bucket.clone(), config.block_cache_bytes),

@@ -9,6 +9,7 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use pico_metrics::{METRICS, Operation, Outcome};
 use pico_record::wire::Protocol;
+use pico_subscriptions::Guard;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +21,7 @@ use crate::reroute::{Routing, reroute};
 use crate::response::{WithHeaders, empty};
 use crate::table::Table;
 use crate::target::Target;
-use crate::{Body, Door, Front, Handler, Response, Unread, ds, pico};
+use crate::{Body, Door, Front, Handler, Response, Unread, ds, pico, subscriptions};
 
 const PROTOCOL: HeaderName = HeaderName::from_static(Protocol::HEADER);
 
@@ -37,6 +38,8 @@ pub struct Options {
     pub chunk_bytes: usize,
     pub request_max_bytes: usize,
     pub origins: Origins,
+    /// Where webhooks may lead.
+    pub webhooks: Guard,
 }
 
 impl Default for Options {
@@ -49,6 +52,7 @@ impl Default for Options {
             chunk_bytes: 64 << 10,
             request_max_bytes: 32 << 20,
             origins: Origins::default(),
+            webhooks: Guard::default(),
         }
     }
 }
@@ -90,11 +94,13 @@ impl Api {
             audience: target.audience(),
             hosts: &self.hosts,
             origins: Some(origins),
-            body_max_bytes: *request_max_bytes,
+            body_max_bytes: target
+                .root
+                .map_or(*request_max_bytes, |_| subscriptions::BODY_MAX_BYTES),
         };
         let found = self.table.find(&head.method, target);
         let (request, handler) = self.front.admit(door, head, body, found).await?;
-        let call = Call { api: self, request };
+        let call = Call { api: self, request, root: target.root.unwrap_or_default() };
         let answer = async {
             match handler(&call).await {
                 Err(error) if error.owner().is_some() => {
@@ -118,6 +124,7 @@ fn wrong_protocol(head: &Parts, target: Target<'_>) -> Option<Response> {
 fn error_response(error: &ApiError, head: &Parts, target: Target<'_>) -> Response {
     error.log();
     error.redirect(&head.uri).unwrap_or_else(|| match target.spoken() {
+        None if target.root.is_some() => subscriptions::error_response(error),
         None if target.is_settings() => error.message_only(),
         Some(Protocol::Ds) => ds::error_response(error),
         Some(_) if head.method == Method::DELETE && error.status == StatusCode::NOT_FOUND => {

@@ -9,6 +9,7 @@ use pico_cluster::NodeInfo;
 use pico_engine::{Error, Rejection};
 use pico_groups::GroupError;
 use pico_record::StreamName;
+use pico_subscriptions::SubscriptionError;
 use serde_json::json;
 
 use crate::response::{WithHeaders, empty};
@@ -145,6 +146,26 @@ impl From<GroupError> for ApiError {
             GroupError::InconsistentProtocol => (StatusCode::CONFLICT, "inconsistent_protocol"),
             GroupError::NotEmpty | GroupError::Superseded => (StatusCode::CONFLICT, "conflict"),
             GroupError::Full(_) => (StatusCode::TOO_MANY_REQUESTS, "capacity_exceeded"),
+            _ => (StatusCode::BAD_REQUEST, "bad_request"),
+        };
+        Self::new(status, code, error)
+    }
+}
+
+impl From<SubscriptionError> for ApiError {
+    fn from(error: SubscriptionError) -> Self {
+        let (status, code) = match error {
+            SubscriptionError::Engine(error) => return error.into(),
+            SubscriptionError::Denied(denied) => return denied.into(),
+            SubscriptionError::WebhookRejected(_) => {
+                (StatusCode::BAD_REQUEST, "webhook_url_rejected")
+            }
+            SubscriptionError::Full(_) => (StatusCode::TOO_MANY_REQUESTS, "capacity_exceeded"),
+            SubscriptionError::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            SubscriptionError::Differs => (StatusCode::CONFLICT, "conflict"),
+            SubscriptionError::NoPendingWork => (StatusCode::CONFLICT, "no_pending_work"),
+            SubscriptionError::AlreadyClaimed { .. } => (StatusCode::CONFLICT, "already_claimed"),
+            SubscriptionError::Fenced => (StatusCode::CONFLICT, "fenced"),
             _ => (StatusCode::BAD_REQUEST, "bad_request"),
         };
         Self::new(status, code, error)

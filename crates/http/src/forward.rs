@@ -47,7 +47,7 @@ pub struct Forwarder {
 }
 
 /// How many nodes have passed a request on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Hops(u64);
 
 impl Forwarder {

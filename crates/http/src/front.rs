@@ -70,11 +70,16 @@ impl Front {
         if hops.is_none() {
             self.check_page(door, head)?;
         }
-        let caller = self.authenticate(&engine, head, door.audience).await?;
+        let caller = match found.as_ref().is_ok_and(|(route, _)| route.needs.is_empty()) {
+            true if self.authority.is_required() => Caller::nobody(),
+            _ => self.authenticate(&engine, head, door.audience).await?,
+        };
         let (route, params) = found?;
         let subject = Subject::of(params, &caller)?;
         let permitted = route.needs.iter().find(|&&op| caller.may(op, subject.name()));
-        caller.check(*permitted.unwrap_or(&route.needs[0]), subject.name())?;
+        if let Some(op) = permitted.or(route.needs.first()) {
+            caller.check(*op, subject.name())?;
+        }
         let (body, _share) =
             body.read(door.body_max_bytes, &self.intake, self.request_timeout).await?;
         if !body.is_empty() {
@@ -99,17 +104,8 @@ impl Front {
             return Ok(Caller::root());
         }
         let in_url;
-        let credentials = match head.headers.get(header::AUTHORIZATION) {
-            Some(value) => match value.to_str().ok().and_then(|value| value.split_once(' ')) {
-                Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-                    Credentials::Bearer(token)
-                }
-                _ => {
-                    return Err(Denied::Unauthenticated(
-                        "Authorization is `Bearer`, and a token".to_owned(),
-                    ));
-                }
-            },
+        let credentials = match bearer(head)? {
+            Some(token) => Credentials::Bearer(token),
             None => {
                 in_url = query(&head.uri, "token");
                 in_url.as_deref().map_or(Credentials::None, Credentials::InUrl)
@@ -124,7 +120,7 @@ impl Front {
         Admitted { caller, head, .. }: &Admitted<'_>,
         answer: impl Future<Output = Result<Response, ApiError>>,
     ) -> Result<Response, ApiError> {
-        if caller.token().is_none() {
+        if !self.authority.is_required() {
             return answer.await;
         }
         let answer = tokio::select! {
@@ -141,5 +137,14 @@ impl Front {
             }
             whole => whole,
         }))
+    }
+}
+
+/// The token in a request's `Authorization`, if it has that header.
+pub(crate) fn bearer(head: &Parts) -> Result<Option<&str>, Denied> {
+    let Some(value) = head.headers.get(header::AUTHORIZATION) else { return Ok(None) };
+    match value.to_str().ok().and_then(|value| value.split_once(' ')) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token)),
+        _ => Err(Denied::Unauthenticated("Authorization is `Bearer`, and a token".to_owned())),
     }
 }

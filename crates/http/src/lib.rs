@@ -8,7 +8,7 @@
 //! | `server`, `activity` | connections, and the bounds on each |
 //! | `front`, `pages`, `unread` | whether a request may be made, and only then reading its body |
 //! | `router`, `target`, `table`, `subject` | from a path to a handler, and to what it is about |
-//! | `pico`, `ds` | the handlers of each protocol |
+//! | `pico`, `ds`, `subscriptions` | the handlers of each protocol, and those under `/__ds/` |
 //! | `request`, `creating`, `reading`, `live`, `vocabulary`, `paging` | what those share |
 //! | `reroute`, `forward` | requests that belong at another node |
 //! | `response`, `error` | answers, and where every error gets its status |
@@ -31,6 +31,7 @@ mod response;
 mod router;
 mod server;
 mod subject;
+mod subscriptions;
 mod table;
 mod target;
 mod unread;
@@ -48,5 +49,6 @@ pub use response::{Body, Response, empty, json_response, with_body};
 pub use router::{Found, Route, Router};
 pub use server::{Handler, serve};
 pub use subject::{Subject, stream_or_topic};
+pub use subscriptions::Nodes;
 pub use table::stream_routes;
 pub use unread::Unread;

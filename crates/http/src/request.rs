@@ -21,6 +21,8 @@ use crate::{Admitted, Api, Response, pages};
 pub(crate) struct Call<'a> {
     pub(crate) api: &'a Arc<Api>,
     pub(crate) request: Admitted<'a>,
+    /// What its path has before `/__ds/`, still percent-encoded.
+    pub(crate) root: &'a str,
 }
 
 impl<'a> Deref for Call<'a> {

@@ -33,7 +33,7 @@ pub(crate) async fn reroute(
     handler: Handler,
     mut error: ApiError,
 ) -> Result<Response, ApiError> {
-    let Call { api, request: Admitted { engine, head, body, hops, .. } } = call;
+    let Call { api, request: Admitted { engine, head, body, hops, .. }, .. } = call;
     let redirects = api.options.routing == Routing::Redirect && hops.is_none() && can_follow(head);
     // The next node catches up too, so its view cannot be older and send the client back. Without
     // the database there is no such promise, and the request is forwarded, which counts its hops.

@@ -15,7 +15,7 @@ pub struct Route<H> {
     /// [`Subject`](crate::Subject) says what its placeholders mean.
     pub pattern: &'static str,
     /// The caller needs one of these, on the path's subject if it has one. A handler checks the
-    /// rest, which depends on the headers or the body.
+    /// rest, which depends on the headers or the body. With none, no token is even looked at.
     pub needs: &'static [Op],
     pub handler: H,
 }
@@ -23,11 +23,11 @@ pub struct Route<H> {
 /// Rows of `METHOD "pattern" [needs] => handler`.
 #[macro_export]
 macro_rules! routes {
-    ($($method:ident $pattern:literal [$($op:ident)|+] => $handler:path,)*) => {
+    ($($method:ident $pattern:literal [$($op:ident)|*] => $handler:path,)*) => {
         &[$($crate::Route {
             method: stringify!($method),
             pattern: $pattern,
-            needs: &[$(pico_auth::Op::$op),+],
+            needs: &[$(pico_auth::Op::$op),*],
             handler: |call| Box::pin($handler(call)),
         }),*]
     };

@@ -9,7 +9,7 @@ use crate::pico::groups::{self, members, offsets};
 use crate::request::Call;
 use crate::router::{Found, Route, Router};
 use crate::target::Target;
-use crate::{ApiError, Response, ds, pico, routes};
+use crate::{ApiError, Response, ds, pico, routes, subscriptions};
 
 pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
 
@@ -44,6 +44,22 @@ const IN_BOTH: &[Route<Handler>] = routes! {
     POST "/_groups/{group}/members/{member}/heartbeat" [Consume] => members::heartbeat,
     GET "/_groups/{group}/offsets" [DescribeGroup] => offsets::fetch,
     PUT "/_groups/{group}/offsets" [Consume] => offsets::commit,
+    PUT "/__ds/subscriptions/{id}" [Read] => subscriptions::put,
+    GET "/__ds/subscriptions/{id}" [Read] => subscriptions::get,
+    DELETE "/__ds/subscriptions/{id}" [Read] => subscriptions::delete,
+    POST "/__ds/subscriptions/{id}/streams" [Read] => subscriptions::add_streams,
+    DELETE "/__ds/subscriptions/{id}/streams/{*path}" [Read] => subscriptions::remove_stream,
+    POST "/__ds/subscriptions/{id}/claim" [Read] => subscriptions::claim,
+    // These take the token of a wake.
+    POST "/__ds/subscriptions/{id}/ack" [] => subscriptions::ack,
+    POST "/__ds/subscriptions/{id}/callback" [] => subscriptions::ack,
+    POST "/__ds/subscriptions/{id}/release" [] => subscriptions::release,
+    GET "/__ds/jwks.json" [] => subscriptions::jwks,
+};
+
+/// For other nodes, which sign what they send.
+const BETWEEN_NODES: &[Route<Handler>] = routes! {
+    POST "/__ds/flush" [] => subscriptions::flush,
 };
 
 fn of(protocol: Protocol) -> impl Iterator<Item = &'static Route<Handler>> {
@@ -63,7 +79,8 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn new() -> Self {
-        Self { pico: Router::new(PICO), ds: Router::new(DS), in_both: Router::new(IN_BOTH) }
+        let in_both = Router::new(IN_BOTH.iter().chain(BETWEEN_NODES));
+        Self { pico: Router::new(PICO), ds: Router::new(DS), in_both }
     }
 
     pub(crate) fn find<'a>(

@@ -8,6 +8,8 @@ use pico_record::wire::Protocol;
 pub(crate) struct Target<'a> {
     pub(crate) protocol: Protocol,
     pub(crate) path: &'a str,
+    /// For a route under `/__ds/`, what comes before that. `path` is then the rest.
+    pub(crate) root: Option<&'a str>,
 }
 
 impl<'a> Target<'a> {
@@ -17,7 +19,11 @@ impl<'a> Target<'a> {
             (_, Some(rest)) => (Protocol::Ds, rest),
             _ => (at_root, path),
         };
-        Self { protocol, path }
+        let whole = Self { protocol, path, root: None };
+        match path.find("/__ds/").filter(|_| whole.spoken().is_some()).map(|at| path.split_at(at)) {
+            Some((root, path)) => Self { protocol, path, root: Some(root) },
+            None => whole,
+        }
     }
 
     pub(crate) fn is_settings(self) -> bool {
@@ -30,7 +36,7 @@ impl<'a> Target<'a> {
 
     /// The protocol of its answer, unless both have the same.
     pub(crate) fn spoken(self) -> Option<Protocol> {
-        (!self.is_settings() && !self.is_groups()).then_some(self.protocol)
+        (!self.is_settings() && !self.is_groups() && self.root.is_none()).then_some(self.protocol)
     }
 
     pub(crate) fn audience(self) -> Audience {

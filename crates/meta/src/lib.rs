@@ -8,11 +8,13 @@ mod catalog;
 mod epochs;
 mod error;
 mod groups;
+mod links;
 mod log;
 mod migrate;
 pub mod outbox;
 mod postgres;
 pub mod sql;
+mod wakes;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,8 +23,10 @@ pub use catalog::*;
 pub use epochs::{EpochChange, EpochProfile, EpochRow, EpochState};
 pub use error::{MetaError, settle};
 pub use groups::{Committed, GroupRow, GroupWrite, OffsetRow};
+pub use links::{Backlog, Growth, Link};
 pub use log::LogIndex;
 pub use postgres::{PostgresUrl, PostgresWal, PostgresWalOptions};
+pub use wakes::{Wake, WakeChange};
 
 /// The metadata store. Cloning shares its connections.
 #[derive(Clone)]

@@ -22,6 +22,10 @@ const MIGRATIONS: &[Script] = &[
         include_str!("../migrations/0001.postgres.sql"),
     ],
     ["", include_str!("../migrations/0002.postgres.sql")],
+    [
+        include_str!("../migrations/0003.sqlite.sql"),
+        include_str!("../migrations/0003.postgres.sql"),
+    ],
 ];
 
 impl Meta {

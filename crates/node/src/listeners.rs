@@ -11,6 +11,7 @@ use pico_groups::Groups;
 use pico_http::{Api, Forwarder, Front, Hosts, serve};
 use pico_kafka::Broker;
 use pico_net::{Capacity, Identity, Intake, Listener, Trust, Unsent};
+use pico_subscriptions::{WebhookClient, dispatch};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
@@ -83,6 +84,11 @@ impl Listeners {
         draining: &CancellationToken,
         stopping: &CancellationToken,
     ) -> JoinSet<()> {
+        let (mut tasks, grace) = (JoinSet::new(), config.shutdown_timeout);
+        let webhooks = WebhookClient::new(self.trust.clone(), config.http.webhooks);
+        let waking =
+            stopping.clone().run_until_cancelled_owned(wake_workers(engine.clone(), webhooks));
+        tasks.spawn(async { waking.await.unwrap_or_default() });
         let front = Arc::new(Front {
             authority: if config.auth_required {
                 Authority::required(engine.clone())
@@ -98,7 +104,6 @@ impl Listeners {
             head_max_bytes: config.head_max_bytes,
             request_timeout: config.request_timeout,
         });
-        let (mut tasks, grace) = (JoinSet::new(), config.shutdown_timeout);
         if let Some(listener) = self.kafka {
             let Front { engine, groups, authority, intake, unsent, .. } = &*front;
             let broker = Broker::new(
@@ -124,6 +129,19 @@ impl Listeners {
             Api::new(front, config.http.clone(), hosts(config, config.listen), stopping.clone());
         tasks.spawn(serve(self.streams, Arc::new(api), stopping.clone(), grace));
         tasks
+    }
+}
+
+/// Delivers subscriptions' wakes, with each engine that the node has in turn.
+async fn wake_workers(mut slot: watch::Receiver<Option<Engine>>, webhooks: WebhookClient) {
+    loop {
+        let engine = slot.borrow_and_update().clone();
+        if let Some(engine) = engine {
+            dispatch(&engine, &webhooks).await;
+        }
+        if slot.changed().await.is_err() {
+            return;
+        }
     }
 }
 

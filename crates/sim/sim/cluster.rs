@@ -10,11 +10,13 @@ use parking_lot::Mutex;
 use pico_engine::{Engine, Error};
 use pico_record::NodeId;
 use pico_runtime::Clock;
+use pico_subscriptions::dispatch;
 use pico_testkit::{Call, Fault, Faults, World};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::sleep;
 
 use crate::history::History;
+use crate::subscribers::Hook;
 
 /// No node's clock is further than this from the truth.
 pub(crate) const SKEW_MAX: Duration = Duration::from_millis(700);
@@ -179,6 +181,7 @@ impl Sim {
                         engine.epoch()
                     ));
                     process.engine.replace(Some(engine.clone()));
+                    dispatch(&engine, &Hook::new(&self)).await;
                     engine.ended().await
                 }
                 Err(reason) => reason,

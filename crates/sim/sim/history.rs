@@ -1,6 +1,7 @@
 //! What the clients have been told, and the checks that each new answer fits all earlier ones.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use pico_engine::Tail;
 use pico_record::{Offset, Partition, StreamId};
@@ -19,6 +20,8 @@ pub(crate) struct History {
     logs: BTreeMap<Key, Log>,
     /// Records whose writers were told that nothing was stored.
     refused: BTreeSet<String>,
+    /// For each subscription and partition, the offset below which it has been given everything.
+    delivered: BTreeMap<(&'static str, String, Partition), Offset>,
 }
 
 #[derive(Default)]
@@ -39,7 +42,7 @@ pub(crate) struct Known {
 
 impl History {
     pub(crate) fn new() -> Self {
-        let (logs, refused, counts) = Default::default();
+        let (logs, refused, delivered, counts) = Default::default();
         Self {
             began: Instant::now(),
             prints: crate::variable("TRACE").is_some(),
@@ -47,6 +50,7 @@ impl History {
             counts,
             logs,
             refused,
+            delivered,
         }
     }
 
@@ -90,6 +94,32 @@ impl History {
             "{body} was read, and then refused"
         );
         self.refused.insert(body);
+    }
+
+    pub(crate) fn delivered(
+        &mut self,
+        to: &'static str,
+        name: &str,
+        partition: Partition,
+    ) -> &mut Offset {
+        self.delivered.entry((to, name.to_owned(), partition)).or_default()
+    }
+
+    /// A subscription's worker has had these records. It may have had them before, but may skip none.
+    pub(crate) fn deliver(
+        &mut self,
+        to: &'static str,
+        name: &str,
+        partition: Partition,
+        offsets: Range<Offset>,
+    ) {
+        let delivered = self.delivered(to, name, partition);
+        let before = std::mem::replace(delivered, offsets.end.max(*delivered));
+        assert!(
+            offsets.start <= before,
+            "{to} skipped from {before} to {offsets:?} in {name}:{partition}"
+        );
+        self.count(if offsets.start < before { "delivered again" } else { "delivered" });
     }
 
     pub(crate) fn trim_asked(&mut self, key: Key, before: Offset) {

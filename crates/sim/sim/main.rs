@@ -13,6 +13,7 @@ mod history;
 mod nemesis;
 mod run;
 mod shared_streams;
+mod subscribers;
 mod tenants;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -86,6 +87,8 @@ fn every_seed_keeps_the_invariants() {
             "forked",
             "transferred",
             "stale answer withheld",
+            "delivered again",
+            "worker fenced",
         ] {
             assert!(totals.contains_key(what), "the faults no longer lead to: {what}");
         }

@@ -10,7 +10,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use pico_cluster::{NodeStatus, placement};
 use pico_engine::{CheckEvent, Create, Engine};
 use pico_record::{NodeId, Partition, StreamName};
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use crate::client::Client;
@@ -90,6 +90,9 @@ async fn simulate(sim: Rc<Sim>) -> Outcome {
             (0..partitions).map(|index| Target { name: name.clone(), key: (id, Partition(index)) }),
         );
     }
+    admin.subscribe().await;
+    let workers = ["worker a", "worker b"]
+        .map(|name| spawn_local(client(name.to_owned()).work(targets.clone())));
     let mut actors: Vec<LocalBoxFuture<'_, ()>> = Vec::new();
     for (index, target) in targets.iter().enumerate() {
         actors.push(Box::pin(client(format!("producer {index}a")).produce(target.clone())));
@@ -119,7 +122,9 @@ async fn simulate(sim: Rc<Sim>) -> Outcome {
         .for_each(|ended| ended.expect("a client has seen an invariant broken"));
     for target in &targets {
         admin.audit(target).await;
+        admin.await_delivery(target).await;
     }
+    workers.iter().for_each(JoinHandle::abort);
     tidy_up(&sim, &mut admin).await;
     let history = sim.history.borrow();
     Outcome { trace: history.trace, counts: history.counts.clone() }

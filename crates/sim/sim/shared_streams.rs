@@ -13,13 +13,13 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    fn at(&self) -> (&StreamName, Partition) {
+    pub(crate) fn at(&self) -> (&StreamName, Partition) {
         (&self.name, self.key.1)
     }
 }
 
 impl Client {
-    fn known(&self, target: &Target) -> Known {
+    pub(crate) fn known(&self, target: &Target) -> Known {
         self.sim.history.borrow_mut().known(target.key)
     }
 
@@ -28,7 +28,7 @@ impl Client {
         records.into_iter().for_each(|(offset, body)| history.saw(target.key, offset, &body));
     }
 
-    fn saw_page(&self, target: &Target, page: &Page) {
+    pub(crate) fn saw_page(&self, target: &Target, page: &Page) {
         self.saw(target, records(page));
         self.sim.history.borrow_mut().saw_start(target.key, page.tail().start);
     }

@@ -4,12 +4,14 @@ mod api;
 mod check;
 mod cluster;
 mod groups;
+mod subscriptions;
 mod tokens;
 
 use anyhow::Result;
 
 use self::api::Api;
 pub(crate) use self::groups::{GroupArgs, groups};
+pub(crate) use self::subscriptions::{SubscriptionArgs, subscriptions};
 use crate::args::Globals;
 
 #[derive(clap::Args)]

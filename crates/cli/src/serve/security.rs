@@ -26,13 +26,16 @@ pub(super) struct Security {
     /// Origins whose pages may use this node, or * [default: loopback origins]
     #[arg(long, value_name = "ORIGIN")]
     cors_origin: Vec<String>,
+    /// Let webhooks lead to this machine, and there without TLS; for development
+    #[arg(long)]
+    webhook_allow_loopback: bool,
     /// A PEM certificate chain, which makes every listener TLS-only; a new one is taken up as it appears
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_certificate: Option<PathBuf>,
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "tls_certificate")]
     tls_key: Option<PathBuf>,
-    /// Authorities to trust in calls to other nodes, besides the system's
+    /// Authorities to trust in calls to other nodes and to webhooks, besides the system's
     #[arg(long, value_name = "FILE")]
     tls_ca_certificate: Option<PathBuf>,
     /// How long a client may take over its TLS handshake
@@ -60,6 +63,7 @@ impl Security {
         config.insecure_allow_remote = self.insecure_allow_remote;
         let origins = self.cors_origin.join(",").parse();
         config.http.origins = origins.map_err(|reason| anyhow!("--cors-origin: {reason}"))?;
+        config.http.webhooks.allows_loopback = self.webhook_allow_loopback;
         config.tls = self
             .tls_certificate
             .zip(self.tls_key)

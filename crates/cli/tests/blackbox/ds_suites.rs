@@ -11,7 +11,7 @@ use crate::auth::{ROOT, required};
 use crate::harness::{Node, eventually, program};
 use crate::remote::{Servers, Wal};
 
-const CONFORMANCE: &str = "--protocol ds --long-poll-timeout-sec 1";
+const CONFORMANCE: &str = "--long-poll-timeout-sec 1 --webhook-allow-loopback";
 
 /// These have time-outs of their own, so they do not compete with each other for the cores.
 static TURN: Mutex<()> = Mutex::const_new(());
@@ -35,7 +35,8 @@ pub(crate) async fn run(node: &Node, prefix: &str, command: &str) {
 #[ignore = "needs npm"]
 async fn the_npm_conformance_suite_passes_on_the_embedded_default() {
     let _turn = TURN.lock().await;
-    run(&Node::started(CONFORMANCE).await, "", "npm run conformance").await;
+    run(&Node::started(&format!("--protocol ds {CONFORMANCE}")).await, "", "npm run conformance")
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -43,7 +44,7 @@ async fn the_npm_conformance_suite_passes_on_the_embedded_default() {
 async fn the_npm_conformance_suite_passes_on_postgres_and_minio() {
     let _turn = TURN.lock().await;
     let servers = Servers::start().await;
-    let (node, _links) = servers.started(Wal::Bucket, "--long-poll-timeout-sec 1").await;
+    let (node, _links) = servers.started(Wal::Bucket, CONFORMANCE).await;
     run(&node, "/_ds", "npm run conformance").await;
 }
 

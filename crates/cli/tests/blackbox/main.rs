@@ -27,5 +27,6 @@ mod protocol;
 mod remote;
 mod remote_start;
 mod serve;
+mod subscriptions;
 mod tls;
 mod web;

@@ -81,6 +81,13 @@ pub(crate) async fn create(
         let (row, head, batches) = plan(shared, name, &request, cut.as_ref(), &body);
         let tail = Tail::from(&head);
         let new = NewStream {
+            subscriptions: shared
+                .cluster
+                .state()
+                .subscriptions
+                .covering(name)
+                .filter(|_| head.start < head.next)
+                .collect(),
             inherits_to: cut.map_or(Offset(0), |cut| cut.end),
             row,
             head,
@@ -116,7 +123,13 @@ pub(crate) async fn create_anywhere(
         let (row, head, _) = plan(shared, name, &request, None, &NewBatches::default());
         ids.push(row.id);
         let row = StreamRow { prominent: true, ..row };
-        let new = NewStream { row, head, inherits_to: Offset(0), body: Vec::new() };
+        let new = NewStream {
+            row,
+            head,
+            inherits_to: Offset(0),
+            body: Vec::new(),
+            subscriptions: Vec::new(),
+        };
         if let Answer::Created(loaded) | Answer::Found(loaded) =
             insert(shared, new, Vec::new()).await?
         {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use pico_meta::{MetaError, StreamRow};
-use pico_record::{Settings, StreamId, StreamName};
+use pico_meta::{LoadedStream, MetaError, StreamRow};
+use pico_record::{Offset, Partition, Settings, StreamId, StreamName};
 
 use crate::state::{Loaded, Status};
 use crate::{Engine, Error, Listed};
@@ -67,6 +67,27 @@ impl Engine {
     /// The oldest streams that came from [`create_prominent`](Self::create_prominent).
     pub async fn describe_prominent(&self, limit: usize) -> Result<Vec<Description>, Error> {
         self.describe_rows(self.shared().meta.prominent_rows(limit)).await
+    }
+
+    /// Where each partition of these streams ends. For one that another node serves, that is as
+    /// of its last checkpoint.
+    pub async fn tails(
+        &self,
+        names: &[StreamName],
+    ) -> Result<BTreeMap<StreamName, (StreamId, Vec<Offset>)>, Error> {
+        let shared = self.shared();
+        let stored =
+            shared.in_time("the metadata database", shared.meta.load_by_name(names)).await??;
+        let tails = |LoadedStream { row, partitions }| {
+            let loaded = shared.directory.get(&row.name).filter(|loaded| loaded.id == row.id);
+            let tails = (0..).map(Partition).zip(partitions).map(|(index, stored)| {
+                let here =
+                    loaded.as_ref().and_then(|it| Some(it.lock().partition(index)?.durable.next));
+                here.unwrap_or_default().max(stored.head.next)
+            });
+            (row.name, (row.id, tails.collect()))
+        };
+        Ok(stored.into_iter().filter(|stream| !stream.row.deleted).map(tails).collect())
     }
 
     async fn describe_rows(

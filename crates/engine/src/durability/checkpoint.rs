@@ -36,6 +36,7 @@ pub(super) async fn save(
     .await;
 
     let uploaded = upload(shared, runs, Maker::Checkpoint).await?;
+    shared.links.flush().await;
     for (update, extents) in updates.iter_mut().zip(uploaded.extents) {
         update.extents = extents;
     }

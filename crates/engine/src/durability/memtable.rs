@@ -1,12 +1,14 @@
 //! The memtable's accounts: how much room is left, which partitions have changed, and when a
 //! checkpoint is due. The batches themselves lie with their partitions.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use pico_meta::PartitionId;
 use pico_metrics::METRICS;
-use pico_record::{Partition, WalPosition};
+use pico_record::{Offset, Partition, StreamName, WalPosition};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -120,8 +122,13 @@ impl Memtable {
         self.room.close();
     }
 
-    /// Makes the entries of a durable WAL batch readable.
-    pub(super) fn commit(&self, position: WalPosition, entries: Vec<Logged>) {
+    /// Makes the entries of a durable WAL batch readable, and tells `grown` the offsets of each.
+    pub(super) fn commit(
+        &self,
+        position: WalPosition,
+        entries: Vec<Logged>,
+        mut grown: impl FnMut(&StreamName, PartitionId, Range<Offset>),
+    ) {
         let mut current = self.current.lock();
         let age = self.age_limit(&current);
         let (mut hottest, mut all_records, mut all_bytes) = (self.hottest.lock(), 0, 0);
@@ -132,6 +139,7 @@ impl Memtable {
             let partition =
                 state.partition(index).expect("a partition with entries in flight stays");
             let records = entry.next - partition.durable.next;
+            grown(&loaded.name, entry.id, partition.durable.next..entry.next);
             (all_records, all_bytes) = (all_records + records, all_bytes + entry.batches.len());
             partition.commit(entry).expect("this node built these batches");
             let listed = std::mem::replace(&mut partition.listed, true);

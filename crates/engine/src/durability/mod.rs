@@ -20,14 +20,20 @@ use tokio::time::{Instant, timeout_at};
 pub(crate) use self::memtable::{Memtable, Reservation};
 pub(crate) use self::recovery::{discard_wal, recover};
 pub(crate) use self::upload::{Maker, Run, upload};
-use crate::Error;
 use crate::shared::Shared;
 use crate::state::Loaded;
+use crate::{Error, links};
 
 pub(crate) fn start(shared: &Arc<Shared>) {
     let (committed, to_trim) = watch::channel(WalPosition(0));
     shared.spawn(|shared| async move {
-        let on_durable = |position, entries| shared.memtable.commit(position, entries);
+        let on_durable = |position, entries| {
+            let all = &shared.cluster.state().subscriptions;
+            shared.links.noting(|growth| {
+                let grown = |name: &_, id, offsets| links::note(growth, all, name, id, offsets);
+                shared.memtable.commit(position, entries, grown);
+            });
+        };
         Err(shared.wal.run(on_durable).await.into())
     });
     shared.spawn(|shared| run_checkpoints(shared, committed));

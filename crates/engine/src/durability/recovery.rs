@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use pico_cluster::Command;
-use pico_meta::{EpochState, settle};
+use pico_meta::{EpochState, Growth, settle};
 use pico_metrics::METRICS;
 use pico_record::{Malformed, NodeEpoch, StreamId, WalPosition};
 use pico_wal::{WalError, replay};
 
 use super::checkpoint;
-use crate::Error;
 use crate::shared::Shared;
 use crate::state::{Loaded, PartitionState};
 use crate::write::Entry;
+use crate::{Error, links};
 
 /// Replay checkpoints as it goes, so that it needs no more memory than this and a WAL batch.
 const ROUND_MAX_BYTES: usize = 48 << 20;
@@ -128,7 +128,7 @@ async fn save(shared: &Arc<Shared>, subject: NodeEpoch, entries: Vec<Entry>) -> 
             streams.insert(loaded.id, Arc::new(loaded));
         }
     }
-    let mut dirty = Vec::new();
+    let (mut dirty, mut growth, cluster) = (Vec::new(), Growth::new(), shared.cluster.state());
     for entry in entries {
         // Ids are never reused, so a stream that is not there was deleted.
         let Some(loaded) = streams.get(&entry.id.stream) else { continue };
@@ -144,6 +144,8 @@ async fn save(shared: &Arc<Shared>, subject: NodeEpoch, entries: Vec<Entry>) -> 
             return Err(corrupt(Malformed::new(gap)));
         }
         if entry.version == expected {
+            let offsets = partition.durable.next..entry.next;
+            links::note(&mut growth, &cluster.subscriptions, &loaded.name, entry.id, offsets);
             partition.admit(&entry);
             partition.commit(entry).map_err(corrupt)?;
             if !std::mem::replace(&mut partition.listed, true) {
@@ -151,6 +153,7 @@ async fn save(shared: &Arc<Shared>, subject: NodeEpoch, entries: Vec<Entry>) -> 
             }
         }
     }
+    links::write(shared, growth).await?;
     checkpoint::save(shared, dirty).await
 }
 

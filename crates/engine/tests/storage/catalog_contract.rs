@@ -32,7 +32,13 @@ fn new_stream(id: u64, stream: &str) -> NewStream {
         prominent: false,
         deleted: false,
     };
-    NewStream { row, head: Head::default(), inherits_to: Offset(0), body: Vec::new() }
+    NewStream {
+        row,
+        head: Head::default(),
+        inherits_to: Offset(0),
+        body: Vec::new(),
+        subscriptions: Vec::new(),
+    }
 }
 
 async fn extent(meta: &Meta, object: u64, start: u64) -> Extent {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pico_object::Extent;
-use pico_record::{NodeEpoch, Offset, Partition, StreamId};
+use pico_record::{NodeEpoch, Offset, Partition, StreamId, Timestamp};
 
 use super::{ExtentRow, Head, PartitionId, StreamRow, census, extents, heads};
 use crate::sql::{AnySession, Row, decode, row};
-use crate::{Meta, MetaError};
+use crate::{Growth, Meta, MetaError, links};
 
 /// A stream to create.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct NewStream {
     pub inherits_to: Offset,
     /// Records of its own, inline or in pending objects.
     pub body: Vec<Extent>,
+    /// The subscriptions that are to get the records that it begins with.
+    pub subscriptions: Vec<u64>,
 }
 
 impl Meta {
@@ -43,7 +45,8 @@ impl Meta {
 
         let (mut new_heads, mut new_extents, mut due, mut sources) =
             (vec![], vec![], vec![], vec![]);
-        for NewStream { row, head, body, .. } in
+        let (mut growth, mut now) = (Growth::new(), Timestamp::default());
+        for NewStream { row, head, body, subscriptions, .. } in
             streams.iter().filter(|new| created.contains(&new.row.id))
         {
             let id = |index| PartitionId { stream: row.id, partition: Partition(index) };
@@ -56,12 +59,17 @@ impl Meta {
             if row.settings.retention.is_limited() && head.start < head.next {
                 due.push((id(0), row.created));
             }
+            growth.extend(
+                subscriptions.iter().map(|&number| ((number, id(0)), head.start..head.next)),
+            );
+            now = now.max(row.created);
             sources.extend(row.fork.map(|fork| fork.source));
         }
         heads::insert(&mut *session, new_heads.iter().map(|(id, head)| (*id, head)).collect())
             .await?;
         extents::insert(&mut *session, &new_extents).await?;
         heads::schedule_retention(&mut *session, due).await?;
+        links::grow(&mut *session, &growth, now).await?;
         count_forks(&mut *session, sources, 1).await?;
         census::count_streams(&mut *session, writer, created.len() as i64).await?;
         session.commit().await.map(|()| created)

@@ -5,10 +5,10 @@ use std::fmt;
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::select_all;
 use pico_runtime::{create_folder, offload};
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, ToSql, params_from_iter};
@@ -31,7 +31,6 @@ const REWRITES: [(&str, &str); 5] = [
 pub struct Sqlite {
     writer: Arc<Mutex<Handle>>,
     readers: Vec<Arc<Mutex<Handle>>>,
-    turn: AtomicUsize,
     label: String,
 }
 
@@ -68,14 +67,14 @@ impl Sqlite {
         let readers =
             (0..READERS).map(|_| handle("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY"));
         let readers = readers.collect::<Result<_, MetaError>>()?;
-        Ok(Self { writer, readers, turn: 0.into(), label: format!("sqlite:{}", path.display()) })
+        Ok(Self { writer, readers, label: format!("sqlite:{}", path.display()) })
     }
 
     /// A database that lasts as long as this value.
     pub fn in_memory() -> Result<Self, MetaError> {
         let writer = Handle::new(Connection::open_in_memory()?, None);
         let readers = vec![writer.clone()];
-        Ok(Self { writer, readers, turn: 0.into(), label: "sqlite::memory:".to_owned() })
+        Ok(Self { writer, readers, label: "sqlite::memory:".to_owned() })
     }
 }
 
@@ -180,12 +179,15 @@ impl Database for Sqlite {
 
     async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {
         let handle = match access {
-            Access::Write | Access::Heartbeat => &self.writer,
+            Access::Write | Access::Heartbeat => self.writer.clone().lock_owned().await,
+            // Whichever is free first, so that a long query holds up no short one.
             Access::Read => {
-                &self.readers[self.turn.fetch_add(1, Ordering::Relaxed) % self.readers.len()]
+                select_all(self.readers.iter().map(|reader| Box::pin(reader.clone().lock_owned())))
+                    .await
+                    .0
             }
         };
-        Ok(Box::new(Lease { handle: Some(handle.clone().lock_owned().await), begin: Some(access) }))
+        Ok(Box::new(Lease { handle: Some(handle), begin: Some(access) }))
     }
 }
 

@@ -12,6 +12,7 @@ use crate::harness::Node;
 type Row = (&'static str, &'static str, &'static str, &'static str, u16);
 
 const COMMIT: &str = r#"{"offsets":{"/in/s":{"position":0}}}"#;
+const SUBSCRIPTION: &str = r#"{"type":"pull-wake","pattern":"in/*"}"#;
 const TRANSFER: &str = r#"{"topic":"/in/s","toNode":1}"#;
 
 #[rustfmt::skip]
@@ -57,6 +58,20 @@ const IN_BOTH: &[Row] = &[
     ("/_groups/{group}/members/{member}", "GET /_groups/in.j/members/m?generation=1", "", "consume", 404),
     ("/_groups/{group}/members/{member}/heartbeat", "POST /_groups/in.j/members/m/heartbeat", r#"{"generation":1}"#, "consume", 404),
     ("/_groups/{group}/members/{member}", "DELETE /_groups/in.j/members/m", "", "consume", 404),
+    ("/__ds/subscriptions/{id}", "PUT /__ds/subscriptions/in.x", SUBSCRIPTION, "read", 201),
+    ("/__ds/subscriptions/{id}", "GET /__ds/subscriptions/in.x", "", "describe_group read", 200),
+    ("/__ds/subscriptions/{id}/streams", "POST /__ds/subscriptions/in.x/streams", r#"{"streams":["in/s"]}"#, "consume read", 204),
+    ("/__ds/subscriptions/{id}/streams/{*path}", "DELETE /__ds/subscriptions/in.x/streams/in/s", "", "consume read", 204),
+    ("/__ds/subscriptions/{id}/claim", "POST /__ds/subscriptions/in.x/claim", r#"{"worker":"w"}"#, "consume read", 409),
+    ("/__ds/subscriptions/{id}", "DELETE /__ds/subscriptions/in.x", "", "delete_group read", 204),
+];
+
+/// These take a wake's token or none, and `subscriptions` tries them.
+const OPEN: [(&str, &str); 4] = [
+    ("POST", "/__ds/subscriptions/{id}/ack"),
+    ("POST", "/__ds/subscriptions/{id}/callback"),
+    ("POST", "/__ds/subscriptions/{id}/release"),
+    ("GET", "/__ds/jwks.json"),
 ];
 
 #[rustfmt::skip]
@@ -94,6 +109,8 @@ const ADMIN: &[Row] = &[
     ("/admin/groups/{group}/offsets", "GET /admin/groups/in.g/offsets?topic=in.s", "", "describe_group read", 200),
     ("/admin/groups/{group}/offsets", "DELETE /admin/groups/in.g/offsets?topic=in.none", "", "delete_group read", 204),
     ("/admin/groups/{group}", "DELETE /admin/groups/in.g", "", "delete_group", 204),
+    ("/admin/subscriptions", "GET /admin/subscriptions", "", "read", 200),
+    ("/admin/subscriptions/{*subscription}", "DELETE /admin/subscriptions/in.sub", "", "delete_group read", 204),
     ("/admin/tokens", "POST /admin/tokens", r#"{"id":"in.t","scope":{"ops":["issue_token"],"audiences":["admin"]}}"#, "issue_token", 201),
     ("/admin/tokens", "GET /admin/tokens", "", "list_tokens", 200),
     ("/admin/tokens/{*token}", "DELETE /admin/tokens/in.t", "", "revoke_token", 204),
@@ -107,10 +124,15 @@ async fn try_rows(
 ) {
     let covered =
         rows.iter().map(|(pattern, request, ..)| (request.split(' ').next().unwrap(), *pattern));
-    assert_eq!(BTreeSet::from_iter(covered), routes.collect(), "every route needs a row");
+    assert_eq!(
+        BTreeSet::from_iter(covered),
+        routes.filter(|route| !OPEN.contains(route)).collect(),
+        "every route needs a row"
+    );
 
     let node = Node::started(&required()).await;
     node.with(ROOT, "PUT /in/s", "").await.is(201, "");
+    node.with(ROOT, "PUT /__ds/subscriptions/in.sub", SUBSCRIPTION).await.is(201, "");
     let mut elsewhere = scope("in", OPS);
     elsewhere["audiences"] =
         json!(Vec::from_iter(AUDIENCES.into_iter().filter(|other| *other != audience)));

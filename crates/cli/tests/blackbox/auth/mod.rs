@@ -6,6 +6,7 @@ mod kafka_apis;
 mod pages;
 mod scopes;
 mod signed;
+mod subscriptions;
 
 use pico_client::Token;
 use pico_runtime::Clock;

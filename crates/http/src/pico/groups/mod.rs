@@ -60,7 +60,7 @@ async fn whole_streams(
 }
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
-    let Call { api, request: Admitted { caller, engine, head, .. } } = call;
+    let Call { api, request: Admitted { caller, engine, head, .. }, .. } = call;
     let prefix = call.query("prefix").unwrap_or_default();
     let (paging, prefix) = (Paging::of(&head.uri, &prefix)?, caller.resolve(Kind::Group, &prefix));
     let after = paging.after.as_deref().unwrap_or_default();

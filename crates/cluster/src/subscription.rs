@@ -1,0 +1,147 @@
+//! What each subscription covers. Every node has this, so that an owner can tell without a query
+//! whom an append concerns. How far a subscription has come is in the catalog.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use pico_record::{StreamName, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Pattern;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Subscription {
+    /// Its rows in the catalog have this. It is never reused.
+    pub number: u64,
+    /// What its paths are relative to: empty, or a path with no slash at its end.
+    pub root: String,
+    /// Unique under its root, and without a slash.
+    pub id: String,
+    pub pattern: Option<Pattern>,
+    /// The paths that were named one by one.
+    pub streams: BTreeSet<String>,
+    pub delivery: Delivery,
+    pub lease_ms: u64,
+    pub description: Option<String>,
+    /// Of what it was created with, since `streams` may change.
+    pub fingerprint: String,
+    pub created: Timestamp,
+    /// The id of the token that it lives by, and when that was issued.
+    pub owner: Option<(String, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Delivery {
+    /// `root_url` is how its creator reached the root, and so where callbacks go.
+    Webhook {
+        url: String,
+        root_url: String,
+    },
+    Pull {
+        wake_stream: Option<StreamName>,
+    },
+}
+
+impl Subscription {
+    /// Unique in the cluster.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.root, self.id)
+    }
+
+    /// A stream's path below the root.
+    pub fn path_of<'a>(&self, name: &'a str) -> Option<&'a str> {
+        name.strip_prefix(&self.root)?.strip_prefix('/')
+    }
+
+    pub fn wake_stream(&self) -> Option<&StreamName> {
+        if let Delivery::Pull { wake_stream } = &self.delivery {
+            wake_stream.as_ref()
+        } else {
+            None
+        }
+    }
+
+    /// Whether HTTP can reach a stream of this name. Kafka can make some that it takes for routes.
+    pub fn can_cover(name: &StreamName) -> bool {
+        !name.as_str().starts_with("/_") && !name.as_str().contains("/__ds/")
+    }
+
+    /// Its own wake stream is left out, or each wake would cause the next.
+    pub fn covers(&self, name: &StreamName) -> bool {
+        let is_member = |path| {
+            self.streams.contains(path)
+                || self.pattern.as_ref().is_some_and(|pattern| pattern.matches(path))
+        };
+        self.path_of(name.as_str()).is_some_and(is_member)
+            && Self::can_cover(name)
+            && self.wake_stream() != Some(name)
+    }
+
+    /// The name of a path below the root, or of the root itself if that is empty.
+    pub fn full(&self, path: &str) -> String {
+        if path.is_empty() { self.root.clone() } else { format!("{}/{path}", self.root) }
+    }
+}
+
+/// All of a cluster's subscriptions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<Arc<Subscription>>", into = "Vec<Arc<Subscription>>")]
+pub struct Subscriptions {
+    by_name: BTreeMap<String, Arc<Subscription>>,
+    /// Under each name that one has listed, and under its pattern's stem.
+    by_stem: BTreeMap<String, Vec<Arc<Subscription>>>,
+}
+
+impl Subscriptions {
+    pub fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<Subscription>> {
+        self.by_name.get(name)
+    }
+
+    pub fn numbered(&self, number: u64) -> Option<&Arc<Subscription>> {
+        self.iter().find(|subscription| subscription.number == number)
+    }
+
+    /// In order of name.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        self.by_name.values()
+    }
+
+    /// The numbers of those that cover a stream. One may come more than once.
+    pub fn covering(&self, name: &StreamName) -> impl Iterator<Item = u64> {
+        let text = name.as_str();
+        let stems = text.match_indices('/').map(|(at, _)| &text[..at]).chain([text]);
+        let candidates = stems.filter_map(|stem| self.by_stem.get(stem)).flatten();
+        candidates.filter(|candidate| candidate.covers(name)).map(|covering| covering.number)
+    }
+
+    /// These, with `new` in place of the one of that name.
+    pub(crate) fn replacing(&self, name: &str, new: Option<Arc<Subscription>>) -> Self {
+        let others = self.by_name.iter().filter(|(other, _)| *other != name);
+        Vec::from_iter(others.map(|(_, other)| other.clone()).chain(new)).into()
+    }
+}
+
+impl From<Vec<Arc<Subscription>>> for Subscriptions {
+    fn from(all: Vec<Arc<Subscription>>) -> Self {
+        let mut by_stem = BTreeMap::<_, Vec<_>>::new();
+        for one in &all {
+            let stem = one.pattern.as_ref().map(|pattern| pattern.stem().0);
+            for path in one.streams.iter().map(String::as_str).chain(stem) {
+                by_stem.entry(one.full(path)).or_default().push(one.clone());
+            }
+        }
+        Self { by_name: all.into_iter().map(|one| (one.name(), one)).collect(), by_stem }
+    }
+}
+
+impl From<Subscriptions> for Vec<Arc<Subscription>> {
+    fn from(all: Subscriptions) -> Self {
+        all.by_name.into_values().collect()
+    }
+}

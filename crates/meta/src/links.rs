@@ -1,0 +1,126 @@
+//! Links: how far a subscription has come in a partition, and where that ends.
+//!
+//! A link is made when its partition first grows, so a stream that stays idle has none. It is
+//! *pending* while its cursor is short of its tail, and pending links go by `turn_ms`, oldest first.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use pico_record::{NodeEpoch, Offset, StreamId, StreamName, Timestamp};
+
+use crate::sql::{AnySession, decode, row};
+use crate::{Meta, MetaError, PartitionId};
+
+/// The offsets that partitions have gained, for each subscription that covers them.
+pub type Growth = BTreeMap<(u64, PartitionId), Range<Offset>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub id: PartitionId,
+    pub name: StreamName,
+    /// How many its stream has.
+    pub partitions: u32,
+    /// The offset to read next.
+    pub acked: Offset,
+    pub tail: Offset,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub links: u64,
+    pub records: u64,
+}
+
+impl Backlog {
+    /// Counting stops at this many links.
+    pub const LINKS_MAX: u64 = 10_000;
+}
+
+impl Meta {
+    pub async fn grow_links(
+        &self,
+        writer: NodeEpoch,
+        growth: &Growth,
+        now: Timestamp,
+    ) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        grow(&mut *session, growth, now).await?;
+        session.commit().await
+    }
+
+    /// The cursors that a subscription has in these streams.
+    pub async fn cursors(
+        &self,
+        subscription: u64,
+        streams: &[StreamId],
+    ) -> Result<BTreeMap<PartitionId, Offset>, MetaError> {
+        let sql = "SELECT l.stream_id, l.part, l.acked FROM input(wanted, stream)
+                   JOIN pico.link l ON l.subscription = input.wanted AND l.stream_id = input.stream";
+        let rows =
+            self.read_bulk(sql, streams.iter().map(|id| row![subscription, id]).collect()).await?;
+        decode(rows, |row| Ok((PartitionId::read(row)?, row.take()?)))
+    }
+
+    pub async fn backlog(&self, subscription: u64) -> Result<Backlog, MetaError> {
+        let sql = "SELECT COUNT(*), CAST(COALESCE(SUM(tail - acked), 0) AS bigint) FROM (
+                       SELECT acked, tail FROM pico.link WHERE subscription = $1 AND acked < tail ORDER BY turn_ms LIMIT $2
+                   ) AS pending";
+        let row = &mut self.read(sql, row![subscription, Backlog::LINKS_MAX]).await?[0];
+        Ok(Backlog { links: row.take()?, records: row.take()? })
+    }
+
+    pub async fn unlink(
+        &self,
+        writer: NodeEpoch,
+        subscription: u64,
+        name: &StreamName,
+    ) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        let sql = "DELETE FROM pico.link WHERE subscription = $1 AND stream_id = (SELECT id FROM pico.stream WHERE name = $2)";
+        session.query(sql, row![subscription, name]).await?;
+        session.commit().await
+    }
+
+    /// Every subscription that has a row, whether or not it still exists.
+    pub async fn subscriptions_with_rows(&self) -> Result<Vec<u64>, MetaError> {
+        let sql = "WITH RECURSIVE linked (number) AS (
+                       SELECT MIN(subscription) FROM pico.link
+                       UNION ALL SELECT (SELECT MIN(subscription) FROM pico.link WHERE subscription > linked.number)
+                       FROM linked WHERE number IS NOT NULL
+                   ) SELECT number FROM linked WHERE number IS NOT NULL UNION SELECT subscription FROM pico.wake";
+        decode(self.read(sql, row![]).await?, |row| row.take())
+    }
+
+    /// Deletes a page of a subscription's rows, and returns whether it may have more.
+    pub async fn forget_subscription(
+        &self,
+        writer: NodeEpoch,
+        subscription: u64,
+    ) -> Result<bool, MetaError> {
+        let mut session = self.write_as(writer).await?;
+        session.query("DELETE FROM pico.wake WHERE subscription = $1", row![subscription]).await?;
+        let sql = "DELETE FROM pico.link WHERE subscription = $1 AND stream_id <= (
+                       SELECT MAX(stream_id) FROM (
+                           SELECT stream_id FROM pico.link WHERE subscription = $1 ORDER BY stream_id LIMIT 2000
+                       ) AS page
+                   ) RETURNING part";
+        let has_more = !session.query(sql, row![subscription]).await?.is_empty();
+        session.commit().await.map(|()| has_more)
+    }
+}
+
+/// A new link begins where its growth does. One that was pending keeps its turn.
+pub(crate) async fn grow(
+    session: &mut AnySession,
+    growth: &Growth,
+    now: Timestamp,
+) -> Result<(), MetaError> {
+    let sql = "INSERT INTO pico.link AS l SELECT a, b, c, d, e, f, 0 FROM input(a, b, c, d, e, f)
+               WHERE (SELECT 1 FROM pico.head WHERE stream_id = b AND part = c) IS NOT NULL
+               ON CONFLICT (subscription, stream_id, part) DO UPDATE SET tail = GREATEST(l.tail, excluded.tail),
+                   turn_ms = CASE WHEN l.acked < l.tail THEN l.turn_ms ELSE excluded.turn_ms END";
+    let values = growth.iter().map(|((subscription, id), offsets)| {
+        row![subscription, id.stream, id.partition, offsets.start, offsets.end, now]
+    });
+    session.bulk(sql, values.collect()).await.map(drop)
+}

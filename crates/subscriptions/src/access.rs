@@ -1,0 +1,46 @@
+//! Who may make and use a subscription, and for how long it delivers.
+
+use pico_auth::{Caller, Denied, Kind, Op, TokenRecord};
+use pico_cluster::{State, Subscription};
+use pico_record::Timestamp;
+
+/// A wake names streams and tells how they grow, so it takes `read` on all that it could name.
+pub(crate) fn check_covers(caller: &Caller, subscription: &Subscription) -> Result<(), Denied> {
+    let check_read = |path: &str| caller.check(Op::Read, Some(&subscription.full(path)));
+    subscription.streams.iter().try_for_each(|path| check_read(path))?;
+    let Some(pattern) = &subscription.pattern else { return Ok(()) };
+    let (stem, is_wild) = pattern.stem();
+    if is_wild {
+        caller.check_all(Op::Read, &format!("{}/", subscription.full(stem)))?;
+    }
+    if !stem.is_empty() && pattern.matches(stem) { check_read(stem) } else { Ok(()) }
+}
+
+/// Others than its owner also need `op` on the consumer group that has the subscription's id.
+pub fn check_use(caller: &Caller, subscription: &Subscription, op: Op) -> Result<(), Denied> {
+    if !owner(caller).is_ok_and(|owner| owner == subscription.owner) {
+        caller.check(op, Some(&caller.resolve(Kind::Group, &subscription.id)))?;
+    }
+    check_covers(caller, subscription)
+}
+
+/// What a subscription that this caller makes has for its owner.
+pub(crate) fn owner(caller: &Caller) -> Result<Option<(String, Timestamp)>, Denied> {
+    Ok(caller.own_token()?.map(|token| (token.id.clone(), token.created)))
+}
+
+/// The token that a subscription lives by, if it was made with one. Fails once that has died.
+pub(crate) fn living_owner<'a>(
+    state: &'a State,
+    subscription: &Subscription,
+    now: Timestamp,
+) -> Result<Option<&'a TokenRecord>, Denied> {
+    let Some((id, created)) = &subscription.owner else { return Ok(None) };
+    match state.tokens.get(id).filter(|token| token.created == *created && now < token.end()) {
+        Some(token) => Ok(Some(token)),
+        None => Err(Denied::Forbidden(
+            "the subscription's token has expired or was revoked; to resume it, create it again with another"
+                .to_owned(),
+        )),
+    }
+}

@@ -1,0 +1,79 @@
+//! What wakes and their tokens are signed with. Both keys derive from the cluster's secret, so every
+//! node has the same, and they outlast restarts.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::hmac;
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
+use pico_cluster::State;
+use pico_record::Timestamp;
+use serde_json::{Value, json};
+
+pub struct Keys(hmac::Key);
+
+/// What a lease's token stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Ticket {
+    pub(crate) subscription: u64,
+    pub(crate) generation: u64,
+    pub(crate) wake: u64,
+}
+
+impl Keys {
+    pub fn of(state: &State) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, state.secret.0.map(u64::to_be_bytes).as_flattened()))
+    }
+
+    fn derive(&self, purpose: &str) -> hmac::Tag {
+        hmac::sign(&self.0, purpose.as_bytes())
+    }
+
+    fn for_tokens(&self) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, self.derive("lease tokens").as_ref())
+    }
+
+    fn for_webhooks(&self) -> Ed25519KeyPair {
+        Ed25519KeyPair::from_seed_unchecked(self.derive("webhooks").as_ref())
+            .expect("any 32 bytes are a seed")
+    }
+
+    pub(crate) fn token(&self, Ticket { subscription, generation, wake }: Ticket) -> String {
+        let text = format!("{subscription}.{generation}.{wake}");
+        format!("{text}.{}", BASE64.encode(hmac::sign(&self.for_tokens(), text.as_bytes())))
+    }
+
+    pub(crate) fn ticket(&self, token: &str) -> Option<Ticket> {
+        let (text, tag) = token.rsplit_once('.')?;
+        hmac::verify(&self.for_tokens(), text.as_bytes(), &BASE64.decode(tag).ok()?).ok()?;
+        let mut numbers = text.split('.').map(|number| number.parse().ok());
+        let (subscription, generation) = (numbers.next()??, numbers.next()??);
+        Some(Ticket { subscription, generation, wake: numbers.next()?? })
+    }
+
+    /// Of the key that signs webhooks.
+    pub fn id(&self) -> String {
+        id_of(&self.for_webhooks())
+    }
+
+    /// The public key, as a JSON Web Key Set.
+    pub fn jwks(&self) -> Value {
+        let pair = self.for_webhooks();
+        let (kid, x) = (id_of(&pair), BASE64.encode(pair.public_key()));
+        let key = json!({ "kty": "OKP", "crv": "Ed25519", "kid": kid, "use": "sig", "alg": "EdDSA", "x": x });
+        json!({ "keys": [key] })
+    }
+
+    /// The value of `Webhook-Signature`.
+    pub(crate) fn sign(&self, body: &str, now: Timestamp) -> String {
+        let (pair, seconds) = (self.for_webhooks(), now.0 / 1000);
+        let signature = BASE64.encode(pair.sign(format!("{seconds}.{body}").as_bytes()));
+        format!("t={seconds},kid={},ed25519={signature}", id_of(&pair))
+    }
+}
+
+/// Its thumbprint (RFC 7638).
+fn id_of(pair: &Ed25519KeyPair) -> String {
+    let x = BASE64.encode(pair.public_key());
+    let members = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{x}"}}"#);
+    format!("ds_{}", BASE64.encode(digest(&SHA256, members.as_bytes())))
+}

@@ -1,0 +1,145 @@
+//! Making, changing and deleting subscriptions, through the command log.
+
+use std::sync::Arc;
+
+use pico_auth::{Caller, Denied, Op};
+use pico_cluster::{Command, State, Subscription};
+
+use crate::access::{check_covers, check_use, living_owner, owner};
+use crate::definition::{paths, stream_at};
+use crate::desk::{fresh_state, in_time};
+use crate::error::Result;
+use crate::{Desk, Peers, SubscriptionError};
+
+// Every node holds every subscription in memory.
+const SUBSCRIPTIONS_MAX: usize = 1000;
+const STREAMS_MAX: usize = 10_000;
+const ALL_PATHS_MAX_BYTES: usize = 4 << 20;
+
+impl<P: Peers> Desk<'_, P> {
+    /// The subscription of this name, if the caller may do `op` with it.
+    pub async fn find(&self, caller: &Caller, name: &str, op: Op) -> Result<Arc<Subscription>> {
+        let state = fresh_state(self.engine).await?;
+        usable(&state, caller, name, op).cloned()
+    }
+
+    /// Returns the subscription, and whether it is new. One that exists with the same definition
+    /// lives by the caller's token from now on.
+    pub async fn create(
+        &self,
+        caller: &Caller,
+        new: Subscription,
+    ) -> Result<(Arc<Subscription>, bool)> {
+        let (name, new) = (new.name(), Subscription { owner: owner(caller)?, ..new });
+        check_covers(caller, &new)?;
+        if let Some(wake_stream) = new.wake_stream() {
+            caller.check(Op::Append, Some(wake_stream.as_str()))?;
+        }
+        self.change(|state| {
+            let Some(old) = state.subscriptions.get(&name) else { return save(state, new.clone()) };
+            check_use(caller, old, Op::Consume)?;
+            if old.fingerprint != new.fingerprint {
+                Err(SubscriptionError::Differs)
+            } else if old.owner == new.owner {
+                Ok(None)
+            } else {
+                save(state, Subscription { owner: new.owner.clone(), ..Subscription::clone(old) })
+            }
+        })
+        .await?;
+        self.barrier().await?;
+        let current = usable(&self.engine.cluster(), caller, &name, Op::Consume)?.clone();
+        let is_new = current.number == new.number;
+        Ok((current, is_new))
+    }
+
+    /// Its rows are swept later.
+    pub async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
+        let doomed = self.find(caller, name, Op::DeleteGroup).await?.number;
+        self.change(|state| {
+            let is_there = state.subscriptions.get(name).is_some_and(|it| it.number == doomed);
+            Ok(is_there.then(|| Command::Unsubscribe { name: name.to_owned() }))
+        })
+        .await
+    }
+
+    pub async fn add_streams(&self, caller: &Caller, name: &str, added: &[String]) -> Result<()> {
+        self.change(|state| {
+            let mut next = Subscription::clone(usable(state, caller, name, Op::Consume)?);
+            let added = paths(&next.root, added)?;
+            if added.is_subset(&next.streams) {
+                return Ok(None);
+            }
+            let owner = living_owner(state, &next, self.engine.now())?;
+            for path in added {
+                let stream = next.full(&path);
+                caller.check(Op::Read, Some(&stream))?;
+                if owner.is_some_and(|owner| !owner.scope.permits(Op::Read, Some(&stream))) {
+                    let reason = format!("the subscription's token does not grant read on {path}");
+                    return Err(Denied::Forbidden(reason).into());
+                }
+                next.streams.insert(path);
+            }
+            save(state, next)
+        })
+        .await?;
+        self.barrier().await
+    }
+
+    /// The stream keeps its cursor if the pattern covers it.
+    pub async fn remove_stream(&self, caller: &Caller, name: &str, path: &str) -> Result<()> {
+        let stream = stream_at(&self.find(caller, name, Op::Consume).await?.root, path)?;
+        self.change(|state| {
+            let mut next = Subscription::clone(usable(state, caller, name, Op::Consume)?);
+            let was_there = next.path_of(stream.as_str()).is_some_and(|it| next.streams.remove(it));
+            if was_there { save(state, next) } else { Ok(None) }
+        })
+        .await?;
+        // After this no owner links it again.
+        self.barrier().await?;
+        let (engine, current) = (self.engine, self.find(caller, name, Op::Consume).await?);
+        if !current.covers(&stream) {
+            let unlink = engine.meta().unlink(engine.epoch(), current.number, &stream);
+            in_time(async { Ok(unlink.await?) }).await?;
+        }
+        Ok(())
+    }
+
+    /// `decide` asks for nothing more once its command is applied.
+    async fn change(&self, decide: impl Fn(&State) -> Result<Option<Command>>) -> Result<()> {
+        fresh_state(self.engine).await?;
+        self.engine.command(|state| Ok(decide(state).ok().flatten())).await?;
+        decide(&self.engine.cluster()).map(drop)
+    }
+}
+
+fn usable<'a>(
+    state: &'a State,
+    caller: &Caller,
+    name: &str,
+    op: Op,
+) -> Result<&'a Arc<Subscription>> {
+    let subscription = state.subscriptions.get(name).ok_or(SubscriptionError::NotFound)?;
+    check_use(caller, subscription, op)?;
+    Ok(subscription)
+}
+
+/// The command that adds or replaces a subscription, if there is room for it.
+fn save(state: &State, subscription: Subscription) -> Result<Option<Command>> {
+    let others = || state.subscriptions.iter().filter(|other| other.number != subscription.number);
+    let path_bytes = |one: &Subscription| -> usize {
+        one.streams.iter().map(|path| one.root.len() + path.len()).sum()
+    };
+    let all_bytes =
+        others().map(|other| path_bytes(other)).sum::<usize>() + path_bytes(&subscription);
+    let limit = if others().count() >= SUBSCRIPTIONS_MAX {
+        format!("a cluster has at most {SUBSCRIPTIONS_MAX} subscriptions")
+    } else if subscription.streams.len() > STREAMS_MAX {
+        format!("a subscription names at most {STREAMS_MAX} streams; a pattern covers any number")
+    } else if all_bytes > ALL_PATHS_MAX_BYTES {
+        "all subscriptions together name at most 4 MiB of paths; a pattern covers any number".into()
+    } else {
+        return Ok(Some(Command::Subscribe { subscription: subscription.into() }));
+    };
+    Err(SubscriptionError::Full(limit))
+}

@@ -1,0 +1,123 @@
+//! How far a subscription has come, for those who ask.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+use pico_cluster::Subscription;
+use pico_engine::Engine;
+use pico_meta::{Backlog, PartitionId};
+use pico_record::wire::ds::format_offset;
+use pico_record::{Offset, Partition, StreamName, Timestamp};
+use serde_json::{Value, json};
+
+use crate::access::living_owner;
+use crate::definition::stream_at;
+use crate::desk::in_time;
+use crate::error::Result;
+use crate::lease::holder;
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub generation: u64,
+    pub holder: Option<String>,
+    /// Why it is not delivering.
+    pub error: Option<String>,
+    /// When it tries again, after an error.
+    pub next_attempt: Option<Timestamp>,
+    pub backlog: Backlog,
+}
+
+/// A partition that a subscription covers.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: StreamName,
+    /// If its stream has several.
+    pub partition: Option<Partition>,
+    pub acked: Offset,
+}
+
+impl Status {
+    pub fn word(&self) -> &'static str {
+        if self.error.is_some() { "failed" } else { "active" }
+    }
+}
+
+pub async fn status(engine: &Engine, subscription: &Subscription) -> Result<Status> {
+    let (meta, number, now) = (engine.meta(), subscription.number, engine.now());
+    let read = async { Ok((meta.wakes(&[number]).await?, meta.backlog(number).await?)) };
+    let (mut wakes, backlog) = in_time(read).await?;
+    let (wake, _) = wakes.remove(&number).unwrap_or_default();
+    let orphaned = living_owner(&engine.cluster(), subscription, now).err();
+    Ok(Status {
+        generation: wake.generation,
+        holder: holder(&wake, now).map(str::to_owned),
+        next_attempt: (wake.last_error.is_some() && orphaned.is_none()).then_some(wake.due),
+        error: orphaned.map(|denied| denied.to_string()).or(wake.last_error),
+        backlog,
+    })
+}
+
+/// The members among the next `limit` streams after the path `after`, and where to go on from. A
+/// stream that has not grown under the subscription has no link, and its cursor is its tail.
+pub async fn members(
+    engine: &Engine,
+    subscription: &Subscription,
+    after: &str,
+    limit: usize,
+) -> Result<(Vec<Member>, Option<String>)> {
+    let named = subscription.streams.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+    let named = named.take(limit + 1).map(|path| stream_at(&subscription.root, path));
+    let mut names = named.collect::<Result<BTreeSet<_>>>()?;
+    let mut last = None;
+    if let Some(pattern) = &subscription.pattern {
+        let (stem, _) = pattern.stem();
+        let slash = if pattern.matches(stem) && !stem.is_empty() { "" } else { "/" };
+        let prefix = subscription.full(stem) + slash;
+        let listing = engine.list(&prefix, &subscription.full(after), limit).await?;
+        let listed = listing.streams.into_iter().map(|listed| listed.name);
+        names.extend(listed.filter(|name| subscription.covers(name)));
+        last = listing.next;
+    }
+    let mut names = Vec::from_iter(names);
+    names.retain(|name| last.as_ref().is_none_or(|last| name <= last));
+    if names.len() > limit {
+        names.truncate(limit);
+        last = names.last().cloned();
+    }
+
+    let tails = engine.tails(&names).await?;
+    let ids = Vec::from_iter(tails.values().map(|(id, _)| *id));
+    let cursors =
+        in_time(async { Ok(engine.meta().cursors(subscription.number, &ids).await?) }).await?;
+    let mut members = Vec::new();
+    for name in names {
+        let Some((stream, tails)) = tails.get(&name) else {
+            members.push(Member { name, partition: None, acked: Offset(0) });
+            continue;
+        };
+        for (partition, tail) in (0..).map(Partition).zip(tails) {
+            let acked = *cursors.get(&PartitionId { stream: *stream, partition }).unwrap_or(tail);
+            let partition = (tails.len() > 1).then_some(partition);
+            members.push(Member { name: name.clone(), partition, acked });
+        }
+    }
+    let next = last.map(|last| subscription.path_of(last.as_str()).unwrap_or_default().to_owned());
+    Ok((members, next))
+}
+
+/// A link, as the protocol writes it.
+pub fn link_json(
+    subscription: &Subscription,
+    name: &StreamName,
+    partition: Option<Partition>,
+    acked: Offset,
+) -> Value {
+    let path = subscription.path_of(name.as_str()).unwrap_or_default();
+    let link_type = if subscription.streams.contains(path) { "explicit" } else { "glob" };
+    let mut json =
+        json!({ "path": path, "link_type": link_type, "acked_offset": format_offset(acked) });
+    if let Some(partition) = partition {
+        json["partition"] = partition.0.into();
+    }
+    json
+}
