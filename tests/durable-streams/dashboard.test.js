@@ -366,6 +366,51 @@ describe("the dashboard", { concurrency: 3 }, () => {
     await shows(page, range(13, 38));
   });
 
+  walk("a subscription shows its backlog, holder and error, and is deleted", async (page, open) => {
+    const [held, failing] = [`${run}-held`, `${run}${HOSTILE}#?%41`];
+    const folder = `/dash-${run}/woken`;
+    const at = (id) => new URL(`/__ds/subscriptions/${encodeURIComponent(id)}`, PICO_URL);
+    const covering = { type: "pull-wake", pattern: `${folder}/*`, lease_ttl_ms: 600_000 };
+    await call("PUT", at(held), covering);
+    await call("PUT", at(failing), {
+      ...covering,
+      wake_stream: `/dash-${run}/absent${HOSTILE}`,
+      description: `about ${HOSTILE}`,
+    });
+    await numbered("woken/a", 30);
+    await numbered("woken/b", 7);
+    await call("POST", `${at(held)}/claim`, { worker: `worker ${HOSTILE}` });
+
+    await open("#/");
+    await link(page, "Subscriptions").click();
+    await enter(page.getByLabel("Prefix", { exact: true }), run);
+    const row = (id) => page.getByRole("row").filter({ hasText: id });
+    for (const text of [`${folder}/*`, /^37$/, "in 2 streams", `worker ${HOSTILE}`, /^active$/])
+      await says(row(held), text);
+    await says(row(failing), /^failed$/);
+    await says(row(failing), /The wake stream does not exist\. Next attempt at \d\d:/);
+    await says(row(failing), `about ${HOSTILE}`);
+    await link(row(failing), `/dash-${run}/absent${HOSTILE}`).waitFor();
+    assert.equal(await page.locator("main img, main [onload]").count(), 0);
+    await page.setViewportSize(NARROW);
+    assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= NARROW.width);
+
+    const dialog = page.getByRole("dialog");
+    await button(row(failing), "Delete").click();
+    await says(dialog, `/${failing}`);
+    await button(dialog, "Cancel").click();
+    await call("GET", at(failing));
+    for (const id of [failing, held]) {
+      await button(row(id), "Delete").click();
+      await button(dialog, "Delete").click();
+      await row(id).waitFor({ state: "detached" });
+      await assert.rejects(call("GET", at(id)), /: 404 /);
+    }
+    await says(page, "No subscription's name begins with");
+    await enter(page.getByLabel("Prefix", { exact: true }), "");
+    await says(page, "pico subscribe NAME --pattern '/devices/*'");
+  });
+
   walk(
     "prices and the theme are remembered",
     async (page, open) => {

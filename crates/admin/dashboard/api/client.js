@@ -94,3 +94,6 @@ export const partitionPath = (name, index) => `${streamPath(name)}/partitions/${
 
 /** @param {string} id */
 export const groupPath = (id) => `/groups/${encodeURIComponent(id)}`;
+
+/** @param {string} name */
+export const subscriptionPath = (name) => `/subscriptions/${encodeURIComponent(name)}`;

@@ -117,4 +117,20 @@
  * @property {boolean} current
  */
 
+/**
+ * @typedef {object} Subscription
+ * @property {string} name
+ * @property {string} root
+ * @property {string | null} pattern Relative to the root.
+ * @property {number} streams How many it names one by one.
+ * @property {string | null} webhookUrl
+ * @property {string | null} wakeStream
+ * @property {string | null} description
+ * @property {"active" | "failed"} status
+ * @property {string | null} holder
+ * @property {string | null} lastError
+ * @property {number | null} nextAttemptAtMs
+ * @property {{streams: number, records: number, exact: boolean}} backlog Lower bounds unless exact.
+ */
+
 export {};

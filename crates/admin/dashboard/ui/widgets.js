@@ -63,6 +63,9 @@ export function button(label, action, { kind, isOff } = {}) {
 /** A name on one line, cut short if it has to be. @param {string} text */
 export const name = (text) => h("bdi", { class: "name", title: text }, text);
 
+/** A name in full, within a sentence. @param {string} text */
+export const quoted = (text) => h("bdi", { class: "quoted" }, text);
+
 /**
  * @param {string} stream
  * @param {{partition?: number, offset?: number}} place
@@ -96,8 +99,8 @@ export function facts(items) {
 }
 
 /**
- * `kind` is a list of classes: `number` aligns right, `wide` takes the spare room, and `extra` is
- * left out on a narrow screen.
+ * `kind` is a list of classes: `number` aligns right, `wide` takes the spare room, `tight` cuts
+ * names shorter, and `extra` is left out on a narrow screen.
  *
  * @template T
  * @param {T[]} items

@@ -6,7 +6,7 @@ import { h } from "../ui/dom.js";
 import { nodeName, sentence } from "../ui/format.js";
 import { ask, field, input, select } from "../ui/forms.js";
 import { link } from "../ui/links.js";
-import { toast } from "../ui/widgets.js";
+import { quoted, toast } from "../ui/widgets.js";
 
 /** @import { ClusterNode, Page, Partition } from "../api/types.js" */
 
@@ -18,9 +18,6 @@ import { toast } from "../ui/widgets.js";
  * @property {string} path The partition's, in the API.
  * @property {() => void} onChange
  */
-
-/** @param {string} stream */
-const quoted = (stream) => h("bdi", { class: "quoted" }, stream);
 
 /** @param {Target} target */
 const place = ({ stream, partition }) => [`partition ${partition} of `, quoted(stream)];

@@ -1,0 +1,123 @@
+// Subscriptions: what each covers, where it delivers, and what holds it up.
+
+import { get, request, subscriptionPath } from "../api/client.js";
+import { h } from "../ui/dom.js";
+import { clock, count, plural, sentence } from "../ui/format.js";
+import { ask, form, input, submit } from "../ui/forms.js";
+import { link } from "../ui/links.js";
+import { livePages } from "../ui/live.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  heading,
+  muted,
+  name,
+  quoted,
+  streamLink,
+  table,
+  toast,
+} from "../ui/widgets.js";
+
+/** @import { Subscription } from "../api/types.js" */
+
+/** The node counts the backlog of each subscription on a page. */
+const PAGE_SIZE = 20;
+
+/** @param {Subscription} subscription */
+function summary(subscription) {
+  const { description, lastError, nextAttemptAtMs } = subscription;
+  const retry = nextAttemptAtMs !== null && ` Next attempt at ${clock(nextAttemptAtMs)}.`;
+  return [
+    name(subscription.name),
+    description && muted(name(description)),
+    lastError && h("p", { class: "reason" }, h("bdi", {}, sentence(lastError)), retry),
+  ];
+}
+
+/** @param {Subscription} subscription */
+function coverage({ root, pattern, streams }) {
+  if (pattern === null) return plural(streams, "named stream");
+  return [name(`${root}/${pattern}`), streams > 0 && muted(`and ${count(streams)} by name`)];
+}
+
+/** @param {Subscription} subscription */
+function delivery({ webhookUrl, wakeStream }) {
+  if (webhookUrl !== null) return ["Webhook", muted(name(webhookUrl))];
+  return ["Workers that claim", wakeStream !== null && streamLink(wakeStream)];
+}
+
+/** @param {Subscription} subscription */
+function backlog({ backlog: { records, streams, exact } }) {
+  const bound = exact ? "" : "≥ ";
+  return [
+    h("div", {}, bound, count(records)),
+    streams > 0 && muted(`in ${bound}${plural(streams, "stream")}`),
+  ];
+}
+
+/**
+ * @param {Subscription[]} subscriptions
+ * @param {(subscription: Subscription) => void} onDelete
+ */
+function subscriptionTable(subscriptions, onDelete) {
+  return table(subscriptions, (subscription) => subscription.name, [
+    ["Subscription", "wide", summary],
+    ["Covers", "extra tight", coverage],
+    ["Delivers to", "extra tight", delivery],
+    ["Holder", "extra tight", ({ holder }) => (holder === null ? muted("none") : name(holder))],
+    ["Status", "extra", ({ status }) => badge(status, status === "active" ? "good" : "bad")],
+    ["Backlog", "number", backlog],
+    ["Actions", "number", (one) => button("Delete", () => onDelete(one), { kind: "danger" })],
+  ]);
+}
+
+function firstCommand() {
+  return h(
+    "div",
+    { class: "welcome stack" },
+    h("h3", {}, "No subscriptions yet"),
+    h("p", { class: "muted" }, "A subscription wakes a worker or a webhook when its streams grow:"),
+    h("pre", {}, "pico subscribe NAME --pattern '/devices/*'"),
+  );
+}
+
+/** @param {import("../main.js").Context} context */
+export function subscriptionsView({ params, signal }) {
+  const prefix = (params.get("prefix") ?? "").replace(/^\/?/, "/");
+  /** @param {Subscription} subscription */
+  function askToDelete({ name }) {
+    ask(signal, {
+      title: "Delete this subscription?",
+      verb: "Delete",
+      destroys: true,
+      body: h(
+        "p",
+        {},
+        quoted(name),
+        " goes, with its place in each stream. The streams stay. This cannot be undone.",
+      ),
+      async action() {
+        await request("DELETE", subscriptionPath(name));
+        toast("The subscription was deleted.");
+        list.refresh();
+      },
+    });
+  }
+  const list = livePages(
+    signal,
+    (cursor) => get("/subscriptions", signal, { prefix, limit: PAGE_SIZE, cursor }),
+    (/** @type {Subscription[]} */ items) => {
+      if (items.length > 0) return subscriptionTable(items, askToDelete);
+      return prefix === "/" ? firstCommand() : empty("No subscription's name begins with that.");
+    },
+  );
+  const search = form(
+    "row",
+    (values) => location.assign(link("subscriptions", values)),
+    input("prefix", { value: prefix, "aria-label": "Prefix", class: "search" }),
+    submit("Go"),
+  );
+  return [heading("Subscriptions"), card("Subscriptions", list.element, search)];
+}
