@@ -6,6 +6,7 @@ use http::StatusCode;
 use pico_auth::{Op, Page};
 use pico_engine::{Create, Description, Error, Listed};
 use pico_http::{ApiError, Paging, Response, empty, json_response, stream_or_topic};
+use pico_record::wire::{ROUTES_ARE_KEPT, is_route};
 use pico_record::{ContentType, Expiry, Partition, Retention, Settings, StreamName};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -106,8 +107,8 @@ pub(crate) async fn create(call: &Call<'_>) -> Result<Response, ApiError> {
     let wanted: Wanted = call.json()?;
     let name = stream_or_topic(&wanted.name)?;
     call.caller.check(Op::Create, Some(name.as_str()))?;
-    if name.as_str().starts_with("/_") {
-        return Err(ApiError::bad_request("paths that begin with /_ are routes, not streams"));
+    if is_route(name.as_str()) {
+        return Err(ApiError::bad_request(ROUTES_ARE_KEPT));
     }
     let content_type =
         wanted.content_type.as_deref().map(ContentType::new).transpose().map_err(Error::from)?;

@@ -89,6 +89,11 @@ impl Caller {
         self.grant().map(|grant| &*grant.record)
     }
 
+    /// When its token expires.
+    pub fn end(&self) -> Timestamp {
+        self.grant().map_or(Timestamp::NEVER, Grant::end)
+    }
+
     /// Its token, for what will outlast the request: so not a signed one, nor the anonymous one.
     pub fn own_token(&self) -> Result<Option<&TokenRecord>, Denied> {
         match &self.0 {

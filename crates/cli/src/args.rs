@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use pico_client::{Client, ClientOptions, Partition, Protocol, Stream, StreamName};
+use pico_record::wire::{ROUTES_ARE_KEPT, is_route};
 
 use crate::{admin, append, auth, bench, profiles, read, serve, streams, subscribe};
 
@@ -194,8 +195,8 @@ impl Target {
 /// `orders` means `/orders`.
 pub(crate) fn parse_name(text: &str) -> Result<StreamName, String> {
     let name = format!("/{}", text.strip_prefix('/').unwrap_or(text));
-    if name.starts_with("/_") {
-        return Err("paths that begin with /_ are the server's routes, not streams".to_owned());
+    if is_route(&name) {
+        return Err(ROUTES_ARE_KEPT.to_owned());
     }
     StreamName::new(&name).map_err(|error| error.to_string())
 }

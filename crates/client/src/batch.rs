@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use http::Method;
 use pico_record::wire::ds::{format_offset, parse_offset};
 use pico_record::{Offset, Partition, StreamName};
@@ -81,9 +81,14 @@ impl Batch {
         let mut reads =
             stream::iter(streams).map(|it| it.read(client)).buffer_unordered(READS_IN_FLIGHT);
         let (mut deliveries, mut acks, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut failure = None;
         while bytes < BATCH_BYTES
-            && let Some((delivery, next)) = reads.try_next().await?
+            && let Some(read) = reads.next().await
         {
+            // A stream that cannot be read stays pending, and holds up no other.
+            let Ok((delivery, next)) = read.map_err(|error| failure = Some(error)) else {
+                continue;
+            };
             let Delivery { stream, partition, records } = &delivery;
             let partition = partition.unwrap_or_default();
             acks.push(
@@ -93,6 +98,9 @@ impl Batch {
             if !records.is_empty() {
                 deliveries.push(delivery);
             }
+        }
+        if let Some(error) = failure.filter(|_| acks.is_empty()) {
+            return lease.report(&[], true).await.and(Err(error));
         }
         Ok(Self { deliveries, acks, lease, _renewing: renewing })
     }

@@ -46,6 +46,8 @@ impl Subscription {
 
     /// Waits for new records, through restarts of the node. What an earlier batch has not
     /// acknowledged comes again. Cancelling this loses nothing.
+    ///
+    /// A stream that cannot be read is an error only when no other has records.
     pub async fn next(&mut self) -> Result<Batch, Error> {
         let wait_ms = self.client.0.options.timeout.as_millis().min(60_000) / 3;
         let claim = json!({ "worker": self.worker, "wait_ms": wait_ms });

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use pico_record::wire::is_route;
 use pico_record::{StreamName, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -63,20 +64,18 @@ impl Subscription {
         }
     }
 
-    /// Whether HTTP can reach a stream of this name. Kafka can make some that it takes for routes.
-    pub fn can_cover(name: &StreamName) -> bool {
-        !name.as_str().starts_with("/_") && !name.as_str().contains("/__ds/")
+    /// Whether a worker could read and acknowledge a stream at this path below the root.
+    pub fn can_cover(path: &str) -> bool {
+        !path.is_empty() && !path.starts_with('/') && !is_route(path)
     }
 
     /// Its own wake stream is left out, or each wake would cause the next.
     pub fn covers(&self, name: &StreamName) -> bool {
         let is_member = |path| {
-            self.streams.contains(path)
-                || self.pattern.as_ref().is_some_and(|pattern| pattern.matches(path))
+            let is_matched = || self.pattern.as_ref().is_some_and(|pattern| pattern.matches(path));
+            (self.streams.contains(path) || is_matched()) && Self::can_cover(path)
         };
-        self.path_of(name.as_str()).is_some_and(is_member)
-            && Self::can_cover(name)
-            && self.wake_stream() != Some(name)
+        self.path_of(name.as_str()).is_some_and(is_member) && self.wake_stream() != Some(name)
     }
 
     /// The name of a path below the root, or of the root itself if that is empty.

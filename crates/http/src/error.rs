@@ -162,7 +162,7 @@ impl From<SubscriptionError> for ApiError {
             }
             SubscriptionError::Full(_) => (StatusCode::TOO_MANY_REQUESTS, "capacity_exceeded"),
             SubscriptionError::NotFound => (StatusCode::NOT_FOUND, "not_found"),
-            SubscriptionError::Differs => (StatusCode::CONFLICT, "conflict"),
+            SubscriptionError::Differs(_) => (StatusCode::CONFLICT, "conflict"),
             SubscriptionError::NoPendingWork => (StatusCode::CONFLICT, "no_pending_work"),
             SubscriptionError::AlreadyClaimed { .. } => (StatusCode::CONFLICT, "already_claimed"),
             SubscriptionError::Fenced => (StatusCode::CONFLICT, "fenced"),

@@ -11,6 +11,7 @@ use pico_auth::{Audience, Authority, Caller, Credentials, Denied};
 use pico_engine::{Engine, Error};
 use pico_groups::Groups;
 use pico_net::{Intake, Share, Unsent};
+use pico_subscriptions::Ticket;
 use tokio::sync::watch;
 
 use crate::pages::{Hosts, Origins};
@@ -79,6 +80,8 @@ impl Front {
         let permitted = route.needs.iter().find(|&&op| caller.may(op, subject.name()));
         if let Some(op) = permitted.or(route.needs.first()) {
             caller.check(*op, subject.name())?;
+        } else if !body.is_empty() {
+            Ticket::check(&engine, bearer(head)?.unwrap_or_default()).await?;
         }
         let (body, _share) =
             body.read(door.body_max_bytes, &self.intake, self.request_timeout).await?;

@@ -15,7 +15,8 @@ pub struct Route<H> {
     /// [`Subject`](crate::Subject) says what its placeholders mean.
     pub pattern: &'static str,
     /// The caller needs one of these, on the path's subject if it has one. A handler checks the
-    /// rest, which depends on the headers or the body. With none, no token is even looked at.
+    /// rest, which depends on the headers or the body. With none, only a body needs a
+    /// token: that of a subscription's wake.
     pub needs: &'static [Op],
     pub handler: H,
 }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use matchit::Params;
 use pico_auth::{Caller, Kind};
 use pico_groups::GroupId;
+use pico_record::wire::{ROUTES_ARE_KEPT, is_route};
 use pico_record::{InvalidName, StreamName};
 
 use crate::{ApiError, decode_segment};
@@ -73,10 +74,8 @@ impl<'a> Subject<'a> {
 /// The stream at a percent-encoded path.
 pub(crate) fn stream_at(path: &str, caller: &Caller) -> Result<StreamName, ApiError> {
     let name = decode_segment(path)?;
-    if name.starts_with("/_") {
-        return Err(ApiError::bad_request(
-            "paths that begin with /_ are routes, not streams, and this is none",
-        ));
+    if is_route(&name) {
+        return Err(ApiError::bad_request(format!("{ROUTES_ARE_KEPT}, and this is none")));
     } else if !name.starts_with('/') {
         return Err(ApiError::bad_request(InvalidName::Relative));
     }

@@ -29,6 +29,10 @@ impl Unread {
         Self { body, is_coming: !head.headers.contains_key(header::EXPECT), share }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.body.is_none()
+    }
+
     /// Refuses a body that is, or claims to be, too large. Memory grows only as bytes arrive.
     pub(crate) async fn read(
         mut self,

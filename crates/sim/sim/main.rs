@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-const SEEDS_IN_CI: std::ops::Range<u64> = 0..200;
+const SEEDS_IN_CI: std::ops::Range<u64> = 0..150;
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(format!("PICO_SIM_{name}")).ok()

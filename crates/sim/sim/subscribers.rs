@@ -142,7 +142,7 @@ impl Client {
             (self.name.clone(), Vec::from_iter(targets.iter().map(|it| self.known(it).next)));
         let claim = async |desk: Desk<'_, &Sim>| {
             let subscription = desk.find(&Caller::root(), "/pulled", Op::Consume).await?;
-            desk.claim(&subscription, &worker, Duration::ZERO).await
+            desk.claim(&Caller::root(), &subscription, &worker, Duration::ZERO).await
         };
         let lease = match self.at_desk("claim", claim).await {
             Ok(lease) => Some(lease),

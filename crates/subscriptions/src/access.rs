@@ -35,12 +35,25 @@ pub(crate) fn living_owner<'a>(
     subscription: &Subscription,
     now: Timestamp,
 ) -> Result<Option<&'a TokenRecord>, Denied> {
-    let Some((id, created)) = &subscription.owner else { return Ok(None) };
-    match state.tokens.get(id).filter(|token| token.created == *created && now < token.end()) {
+    let Some(owner) = &subscription.owner else { return Ok(None) };
+    match living_token(state, owner, now) {
         Some(token) => Ok(Some(token)),
         None => Err(Denied::Forbidden(
-            "the subscription's token has expired or was revoked; to resume it, create it again with another"
+            "the subscription's token has expired or was revoked; to resume it, repeat its PUT with another"
                 .to_owned(),
         )),
     }
+}
+
+/// A token that was issued again under the same id is another.
+pub(crate) fn living_token<'a>(
+    state: &'a State,
+    (id, created): &(String, Timestamp),
+    now: Timestamp,
+) -> Option<&'a TokenRecord> {
+    state
+        .tokens
+        .get(id)
+        .map(|token| &**token)
+        .filter(|token| token.created == *created && now < token.end())
 }

@@ -116,7 +116,7 @@ pub(crate) fn stream_at(root: &str, path: &str) -> Result<StreamName> {
     let path = path.strip_prefix('/').unwrap_or(path);
     let name = StreamName::new(&format!("{root}/{path}"));
     match name.map_err(|error| invalid(format!("{path:?} is no stream's path: {error}")))? {
-        name if !path.is_empty() && Subscription::can_cover(&name) => Ok(name),
+        name if Subscription::can_cover(path) => Ok(name),
         _ => Err(invalid(format!("{path:?} is the path of a route, not of a stream"))),
     }
 }

@@ -20,7 +20,9 @@ use tokio::time::sleep;
 use crate::access::living_owner;
 use crate::desk::{fresh_state, in_time};
 use crate::error::Result;
-use crate::lease::{end_wake, open_wake};
+use crate::lease::{end_wake, open_wake, put_off};
+use crate::sweep::keep_sweeping;
+use crate::ticket::Claimant;
 use crate::{Keys, Lease};
 
 /// How often it looks for the links of other nodes, and for leases that have run out.
@@ -29,8 +31,6 @@ const POLL: Duration = Duration::from_millis(200);
 const ANNOUNCE_AGAIN: Duration = Duration::from_secs(2);
 /// So is one that did, and that no worker has followed with a claim.
 const REMIND: Duration = Duration::from_secs(300);
-const RETRY_MAX_SECONDS: u64 = 60;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// How a node calls webhooks.
 pub trait Webhooks {
@@ -146,7 +146,7 @@ async fn lease_to_webhook(engine: &Engine, number: u64) -> Result<Option<Lease>>
     if change.wake.due > engine.now() {
         return Ok(None);
     }
-    Lease::grant(engine, subscription, change, "webhook").await
+    Lease::grant(engine, subscription, change, "webhook", Claimant::webhook(subscription)).await
 }
 
 /// Records how a webhook answered.
@@ -225,46 +225,4 @@ async fn resume(
     let change = engine.meta().change_wake(engine.epoch(), subscription.number).await?;
     Ok(Some(change)
         .filter(|change| change.wake.generation == generation && change.wake.id.is_some()))
-}
-
-/// Ends a wake that failed. The next waits twice as long each time, give or take a fifth.
-fn put_off(engine: &Engine, wake: &mut Wake, reason: String) {
-    let seconds = 2_u64.saturating_pow(wake.failures).min(RETRY_MAX_SECONDS);
-    let per_second_ms = fastrand::Rng::with_seed(engine.mint()).u64(800..=1200);
-    *wake = Wake {
-        generation: wake.generation,
-        due: engine.now() + Duration::from_millis(seconds * per_second_ms),
-        failures: wake.failures.saturating_add(1),
-        last_error: Some(reason),
-        ..Wake::default()
-    };
-}
-
-async fn keep_sweeping(engine: &Engine) {
-    loop {
-        sleep(SWEEP_INTERVAL).await;
-        if engine.cluster().steward() == Some(engine.epoch())
-            && let Err(error) = sweep(engine).await
-        {
-            tracing::debug!("sweeping deleted subscriptions: {error}");
-        }
-    }
-}
-
-/// Deletes the rows of subscriptions that are gone.
-async fn sweep(engine: &Engine) -> Result<()> {
-    let meta = engine.meta();
-    let numbers = in_time(async { Ok(meta.subscriptions_with_rows().await?) }).await?;
-    if numbers.is_empty() {
-        return Ok(());
-    }
-    // Read second, so that it has any subscription that is new enough to have those rows.
-    let state = fresh_state(engine).await?;
-    for number in numbers {
-        while state.subscriptions.numbered(number).is_none()
-            && in_time(async { Ok(meta.forget_subscription(engine.epoch(), number).await?) })
-                .await?
-        {}
-    }
-    Ok(())
 }

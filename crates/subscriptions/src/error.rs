@@ -19,8 +19,8 @@ pub enum SubscriptionError {
     Full(String),
     #[error("there is no such subscription")]
     NotFound,
-    #[error("a subscription of this name exists, with another definition")]
-    Differs,
+    #[error("a subscription of this name exists, with another definition: it differs in {0}")]
+    Differs(&'static str),
     #[error("no stream has records past its cursor")]
     NoPendingWork,
     #[error("the worker {holder} holds the lease")]

@@ -9,15 +9,9 @@ use pico_cluster::State;
 use pico_record::Timestamp;
 use serde_json::{Value, json};
 
-pub struct Keys(hmac::Key);
+use crate::Ticket;
 
-/// What a lease's token stands for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Ticket {
-    pub(crate) subscription: u64,
-    pub(crate) generation: u64,
-    pub(crate) wake: u64,
-}
+pub struct Keys(hmac::Key);
 
 impl Keys {
     pub fn of(state: &State) -> Self {
@@ -37,17 +31,15 @@ impl Keys {
             .expect("any 32 bytes are a seed")
     }
 
-    pub(crate) fn token(&self, Ticket { subscription, generation, wake }: Ticket) -> String {
-        let text = format!("{subscription}.{generation}.{wake}");
+    pub(crate) fn token(&self, ticket: &Ticket) -> String {
+        let text = BASE64.encode(json!(ticket).to_string());
         format!("{text}.{}", BASE64.encode(hmac::sign(&self.for_tokens(), text.as_bytes())))
     }
 
     pub(crate) fn ticket(&self, token: &str) -> Option<Ticket> {
-        let (text, tag) = token.rsplit_once('.')?;
+        let (text, tag) = token.split_once('.')?;
         hmac::verify(&self.for_tokens(), text.as_bytes(), &BASE64.decode(tag).ok()?).ok()?;
-        let mut numbers = text.split('.').map(|number| number.parse().ok());
-        let (subscription, generation) = (numbers.next()??, numbers.next()??);
-        Some(Ticket { subscription, generation, wake: numbers.next()?? })
+        serde_json::from_slice(&BASE64.decode(text).ok()?).ok()
     }
 
     /// Of the key that signs webhooks.

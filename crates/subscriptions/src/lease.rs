@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pico_auth::Denied;
+use pico_auth::Caller;
 use pico_cluster::{Delivery, Subscription};
 use pico_engine::Engine;
 use pico_meta::{Link, Wake, WakeChange};
@@ -19,12 +19,13 @@ use tokio::time::{Instant, sleep};
 
 use crate::access::living_owner;
 use crate::definition::{check_label, stream_at};
-use crate::desk::{fresh_state, in_time};
+use crate::desk::in_time;
 use crate::error::{Result, invalid};
-use crate::keys::Ticket;
+use crate::ticket::{Claimant, Ticket, wrong_token};
 use crate::{Desk, Keys, Peers, SubscriptionError, link_json};
 
 const PAGE_LINKS: usize = 1000;
+const RETRY_MAX_SECONDS: u64 = 60;
 /// How often a claim that waits looks for the links of other nodes.
 const POLL: Duration = Duration::from_millis(100);
 
@@ -69,6 +70,7 @@ impl Lease {
         subscription: &Arc<Subscription>,
         mut change: WakeChange,
         holder: &str,
+        claimant: Claimant,
     ) -> Result<Option<Self>> {
         let links = change.pending(PAGE_LINKS).await?;
         if links.is_empty() {
@@ -81,8 +83,8 @@ impl Lease {
         change.advance(&links.iter().map(|link| (link.id, link.acked)).collect(), now).await?;
         let generation = change.wake.generation;
         change.commit().await?;
-        let ticket = Ticket { subscription: subscription.number, generation, wake };
-        let token = Keys::of(&engine.cluster()).token(ticket);
+        let ticket = Ticket { subscription: subscription.number, generation, wake, claimant };
+        let token = Keys::of(&engine.cluster()).token(&ticket);
         let subscription = subscription.clone();
         Ok(Some(Self { subscription, wake_id: wake_id(wake), generation, token, links }))
     }
@@ -123,6 +125,19 @@ pub(crate) fn end_wake(wake: &mut Wake) {
     *wake = Wake { generation: wake.generation, ..Wake::default() };
 }
 
+/// Ends a wake that failed. The next waits twice as long each time, give or take a fifth.
+pub(crate) fn put_off(engine: &Engine, wake: &mut Wake, reason: String) {
+    let seconds = 2_u64.saturating_pow(wake.failures).min(RETRY_MAX_SECONDS);
+    let per_second_ms = fastrand::Rng::with_seed(engine.mint()).u64(800..=1200);
+    *wake = Wake {
+        generation: wake.generation,
+        due: engine.now() + Duration::from_millis(seconds * per_second_ms),
+        failures: wake.failures.saturating_add(1),
+        last_error: Some(reason),
+        ..Wake::default()
+    };
+}
+
 pub(crate) fn holder(wake: &Wake, now: Timestamp) -> Option<&str> {
     wake.holder.as_deref().filter(|_| now < wake.due)
 }
@@ -141,7 +156,8 @@ impl<P: Peers> Desk<'_, P> {
     /// append that was acknowledged before the call. A worker that holds it gets a new one.
     pub async fn claim(
         &self,
-        subscription: &Arc<Subscription>,
+        caller: &Caller,
+        subscription: &Subscription,
         worker: &str,
         wait: Duration,
     ) -> Result<Lease> {
@@ -152,7 +168,7 @@ impl<P: Peers> Desk<'_, P> {
         let give_up = Instant::now() + wait;
         self.barrier().await?;
         loop {
-            match in_time(self.try_claim(subscription, worker)).await {
+            match in_time(self.try_claim(caller, subscription, worker)).await {
                 outcome if Instant::now() >= give_up => return outcome,
                 Err(SubscriptionError::NoPendingWork) => tokio::select! {
                     biased;
@@ -165,7 +181,12 @@ impl<P: Peers> Desk<'_, P> {
         }
     }
 
-    async fn try_claim(&self, subscription: &Subscription, worker: &str) -> Result<Lease> {
+    async fn try_claim(
+        &self,
+        caller: &Caller,
+        subscription: &Subscription,
+        worker: &str,
+    ) -> Result<Lease> {
         let (engine, number, state) = (self.engine, subscription.number, self.engine.cluster());
         let subscription =
             state.subscriptions.numbered(number).ok_or(SubscriptionError::NotFound)?;
@@ -179,7 +200,7 @@ impl<P: Peers> Desk<'_, P> {
         }
         let change = engine.meta().change_wake(engine.epoch(), number).await?;
         check_free(&change.wake, worker, engine.now())?;
-        Lease::grant(engine, subscription, change, worker)
+        Lease::grant(engine, subscription, change, worker, Claimant::of(caller))
             .await?
             .ok_or(SubscriptionError::NoPendingWork)
     }
@@ -187,14 +208,12 @@ impl<P: Peers> Desk<'_, P> {
     /// Moves cursors for whoever has `token`, a lease on the subscription `id`. Returns whether
     /// another wake follows.
     pub async fn acknowledge(&self, id: &str, token: &str, progress: &Progress) -> Result<bool> {
-        let state = fresh_state(self.engine).await?;
-        let refused =
-            || Denied::Unauthenticated("this needs the token that came with the wake".into());
-        let ticket = Keys::of(&state).ticket(token).ok_or_else(refused)?;
+        let (ticket, state) = (Ticket::check(self.engine, token).await?, self.engine.cluster());
         let subscription = state.subscriptions.numbered(ticket.subscription);
         let subscription = subscription.ok_or(SubscriptionError::NotFound)?;
+        living_owner(&state, subscription, self.engine.now())?;
         if subscription.id != id {
-            return Err(refused().into());
+            return Err(wrong_token().into());
         } else if (progress.generation, &progress.wake_id)
             != (ticket.generation, &wake_id(ticket.wake))
         {
@@ -210,7 +229,7 @@ impl<P: Peers> Desk<'_, P> {
             cursors.insert((stream_at(&subscription.root, stream)?, *partition), offset);
         }
         self.engine.flush_links().await?;
-        let record = || in_time(self.record(subscription, ticket, &cursors, progress.done));
+        let record = || in_time(self.record(subscription, &ticket, &cursors, progress.done));
         match record().await {
             // The worker may have read what another node has yet to link.
             Err(SubscriptionError::Invalid(_)) => self.barrier().await?,
@@ -222,7 +241,7 @@ impl<P: Peers> Desk<'_, P> {
     async fn record(
         &self,
         subscription: &Subscription,
-        ticket: Ticket,
+        ticket: &Ticket,
         cursors: &Cursors,
         is_done: bool,
     ) -> Result<bool> {
@@ -236,15 +255,19 @@ impl<P: Peers> Desk<'_, P> {
         let wanted = cursors.keys().map(|(name, partition)| (name, *partition)).collect();
         let mut moved = BTreeMap::new();
         for (key, (id, tail)) in change.given(&wanted).await? {
-            if cursors[&key] > tail {
+            // The link of a stream that was removed no longer follows its tail.
+            if cursors[&key] > tail && subscription.covers(&key.0) {
                 let path = subscription.path_of(key.0.as_str()).unwrap_or_default();
                 return Err(invalid(format!("the offset for {path} is past the stream's end")));
             }
-            moved.insert(id, cursors[&key]);
+            moved.insert(id, cursors[&key].min(tail));
         }
         change.advance(&moved, now).await?;
         let has_more = is_done && !change.pending(1).await?.is_empty();
-        if is_done {
+        if has_more && moved.is_empty() && matches!(subscription.delivery, Delivery::Webhook { .. })
+        {
+            put_off(engine, &mut change.wake, "the webhook acknowledged nothing".to_owned());
+        } else if is_done {
             end_wake(&mut change.wake);
         } else {
             change.wake.due = now + Duration::from_millis(subscription.lease_ms);

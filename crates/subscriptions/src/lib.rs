@@ -13,8 +13,9 @@
 //! | `lease` | claims, acknowledgements and fencing |
 //! | `dispatch` | the wakes that no one asks for: webhooks, and events in wake streams |
 //! | `webhook`, `guard` | calling a webhook, and where that may lead |
-//! | `keys` | what wakes and their tokens are signed with |
+//! | `ticket`, `keys` | a wake's token; what it and webhooks are signed with |
 //! | `report` | how far a subscription has come |
+//! | `sweep` | the rows of deleted subscriptions |
 
 mod access;
 mod definition;
@@ -26,6 +27,8 @@ mod keys;
 mod lease;
 mod registry;
 mod report;
+mod sweep;
+mod ticket;
 mod webhook;
 
 pub use access::check_use;
@@ -38,4 +41,5 @@ pub use keys::Keys;
 pub use lease::{Ack, Lease, Progress};
 pub use pico_meta::Backlog;
 pub use report::{Member, Status, link_json, members, status};
+pub use ticket::Ticket;
 pub use webhook::{Lookup, WebhookClient};

@@ -8,11 +8,13 @@ use pico_cluster::{Command, State, Subscription};
 use crate::access::{check_covers, check_use, living_owner, owner};
 use crate::definition::{paths, stream_at};
 use crate::desk::{fresh_state, in_time};
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::{Desk, Peers, SubscriptionError};
 
 // Every node holds every subscription in memory.
 const SUBSCRIPTIONS_MAX: usize = 1000;
+/// An append costs a write for each that covers it.
+const SUBSCRIPTIONS_PER_TOKEN_MAX: usize = 100;
 const STREAMS_MAX: usize = 10_000;
 const ALL_PATHS_MAX_BYTES: usize = 4 << 20;
 
@@ -39,7 +41,7 @@ impl<P: Peers> Desk<'_, P> {
             let Some(old) = state.subscriptions.get(&name) else { return save(state, new.clone()) };
             check_use(caller, old, Op::Consume)?;
             if old.fingerprint != new.fingerprint {
-                Err(SubscriptionError::Differs)
+                Err(SubscriptionError::Differs(difference(old, &new)))
             } else if old.owner == new.owner {
                 Ok(None)
             } else {
@@ -132,7 +134,15 @@ fn save(state: &State, subscription: Subscription) -> Result<Option<Command>> {
     };
     let all_bytes =
         others().map(|other| path_bytes(other)).sum::<usize>() + path_bytes(&subscription);
-    let limit = if others().count() >= SUBSCRIPTIONS_MAX {
+    let owned = others().filter(|other| other.owner.is_some() && other.owner == subscription.owner);
+    if wakes_itself(&subscription, others().map(|other| &**other).collect()) {
+        return Err(invalid(
+            "this subscription and another would wake each other for ever, through their wake streams",
+        ));
+    }
+    let limit = if owned.count() >= SUBSCRIPTIONS_PER_TOKEN_MAX {
+        format!("a token has at most {SUBSCRIPTIONS_PER_TOKEN_MAX} subscriptions")
+    } else if others().count() >= SUBSCRIPTIONS_MAX {
         format!("a cluster has at most {SUBSCRIPTIONS_MAX} subscriptions")
     } else if subscription.streams.len() > STREAMS_MAX {
         format!("a subscription names at most {STREAMS_MAX} streams; a pattern covers any number")
@@ -142,4 +152,31 @@ fn save(state: &State, subscription: Subscription) -> Result<Option<Command>> {
         return Ok(Some(Command::Subscribe { subscription: subscription.into() }));
     };
     Err(SubscriptionError::Full(limit))
+}
+
+/// Whether an event in its wake stream would lead, through `others`, to a stream that it covers.
+fn wakes_itself<'a>(subscription: &'a Subscription, mut others: Vec<&'a Subscription>) -> bool {
+    let mut written = Vec::from_iter(subscription.wake_stream());
+    while let Some(stream) = written.pop() {
+        if subscription.covers(stream) {
+            return true;
+        }
+        written.extend(
+            others
+                .extract_if(.., |other| other.covers(stream))
+                .filter_map(Subscription::wake_stream),
+        );
+    }
+    false
+}
+
+/// The first field in which two definitions differ.
+fn difference(old: &Subscription, new: &Subscription) -> &'static str {
+    let fields = [
+        ("pattern", old.pattern != new.pattern),
+        ("lease_ttl_ms", old.lease_ms != new.lease_ms),
+        ("description", old.description != new.description),
+        ("type, webhook or wake_stream", old.delivery != new.delivery),
+    ];
+    fields.into_iter().find(|(_, differs)| *differs).map_or("streams", |(name, _)| name)
 }

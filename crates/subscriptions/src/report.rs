@@ -70,13 +70,18 @@ pub async fn members(
     let mut names = named.collect::<Result<BTreeSet<_>>>()?;
     let mut last = None;
     if let Some(pattern) = &subscription.pattern {
-        let (stem, _) = pattern.stem();
-        let slash = if pattern.matches(stem) && !stem.is_empty() { "" } else { "/" };
-        let prefix = subscription.full(stem) + slash;
-        let listing = engine.list(&prefix, &subscription.full(after), limit).await?;
-        let listed = listing.streams.into_iter().map(|listed| listed.name);
-        names.extend(listed.filter(|name| subscription.covers(name)));
-        last = listing.next;
+        let (stem, is_wild) = pattern.stem();
+        let own = stream_at(&subscription.root, stem).ok().filter(|_| stem > after);
+        let mut found = Vec::from_iter(engine.describe(own).await?.into_keys());
+        // Only where its users may read, since the cursor shows a name that need not match.
+        if is_wild {
+            let listing = engine
+                .list(&(subscription.full(stem) + "/"), &subscription.full(after), limit)
+                .await?;
+            found.extend(listing.streams.into_iter().map(|listed| listed.name));
+            last = listing.next;
+        }
+        names.extend(found.into_iter().filter(|name| subscription.covers(name)));
     }
     let mut names = Vec::from_iter(names);
     names.retain(|name| last.as_ref().is_none_or(|last| name <= last));

@@ -71,6 +71,13 @@ async fn the_npm_client_works() {
 }
 
 #[tokio::test]
+#[ignore = "needs npm"]
+async fn npm_runs_the_fleet_example() {
+    let _turn = TURN.lock().await;
+    run(&Node::started("").await, "/_ds", "npm run fleet").await;
+}
+
+#[tokio::test]
 #[ignore = "needs Python"]
 async fn the_python_client_works() {
     let _turn = TURN.lock().await;

@@ -35,7 +35,7 @@ pub(crate) async fn claim(call: &Call<'_>) -> Result<Response, ApiError> {
     let subscription = desk.find(&call.caller, &call.subscription_name()?, Op::Consume).await?;
     let wait = Duration::from_millis(wait_ms).min(call.api.options.long_poll_timeout);
     let claimed = tokio::select! {
-        claimed = desk.claim(&subscription, &worker, wait) => claimed,
+        claimed = desk.claim(&call.caller, &subscription, &worker, wait) => claimed,
         denied = call.api.front.authority.end_of(&call.caller) => Err(denied.into()),
         () = call.api.stopping.cancelled() => Err(pico_engine::Error::Unavailable("this node is stopping".to_owned()).into()),
     };

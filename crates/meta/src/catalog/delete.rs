@@ -8,11 +8,12 @@ use crate::sql::{Row, decode, row};
 use crate::{Meta, MetaError};
 
 /// Heads first: whoever changes a partition's other rows holds its head's lock.
-const BELONGINGS: [&str; 6] = [
+const BELONGINGS: [&str; 7] = [
     "SELECT part FROM pico.head WHERE stream_id IN (SELECT id FROM input(id)) ORDER BY stream_id, part FOR UPDATE",
     "DELETE FROM pico.head WHERE stream_id IN (SELECT id FROM input(id))",
     "DELETE FROM pico.producer WHERE stream_id IN (SELECT id FROM input(id))",
     "DELETE FROM pico.group_offset WHERE stream_id IN (SELECT id FROM input(id))",
+    "SELECT part FROM pico.link WHERE stream_id IN (SELECT id FROM input(id)) ORDER BY subscription, stream_id, part FOR UPDATE",
     "DELETE FROM pico.link WHERE stream_id IN (SELECT id FROM input(id))",
     "DELETE FROM pico.retention_due WHERE stream_id IN (SELECT id FROM input(id))",
 ];

@@ -51,3 +51,13 @@ impl fmt::Display for Protocol {
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
+
+/// Why a path for which [`is_route`] holds cannot name a stream over HTTP.
+pub const ROUTES_ARE_KEPT: &str =
+    "paths that begin with /_ or hold /__ds/ are the server's routes, not streams";
+
+/// Whether HTTP takes this path, with its first slash or without, for a route. Kafka can still make
+/// a stream of that name.
+pub fn is_route(path: &str) -> bool {
+    path.strip_prefix('/').unwrap_or(path).starts_with('_') || path.contains("/__ds/")
+}

@@ -100,3 +100,20 @@ async fn the_client_repeats_what_was_released_skips_what_was_trimmed_and_renews_
     one.delete().await.unwrap();
     assert_eq!(other.next().await.unwrap_err().code(), Some("not_found"));
 }
+
+#[tokio::test]
+async fn a_stream_that_cannot_be_read_holds_up_no_other_and_is_not_skipped() {
+    let mut node = Node::started("").await;
+    node.subscribe(pull("*")).await.is(201, "");
+    node.append("/lost", "x").await;
+    node.stop(Signal::TERM).await;
+    let cluster =
+        std::fs::read_dir(node.folder.path().join("objects")).unwrap().next().unwrap().unwrap();
+    for object in std::fs::read_dir(cluster.path().join("data")).unwrap() {
+        std::fs::write(object.unwrap().path(), "damaged").unwrap();
+    }
+    node.start().await;
+    node.append("/whole", "y").await;
+    assert_eq!(node.pico("subscribe sub").await.fails(1, "corrupt").out, "/whole\t0\ty\n");
+    assert_eq!(node.drain().await, ["lost 0..1"]);
+}

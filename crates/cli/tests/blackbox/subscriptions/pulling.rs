@@ -164,7 +164,18 @@ async fn a_bad_definition_is_refused_with_its_cause() {
     );
     node.subscribe(pull("/a")).await.is(201, "");
     node.subscribe(pull("a")).await.is(200, "");
-    node.subscribe(pull("b")).await.fails(409, "CONFLICT", "another definition");
+    node.subscribe(pull("b")).await.fails(409, "CONFLICT", "differs in pattern");
+    let echo = |wakes: &str| {
+        json!({ "type": "pull-wake", "pattern": "**", "wake_stream": wakes }).to_string()
+    };
+    node.send(&format!("PUT {SUB}1"), echo("one")).await.is(201, "");
+    node.send(&format!("PUT {SUB}2"), echo("two")).await.fails(
+        400,
+        "BAD_REQUEST",
+        "wake each other",
+    );
+    node.http("PUT /a/%5F_ds/b").await.refused(400, "bad_request", "routes");
+    node.admin("POST /admin/topics", r#"{"name":"a.__ds.b"}"#).await.is(400, "");
     node.http("POST /__ds/flush?epoch=1").await.fails(403, "PERMISSION_DENIED", "own nodes");
 }
 

@@ -102,6 +102,11 @@ async fn a_webhook_is_called_until_it_is_done_or_calls_back_through_a_crash() {
     node.append("/d/b", "z").await;
     node.kill_and_restart().await;
     assert_eq!(node.finish(&wake).await.is(200, "").json()["next_wake"], true);
+    let wake = hook.wake(&node).await;
+    assert_eq!(pending(&wake), ["d/b 0..1"]);
+
+    // A wake that is only given back comes again.
+    node.report(&wake, json!([]), true).await.is(200, "");
     assert_eq!(pending(&hook.wake(&node).await), ["d/b 0..1"]);
 }
 
