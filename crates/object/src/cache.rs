@@ -50,7 +50,10 @@ enum Wanted {
 impl BlockCache {
     pub fn new(bucket: Bucket, capacity_bytes: u64) -> Arc<Self> {
         // One shard, because a block that outweighs its shard is not kept.
-        let options = OptionsBuilder::new().shards(1).weight_capacity(capacity_bytes).build();
+        let mut options = OptionsBuilder::new();
+        options.shards(1).weight_capacity(capacity_bytes);
+        // Half is for blocks that no one has read yet, or readahead would push out its own.
+        let options = options.hot_allocation(0.5).build();
         let options = options.expect("the options are complete");
         let lifecycle = DefaultLifecycle::default();
         Arc::new(Self {

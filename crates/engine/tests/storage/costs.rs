@@ -82,3 +82,21 @@ async fn a_lone_read_fetches_little_and_a_replay_reads_ahead() {
     assert!(gets <= 30, "{gets} GETs for 160 blocks");
     assert_eq!(node.faults.count("list", ""), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_is_read_ahead_stays_in_a_full_cache_until_it_is_wanted() {
+    let mut world = World::default();
+    // So small that it reads ahead only to the end of a window, which makes two GETs for each.
+    world.config.block_cache_bytes = 8 << 20;
+    let node = world.start().await;
+    let (stream, body) = (create(&node, "/s").await, noise(1, 64 << 10));
+    for _ in 0..320 {
+        append(&stream, &body).await;
+    }
+    node.checkpoint().await.unwrap();
+    pass(1.0).await;
+    node.faults.take_calls();
+    assert_eq!(bodies(&stream).await.len(), 320);
+    let gets = node.faults.count("get", "data/");
+    assert!(gets <= 45, "{gets} GETs for 20 windows");
+}
