@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Creates millions of streams, each with a record, and compares the node then with the node at 10,000.
 
-Each probe follows a clean restart. A cold stream is one that the node has not used since; the system's page
-cache and Postgres's buffers stay warm. Memory is the node's own, without Postgres's.
+Each probe follows a clean restart, and a cold stream is one that the node has not used since. Probes run twice: with
+the database's and the bucket's files dropped from the system's page cache, and with them read into it. Postgres keeps
+its own buffers. Memory is the node's own, without Postgres's.
 """
 
 import json
@@ -10,6 +11,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from statistics import median
 
 import load
@@ -50,17 +52,36 @@ def median_ms(client: Client, request: Callable[[Client, int], None], arguments:
     return median(times)
 
 
-def probe(node: Node, streams: int) -> dict[str, float]:
-    progress(f"restarting and probing at {streams:,} streams")
-    node.restart()
-    figures = {"Time to ready, s": node.ready_seconds, "Resident when ready, MiB": node.resident_mib()}
+def set_page_cache(node: Node, *, filled: bool) -> None:
+    os.sync()
+    for path in (path for folder in {node.folder, node.catalog.folder} for path in folder.rglob("*")):
+        with suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
+            if not filled:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while filled and file.read(MIB):
+                pass
+
+
+def latencies(node: Node, streams: int, files: str) -> dict[str, float]:
     unused = random.sample(range(1 << 40, 1 << 50), SAMPLES)
     # The last sixteenth of the names is left out, so that every page is full.
     places = [random.randrange(15 << 60) for _ in range(SAMPLES)]
     with node.client() as client:
-        figures["First read of a cold stream, ms"] = median_ms(client, read, random.sample(range(streams), SAMPLES))
-        figures["Create, ms"] = median_ms(client, create, unused)
-        figures[f"Page of {PAGE} names, ms"] = median_ms(client, list_page, places)
+        return {
+            f"First read, {files}, ms": median_ms(client, read, random.sample(range(streams), SAMPLES)),
+            f"Create, {files}, ms": median_ms(client, create, unused),
+            f"Page of {PAGE} names, {files}, ms": median_ms(client, list_page, places),
+        }
+
+
+def probe(node: Node, streams: int) -> dict[str, float]:
+    progress(f"restarting and probing at {streams:,} streams")
+    node.restart()
+    figures = {"Time to ready, s": node.ready_seconds, "Resident when ready, MiB": node.resident_mib()}
+    for files in ("on disk", "cached"):
+        set_page_cache(node, filled=files == "cached")
+        figures |= latencies(node, streams, files)
+        node.restart()
     figures["SQL bytes per stream"] = node.catalog.size_bytes() / node.catalog.number("SELECT count(*) FROM stream")
     figures["Records still in the database"] = node.catalog.number("SELECT count(*) FROM extent WHERE object_id = 0")
     return figures

@@ -172,7 +172,7 @@ def succeeds(attempt: Callable[[], None]) -> bool:
 
 class Sqlite:
     def __init__(self, folder: Path) -> None:
-        self.file = folder / "data" / "meta.db"
+        self.folder, self.file = folder, folder / "data" / "meta.db"
         self.flags: list[str] = []
 
     def number(self, query: str) -> int:
