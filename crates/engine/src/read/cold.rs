@@ -20,8 +20,8 @@ const CACHE_BYTES: u64 = 16 << 20;
 /// Readahead goes by windows of this many blocks, one GET for each…
 const WINDOW_BLOCKS: usize = 8;
 /// …and keeps this many on their way, if the cache has room for that many times this much.
-const WINDOWS_AHEAD: u64 = 12;
-const CACHE_BYTES_PER_WINDOW: u64 = 8 << 20;
+const WINDOWS_AHEAD: u64 = 16;
+const CACHE_BYTES_PER_WINDOW: u64 = 6 << 20;
 
 /// For each partition, the run of extents that was last loaded. It may be out of date, which only
 /// matters once an object is gone; then it is loaded again.
