@@ -105,6 +105,28 @@ async fn postgres_ends_a_transaction_that_its_node_has_stopped_in() {
     assert!(paused.commit().await.is_err());
 }
 
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_listing_reads_one_page_of_a_table_that_postgres_has_not_analyzed() {
+    let server = PostgresServer::start().await;
+    let meta = Meta::open(PostgresServer::database(server.port).await).await.unwrap();
+    let fill = "ALTER TABLE pico.stream SET (autovacuum_enabled = off);
+        ALTER TABLE pico.head SET (autovacuum_enabled = off);
+        INSERT INTO pico.stream (id, name, content_type, partitions, created_ms, prominent)
+        SELECT n, '/' || md5(n::text), 'text/plain', 1, 0, 0 FROM generate_series(1, 20000) n;
+        INSERT INTO pico.head SELECT n, 0, 0, 0, 0, 0, 0, 0 FROM generate_series(1, 20000) n";
+    server.query(fill).await;
+    assert_eq!(meta.list("/", "/5", 100).await.unwrap().len(), 100);
+    // A connection reports what it has read when it ends.
+    let end = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity
+        WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+    server.query(end).await;
+    let read =
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'stream'";
+    let rows: u64 = server.query(read).await.parse().unwrap();
+    assert!((100..200).contains(&rows), "{rows} rows were read");
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs Postgres"]
 async fn merging_retention_and_purging_work_on_postgres() {

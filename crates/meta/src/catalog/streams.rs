@@ -194,9 +194,11 @@ impl Meta {
         // One lower bound, so that the index scan starts at the right one. No name holds a byte as
         // low as 1, so the first name after `after` is at least that.
         let from = prefix.to_owned().max(format!("{after}\u{1}"));
+        // Until it has statistics, Postgres takes `= 0` to be rare and would sort the whole table.
+        // So the page is chosen before the join, and by `<> 1`.
         let sql = select_streams!(
-            " FROM pico.stream s JOIN pico.head h ON h.stream_id = s.id AND h.part = 0
-              WHERE s.name >= $1 ORDER BY s.name LIMIT $2"
+            " FROM (SELECT * FROM pico.stream WHERE name >= $1 AND deleted <> 1 ORDER BY name LIMIT $2) s
+              JOIN pico.head h ON h.stream_id = s.id AND h.part = 0 ORDER BY s.name"
         );
         let mut listed: Vec<_> = decode(self.read(sql, row![from, limit]).await?, |row| {
             let stream = StreamRow::read(row)?;
