@@ -1,10 +1,12 @@
 //! One node's view of the command log: reading it into a [`State`], and appending to it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use pico_meta::{LogIndex, Meta, MetaError, settle};
 use pico_record::{ClusterId, NodeEpoch};
+use pico_runtime::Backoff;
 use tokio::sync::{Mutex, Notify};
 
 use crate::route::{HASH, SHARD_COUNT};
@@ -13,6 +15,9 @@ use crate::{Command, Secret, State};
 /// The newest stored format that this version reads and writes.
 const FORMAT: u32 = 1;
 const PAGE_COMMANDS: usize = 1000;
+/// How long a node that has lost the race for the log waits before it tries again.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// The id of the cluster in this store. An empty store becomes a cluster with this id and secret.
 pub async fn identify(meta: &Meta, id: ClusterId, secret: Secret) -> Result<ClusterId, MetaError> {
@@ -107,12 +112,16 @@ impl Cluster {
         &self,
         decide: impl Fn(&State) -> Option<Command>,
     ) -> Result<Arc<State>, MetaError> {
+        const DOING: &str = "appending to the command log";
         let _turn = self.proposing.lock().await;
-        settle("appending to the command log", || async {
+        settle(DOING, || async {
+            let mut backoff = Backoff::between(DOING, FIRST_PAUSE, LONGEST_PAUSE);
             loop {
                 let state = self.refresh().await?;
                 let Some(command) = decide(&state) else { return Ok(state) };
-                self.attempt(&state, &command).await?;
+                if !self.attempt(&state, &command).await? {
+                    backoff.pause().await;
+                }
             }
         })
         .await

@@ -117,6 +117,8 @@ impl From<MetaError> for Error {
             MetaError::Fenced => Self::Fenced,
             MetaError::Corrupt(_) => Self::Corrupt(error.to_string()),
             MetaError::Unusable(cause) => Self::Unusable(cause),
+            MetaError::Refused(_) => Self::Unusable(error.to_string()),
+            MetaError::InDoubt(_) => Self::Unsettled(error.to_string()),
             MetaError::Unavailable(_) | MetaError::Conflict(_) => {
                 Self::Unavailable(error.to_string())
             }

@@ -20,7 +20,7 @@ use crate::{GroupError, GroupId, Phase, snapshot};
 const MEMBERS_MAX_BYTES: usize = 256 << 20;
 /// A group with no members stays this long, so that commits to it need not each load it.
 const LINGER: Duration = Duration::from_secs(60);
-const SQL_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const SQL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A node's consumer groups. Cloning is cheap. It outlives the node's epochs, so each call says
 /// which engine it is for.

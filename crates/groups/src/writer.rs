@@ -7,8 +7,9 @@ use std::sync::Arc;
 use pico_engine::{Engine, Error};
 use pico_meta::GroupWrite;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
 
-use crate::coordinator::in_time;
+use crate::coordinator::SQL_TIMEOUT;
 use crate::{GroupError, GroupId};
 
 const QUEUE_MAX_BYTES: usize = 128 << 20;
@@ -33,7 +34,7 @@ pub(crate) struct Queued(oneshot::Receiver<Result<(), GroupError>>);
 
 impl Queued {
     pub(crate) async fn written(self) -> Result<(), GroupError> {
-        in_time(async { self.0.await.unwrap_or(Err(GroupError::Moved)) }).await
+        written_in_time(async { self.0.await.unwrap_or(Err(GroupError::Moved)) }).await
     }
 }
 
@@ -111,7 +112,7 @@ async fn write(engine: &Engine, mut round: Vec<Job>) {
         merged.membership = later.membership.take().or(merged.membership.take());
         merged.offsets.append(&mut later.offsets);
     }
-    let held = in_time(engine.meta().write_groups(engine.epoch(), &writes)).await;
+    let held = written_in_time(engine.meta().write_groups(engine.epoch(), &writes)).await;
     for Job { group, write, reply, .. } in round {
         let group = group.as_str();
         let _ = reply.send(held.as_ref().map_err(Clone::clone).and_then(|held| {
@@ -119,4 +120,12 @@ async fn write(engine: &Engine, mut round: Vec<Job>) {
             if is_written { Ok(()) } else { Err(GroupError::Moved) }
         }));
     }
+}
+
+/// Gives up waiting for a write, which may happen all the same.
+async fn written_in_time<T>(
+    write: impl Future<Output = Result<T, impl Into<GroupError>>>,
+) -> Result<T, GroupError> {
+    let slow = |_| Error::Unsettled("the metadata database is taking too long".to_owned());
+    timeout(SQL_TIMEOUT, write).await.map_err(slow)?.map_err(Into::into)
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use http::header;
 use http::request::Parts;
 use pico_engine::Error;
-use tokio::time::{Instant, sleep};
+use pico_runtime::Backoff;
+use tokio::time::Instant;
 
 use crate::error::ApiError;
 use crate::request::Call;
@@ -14,7 +15,8 @@ use crate::{Admitted, Response};
 
 /// An owner that cannot be reached is tried for this long, which outlasts a failover.
 const PATIENCE: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(100);
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// How a request gets to the owner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +43,7 @@ pub(crate) async fn reroute(
         return handler(call).await;
     }
     let give_up = Instant::now() + PATIENCE;
+    let mut backoff = Backoff::between("forwarding a request", FIRST_PAUSE, LONGEST_PAUSE);
     while let Some(owner) = error.owner() {
         match api
             .front
@@ -49,7 +52,7 @@ pub(crate) async fn reroute(
             .await
         {
             Err(Error::Unavailable(_)) if Instant::now() < give_up && hops.is_none() => {
-                sleep(PAUSE).await
+                backoff.pause().await
             }
             answer => return Ok(answer?),
         }

@@ -149,11 +149,12 @@ impl From<GroupError> for Failure {
             GroupError::Rebalancing | GroupError::Superseded => Code::RebalanceInProgress,
             GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
             GroupError::Full(_) => Code::GroupMaxSizeReached,
-            // Every client answers this one by finding the coordinator again, and retrying.
+            // Every client answers this one by finding the coordinator again, and retrying. In Kafka
+            // it does not promise that nothing was stored.
             GroupError::Moved
-            | GroupError::Engine(Error::NotOwner(_) | Error::Unavailable(_) | Error::Fenced) => {
-                Code::NotCoordinator
-            }
+            | GroupError::Engine(
+                Error::NotOwner(_) | Error::Unavailable(_) | Error::Unsettled(_) | Error::Fenced,
+            ) => Code::NotCoordinator,
             GroupError::Engine(error) => return error.clone().into(),
             _ => Code::InvalidRequest,
         };

@@ -5,9 +5,15 @@ use pico_runtime::Backoff;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MetaError {
-    /// A write may have happened. Repeat it.
+    /// Nothing was committed, and another attempt may succeed.
     #[error("the metadata database failed: {0}")]
     Unavailable(String),
+    /// A commit got no answer, and so may have happened. Every write is safe to repeat.
+    #[error("the metadata database did not confirm a commit: {0}")]
+    InDoubt(String),
+    /// Nothing was committed, and the same statement would be refused again.
+    #[error("the metadata database refused a statement: {0}")]
+    Refused(String),
     /// The write did not happen, and no later one by this epoch will.
     #[error("this node was fenced: another process has taken over its streams")]
     Fenced,
@@ -27,15 +33,20 @@ impl From<Malformed> for MetaError {
     }
 }
 
-/// Repeats `attempt` until the database gives a definite answer.
+/// Repeats `attempt` for as long as it may yet succeed. It fails with [`MetaError::InDoubt`] only if
+/// a refusal keeps it from finding out what became of an earlier attempt.
 pub async fn settle<T, F>(doing: &'static str, attempt: impl Fn() -> F) -> Result<T, MetaError>
 where
     F: Future<Output = Result<T, MetaError>>,
 {
-    let mut backoff = Backoff::new(doing);
+    let (mut backoff, mut is_in_doubt) = (Backoff::new(doing), false);
     loop {
         match attempt().await {
-            Err(error @ MetaError::Unavailable(_)) => backoff.wait(&error).await,
+            Err(error @ (MetaError::Unavailable(_) | MetaError::InDoubt(_))) => {
+                is_in_doubt |= matches!(error, MetaError::InDoubt(_));
+                backoff.wait(&error).await;
+            }
+            Err(MetaError::Refused(cause)) if is_in_doubt => return Err(MetaError::InDoubt(cause)),
             settled => return settled,
         }
     }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use pico_engine::{Engine, Error, Stores};
 use pico_metrics::METRICS;
+use pico_runtime::Backoff;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -153,9 +154,10 @@ impl Node {
 }
 
 async fn rejoin(stores: &Stores, config: &Config) -> Result<Engine, Error> {
+    let mut backoff = Backoff::new("rejoining the cluster");
     loop {
         match Engine::rejoin(stores.clone(), config.engine.clone()).await {
-            Err(Error::Fenced) => {}
+            Err(error @ Error::Fenced) => backoff.wait(&error).await,
             rejoined => return rejoined,
         }
     }

@@ -7,11 +7,10 @@ mod clock;
 mod retry;
 
 pub use clock::Clock;
-pub use retry::{Backoff, Outage};
+pub use retry::{Backoff, Outage, seed_jitter};
 
 use std::error::Error;
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
 
@@ -60,7 +59,7 @@ pub fn with_causes(error: &dyn Error) -> String {
     text
 }
 
-/// A random number from the system, to seed everything else.
+/// A random number from the system's cryptographic generator, for secrets and for seeds.
 pub fn entropy() -> u64 {
-    RandomState::new().hash_one(())
+    getrandom::u64().expect("the system has a random number generator")
 }

@@ -1,32 +1,56 @@
 //! Waiting between attempts, and telling others that the attempts are failing.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
-use tokio::time::Instant;
+use fastrand::Rng;
+use tokio::time::{Instant, Sleep, sleep};
 
-/// Delays that double from 5 ms to 1 s.
+thread_local! {
+    static JITTER: RefCell<Rng> = RefCell::new(Rng::with_seed(crate::entropy()));
+}
+
+/// Makes the jitter of every [`Backoff`] on this thread follow from a seed, so that a run repeats.
+pub fn seed_jitter(seed: u64) {
+    JITTER.set(Rng::with_seed(seed));
+}
+
+/// Delays that double, by default from 5 ms to 1 s. Each is off by up to a quarter either way, so
+/// that callers who failed together do not come back together.
 #[derive(Debug)]
 pub struct Backoff {
     doing: &'static str,
     failures: u32,
+    next: Duration,
+    longest: Duration,
 }
 
 impl Backoff {
     /// `doing` names the work in the log, as in "writing the WAL".
     pub fn new(doing: &'static str) -> Self {
-        Self { doing, failures: 0 }
+        Self::between(doing, Duration::from_millis(5), Duration::from_secs(1))
     }
 
-    /// Logs the first failure and then about one a minute, and waits for the next attempt.
-    pub fn wait(&mut self, error: &dyn Display) -> tokio::time::Sleep {
+    pub fn between(doing: &'static str, first: Duration, longest: Duration) -> Self {
+        Self { doing, failures: 0, next: first, longest }
+    }
+
+    /// Logs the first failure and then every 64th, and waits for the next attempt.
+    pub fn wait(&mut self, error: &dyn Display) -> Sleep {
         if self.failures.is_multiple_of(64) {
             tracing::warn!("{} failed and will be retried: {error}", self.doing);
         }
-        let delay_ms = (5 << self.failures.min(8)).min(1000);
         self.failures += 1;
-        tokio::time::sleep(Duration::from_millis(delay_ms))
+        self.pause()
+    }
+
+    /// Waits for the next attempt, after a failure that is not worth a line in the log.
+    pub fn pause(&mut self) -> Sleep {
+        let delay = self.next.mul_f64(0.75 + JITTER.with_borrow_mut(Rng::f64) / 2.0);
+        self.next = self.longest.min(self.next * 2);
+        sleep(delay)
     }
 }
 

@@ -34,6 +34,7 @@ pub struct TestNode {
 
 impl Default for World {
     fn default() -> Self {
+        pico_runtime::seed_jitter(1);
         let mut config = Config::default();
         (config.clock, config.seed) = (Clock::starting_at(Timestamp(1_700_000_000_000)), 1);
         // Most tests let hours pass, and are not about failover.

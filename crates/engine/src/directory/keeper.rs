@@ -215,11 +215,11 @@ impl Round<'_> {
                         self.install(as_loaded(new));
                     }
                 }
-                // A bad row in one fork's source must not take the others down with it.
-                Err(MetaError::Corrupt(_)) if wanted.len() > 1 => {
+                // One stream that cannot be created must not take the others down with it.
+                Err(MetaError::Corrupt(_) | MetaError::Refused(_)) if wanted.len() > 1 => {
                     groups.extend(wanted.into_iter().map(|new| vec![new]))
                 }
-                Err(error @ MetaError::Corrupt(_)) => {
+                Err(error @ (MetaError::Corrupt(_) | MetaError::Refused(_))) => {
                     self.findings.insert(wanted[0].row.name.clone(), Finding::Broken(error.into()));
                 }
                 Err(error) => return Err(error.into()),
@@ -304,19 +304,32 @@ impl Round<'_> {
                 doomed.push(loaded.clone());
             }
         }
-        if doomed.is_empty() {
-            return Ok(());
-        }
-        let mut ids: Vec<_> = doomed.iter().map(|loaded| loaded.id).collect();
-        ids.sort();
-        self.settle(|| self.shared.meta.delete(self.shared.epoch, &ids)).await?;
-        for loaded in doomed {
-            loaded.lock().status = Status::Deleted;
-            self.shared.directory.streams.remove(&loaded.name);
-            self.shared.extents.forget(PartitionId { stream: loaded.id, partition: Partition(0) });
-            self.findings.insert(loaded.name.clone(), Finding::Deleted(loaded.id));
+        doomed.sort_by_key(|loaded| loaded.id);
+        let mut groups = vec![doomed];
+        while let Some(doomed) = groups.pop().filter(|doomed| !doomed.is_empty()) {
+            let ids: Vec<_> = doomed.iter().map(|loaded| loaded.id).collect();
+            match self.settle(|| self.shared.meta.delete(self.shared.epoch, &ids)).await {
+                Ok(()) => doomed.iter().for_each(|loaded| self.remove(loaded)),
+                Err(MetaError::Refused(_)) if doomed.len() > 1 => {
+                    groups.extend(doomed.into_iter().map(|loaded| vec![loaded]))
+                }
+                Err(error @ MetaError::Refused(_)) => {
+                    doomed[0].lock().status = Status::Serving;
+                    self.shared.check_serving().inspect_err(|_| doomed[0].lock().retire())?;
+                    self.findings.insert(doomed[0].name.clone(), Finding::Broken(error.into()));
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
         Ok(())
+    }
+
+    /// Takes a stream that the catalog no longer has out of the directory.
+    fn remove(&mut self, loaded: &Loaded) {
+        loaded.lock().status = Status::Deleted;
+        self.shared.directory.streams.remove(&loaded.name);
+        self.shared.extents.forget(PartitionId { stream: loaded.id, partition: Partition(0) });
+        self.findings.insert(loaded.name.clone(), Finding::Deleted(loaded.id));
     }
 
     fn answer(&self, job: &Job) -> Result<Answer, Error> {

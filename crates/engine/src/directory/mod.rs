@@ -19,7 +19,7 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 use pico_meta::PartitionId;
 use pico_record::{Partition, Settings, StreamId, StreamName};
-use pico_runtime::Outage;
+use pico_runtime::{Backoff, Outage};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::create::{Create, Created};
@@ -119,8 +119,8 @@ async fn load(
     name: &StreamName,
     partition: Partition,
 ) -> Result<Arc<Loaded>, Error> {
-    /// A partition that is on its way out is not asked for again at once.
-    const PAUSE: Duration = Duration::from_millis(5);
+    let mut backoff =
+        Backoff::between("loading a stream", Duration::from_millis(2), Duration::from_millis(50));
     let give_up = tokio::time::Instant::now() + shared.config.request_timeout;
     loop {
         await_ownership(shared, name, partition).await?;
@@ -138,7 +138,7 @@ async fn load(
         if tokio::time::Instant::now() >= give_up {
             return Err(Error::Unavailable(format!("{name} is being moved or changed")));
         }
-        tokio::time::sleep(PAUSE).await;
+        backoff.pause().await;
     }
 }
 

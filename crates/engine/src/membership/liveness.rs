@@ -13,6 +13,7 @@ use pico_cluster::{Command, State};
 use pico_meta::MetaError;
 use pico_metrics::METRICS;
 use pico_record::NodeEpoch;
+use pico_runtime::Backoff;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::Error;
@@ -118,12 +119,17 @@ async fn watch(shared: Arc<Shared>) -> Result<(), Error> {
         wal: Stillness::default(),
         looked: Instant::now(),
     };
+    let heartbeat = shared.config.heartbeat_interval;
+    let (poll, mut backoff) = (heartbeat / POLLS_PER_HEARTBEAT, None);
     loop {
-        sleep(shared.config.heartbeat_interval / POLLS_PER_HEARTBEAT).await;
+        backoff.as_mut().map_or_else(|| sleep(poll), Backoff::pause).await;
         match briefly(&shared, watcher.look()).await {
-            Ok(()) => {}
-            // The others may have been just as unable to reach the database.
-            Err(MetaError::Unavailable(_)) => (watcher.nodes, watcher.wal) = Default::default(),
+            Ok(()) => backoff = None,
+            Err(MetaError::Unavailable(_) | MetaError::InDoubt(_)) => {
+                // The others may have been just as unable to reach the database.
+                (watcher.nodes, watcher.wal) = Default::default();
+                backoff.get_or_insert(Backoff::between("polling the command log", poll, heartbeat));
+            }
             Err(error) => return Err(error.into()),
         }
     }

@@ -73,6 +73,11 @@ impl Courier {
                 Err(Error::Fenced) => return Err(Error::Fenced),
                 // Its partition has moved, which the next round will see.
                 Err(Error::NotOwner(_)) => sleep(POLL).await,
+                // Only an operator can mend this, so asking again soon would be of no use.
+                Err(error @ Error::Unusable(_)) => {
+                    tracing::error!("the outbox is not being delivered: {error}");
+                    sleep(REWIND_INTERVAL).await;
+                }
                 Err(error) => {
                     backoff.get_or_insert(Backoff::new("delivering the outbox")).wait(&error).await
                 }

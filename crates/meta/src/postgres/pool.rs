@@ -21,6 +21,29 @@ pub(crate) struct Failure {
     pub(crate) text: String,
 }
 
+impl Failure {
+    /// Whether the fault lies in the statement, the schema or the role's rights, so that a retry
+    /// would meet it again. The first two characters of a SQLSTATE are its class.
+    pub(crate) fn is_permanent(&self) -> bool {
+        const CLASSES: [&str; 12] = [
+            "0A", // feature not supported
+            "21", // cardinality violation
+            "22", // data exception
+            "23", // integrity constraint violation
+            "2B", // dependent objects still exist
+            "2F", // SQL routine exception
+            "38", // external routine exception
+            "3F", // invalid schema name
+            "42", // syntax error or access rule violation
+            "44", // WITH CHECK OPTION violation
+            "54", // program limit exceeded
+            "P0", // PL/pgSQL error
+        ];
+        let code = self.state.as_ref().map_or("", SqlState::code);
+        CLASSES.iter().any(|class| code.starts_with(class))
+    }
+}
+
 /// Connects on demand, and again after a failure.
 #[derive(Clone)]
 pub(crate) struct Pool {

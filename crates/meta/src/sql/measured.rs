@@ -1,4 +1,4 @@
-//! A database whose statements are counted and timed.
+//! What every database gets: its statements are counted and timed, and a failed commit is in doubt.
 
 use std::fmt;
 use std::sync::Arc;
@@ -43,7 +43,10 @@ impl Session for Measured<Box<dyn Session>> {
     }
 
     async fn commit(self: Box<Self>) -> Result<(), MetaError> {
-        METRICS.sql_statements.measure(self.0.commit()).await
+        METRICS.sql_statements.measure(self.0.commit()).await.map_err(|error| match error {
+            MetaError::Unavailable(cause) => MetaError::InDoubt(cause),
+            error => error,
+        })
     }
 }
 

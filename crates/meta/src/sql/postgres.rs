@@ -145,10 +145,13 @@ fn value(row: &tokio_postgres::Row, index: usize) -> Result<Value, tokio_postgre
 }
 
 impl From<Failure> for MetaError {
-    fn from(Failure { state, text }: Failure) -> Self {
-        match state {
-            Some(SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED) => Self::Corrupt(text),
-            _ => Self::Unavailable(text),
+    fn from(failure: Failure) -> Self {
+        match failure.state {
+            Some(SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED) => {
+                Self::Corrupt(failure.text)
+            }
+            _ if failure.is_permanent() => Self::Refused(failure.text),
+            _ => Self::Unavailable(failure.text),
         }
     }
 }

@@ -162,6 +162,15 @@ impl From<rusqlite::Error> for MetaError {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
                 Self::Corrupt(error.to_string())
             }
+            // `Unknown` is SQLite's plain error, as for a missing table.
+            Some(
+                ErrorCode::Unknown
+                | ErrorCode::ConstraintViolation
+                | ErrorCode::TypeMismatch
+                | ErrorCode::TooBig
+                | ErrorCode::ReadOnly,
+            )
+            | None => Self::Refused(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
         }
     }

@@ -263,7 +263,11 @@ impl Backend for PostgresWal {
 
 impl From<Failure> for WalError {
     fn from(failure: Failure) -> Self {
-        Self::Transient(failure.text)
+        if failure.is_permanent() {
+            Self::Fatal(failure.text)
+        } else {
+            Self::Transient(failure.text)
+        }
     }
 }
 
