@@ -11,18 +11,29 @@ impl PostgresUrl {
         let sql = "SELECT current_setting('fsync'), current_setting('synchronous_standby_names'),
                           current_setting('server_encoding'),
                           (SELECT rolname::text FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner
-                           WHERE nspname = 'pico' AND NOT rolsuper AND current_setting('is_superuser') = 'on')";
+                           WHERE nspname = 'pico' AND NOT rolsuper AND current_setting('is_superuser') = 'on'),
+                          concat(current_setting('neon.tenant_id', true), current_setting('neon.timeline_id', true)) <> ''";
+        if self.tls.trusts_every_public_certificate() {
+            tracing::warn!(
+                "{self} has sslmode=verify-ca and no sslrootcert of its own, so it trusts any certificate \
+                 from any public authority; name the server's authority with sslrootcert, or use verify-full"
+            );
+        }
         let settings = async {
             Pool::new(self, 1, Duration::from_secs(10)).connect().await?.query(sql, &[]).await
         }
         .await;
         let settings = settings.map_err(|Failure { text, .. }| {
-            MetaError::Unusable(match text.contains("does not allow writes") {
-                true => format!("{self} is a standby, or is read-only; name the primary"),
-                false => format!("cannot use {text}"),
-            })
+            MetaError::Unusable(
+                match self.servers.len() == 1 && text.contains("does not allow writes") {
+                    true => format!("{self} is a standby, or is read-only; name the primary"),
+                    false => format!("cannot use {text}"),
+                },
+            )
         })?;
-        if settings[0].get::<_, &str>(0) != "on" && !self.allow_unsafe {
+        // Neon keeps no data on the server's own disk: a commit waits for a quorum of its WAL service.
+        let is_neon: bool = settings[0].get(4);
+        if settings[0].get::<_, &str>(0) != "on" && !self.allow_unsafe && !is_neon {
             return Err(MetaError::Unusable(format!(
                 "{self} runs with fsync=off, so a crash can lose what it has committed; \
                  turn that on, or add allowUnsafe=true to the URL"

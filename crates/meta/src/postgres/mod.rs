@@ -4,6 +4,8 @@
 //! lock ends with its transaction. So a pooler in transaction mode works.
 
 mod check;
+mod connect;
+mod password_file;
 mod pool;
 mod tls;
 mod url;

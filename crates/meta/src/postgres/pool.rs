@@ -5,13 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Object, PoolError};
+use deadpool::managed::{self, Object, PoolError};
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
 use super::PostgresUrl;
+use super::connect::Connector;
 
 /// A statement that failed, or whose outcome is unknown.
 #[derive(Debug)]
@@ -47,7 +48,7 @@ impl Failure {
 /// Connects on demand, and again after a failure.
 #[derive(Clone)]
 pub(crate) struct Pool {
-    connections: deadpool_postgres::Pool,
+    connections: managed::Pool<Connector>,
     /// How long to wait for a connection, and for each answer.
     patience: Duration,
     label: Arc<str>,
@@ -55,7 +56,7 @@ pub(crate) struct Pool {
 
 pub(crate) struct Connection {
     /// Until it is dropped.
-    client: Option<Object>,
+    client: Option<Object<Connector>>,
     pool: Pool,
     awaits_answer: bool,
     pub(crate) in_transaction: bool,
@@ -64,14 +65,18 @@ pub(crate) struct Connection {
 
 impl Pool {
     pub(crate) fn new(url: &PostgresUrl, size: usize, patience: Duration) -> Self {
-        let manager = Manager::new(url.config.clone(), url.tls.clone());
-        let connections = deadpool_postgres::Pool::builder(manager).max_size(size).build();
+        let connections = managed::Pool::builder(Connector(url.clone())).max_size(size).build();
         let connections = connections.expect("it has no time-outs of its own");
         Self { connections, patience, label: url.to_string().into() }
     }
 
+    pub(crate) fn url(&self) -> &PostgresUrl {
+        &self.connections.manager().0
+    }
+
     pub(crate) async fn connect(&self) -> Result<Connection, Failure> {
-        match timeout(self.patience, self.connections.get()).await {
+        let patience = self.patience + self.url().search_time();
+        match timeout(patience, self.connections.get()).await {
             Ok(Ok(client)) => Ok(Connection {
                 client: Some(client),
                 pool: self.clone(),
@@ -79,17 +84,16 @@ impl Pool {
                 in_transaction: false,
                 patience: self.patience,
             }),
-            Ok(Err(PoolError::Backend(error))) => Err(self.failure(&error)),
+            Ok(Err(PoolError::Backend(cause))) => {
+                Err(Failure { state: None, text: format!("{self}: {cause}") })
+            }
             Ok(Err(error)) => Err(Failure { state: None, text: format!("{self}: {error}") }),
             Err(_) => Err(self.silence()),
         }
     }
 
     fn failure(&self, error: &tokio_postgres::Error) -> Failure {
-        // A server's details and hints may quote stored values.
-        let message = error.as_db_error().map(|error| error.message().to_owned());
-        let cause = message.unwrap_or_else(|| pico_runtime::with_causes(error));
-        Failure { state: error.code().cloned(), text: format!("{self}: {cause}") }
+        Failure { state: error.code().cloned(), text: format!("{self}: {}", cause_of(error)) }
     }
 
     /// Whatever has swallowed one connection has probably swallowed the idle ones too.
@@ -97,6 +101,12 @@ impl Pool {
         self.connections.retain(|_, _| false);
         Failure { state: None, text: format!("{self}: no answer in time") }
     }
+}
+
+/// An error's text, without the server's details and hints, which may quote stored values.
+pub(super) fn cause_of(error: &tokio_postgres::Error) -> String {
+    let message = error.as_db_error().map(|error| error.message().to_owned());
+    message.unwrap_or_else(|| pico_runtime::with_causes(error))
 }
 
 impl Connection {
@@ -118,7 +128,7 @@ impl Connection {
         &mut self,
         ask: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
     ) -> Result<T, Failure> {
-        let client = self.client.as_ref().expect("it is there until dropped");
+        let client = &self.client.as_ref().expect("it is there until dropped").client;
         self.awaits_answer = true;
         let answer = timeout(self.patience, ask(client)).await.map_err(|_| self.pool.silence())?;
         // A primary that has become a standby must not keep its connections.
