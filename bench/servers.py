@@ -218,13 +218,16 @@ class Postgres(Server):
 class Node(Server):
     """`pico serve`, with Durable Streams at the root and a folder for its bucket."""
 
+    protocol = "ds"
+
     def __init__(
         self, pico: str, folder: Path, catalog: Sqlite | Postgres, flags: Sequence[str], env: Mapping[str, str] | None
     ) -> None:
         port, self.admin_port, kafka_port = free_ports(3)
         self.catalog, self.broker = catalog, f"{HOST}:{kafka_port}"
-        command = [pico, "serve", "--protocol", "ds", "--listen", f"{HOST}:{port}", "--kafka-listen", self.broker]
-        command += ["--admin-listen", f"{HOST}:{self.admin_port}", *catalog.flags, *flags]
+        command = [pico, "serve", "--protocol", self.protocol, "--listen", f"{HOST}:{port}"]
+        command += ["--kafka-listen", self.broker, "--admin-listen", f"{HOST}:{self.admin_port}"]
+        command += [*catalog.flags, *flags]
         super().__init__(command, port, folder, env)
 
     def admin(self, path: str) -> str:
