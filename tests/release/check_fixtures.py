@@ -5,6 +5,7 @@ import json
 import sys
 import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from audit import Auditor
@@ -97,6 +98,17 @@ def check(pico: str, archive: Path, level: int) -> None:
             raise Failure(f"{stage}: {failure}\nThe node's log ends:\n{log}") from failure
 
 
+def passes(pico: str, archive: Path, level: int) -> bool:
+    name, began = f"{archive.parent.name}/{archive.name}", time.monotonic()
+    try:
+        check(pico, archive, level)
+    except Failure as failure:
+        print(f"FAILED  {name}, {failure}", flush=True)
+        return False
+    print(f"ok      {name} ({time.monotonic() - began:.1f} s)", flush=True)
+    return True
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pico", type=program, help="the binary to check")
@@ -106,16 +118,9 @@ def main() -> int:
     archives = []
     for name in options.fixtures or STORES:
         archives += sorted(HERE.glob(f"*/{name}.tar.xz")) or parser.error(f"there is no fixture {name}")
-    status = 0
-    for archive in archives:
-        name, began = f"{archive.parent.name}/{archive.name}", time.monotonic()
-        try:
-            check(options.pico, archive, options.level)
-            print(f"ok      {name} ({time.monotonic() - began:.1f} s)", flush=True)
-        except Failure as failure:
-            print(f"FAILED  {name}, {failure}", flush=True)
-            status = 1
-    return status
+    with ThreadPoolExecutor(len(STORES)) as pool:
+        outcomes = list(pool.map(lambda archive: passes(options.pico, archive, options.level), archives))
+    return 0 if all(outcomes) else 1
 
 
 if __name__ == "__main__":
