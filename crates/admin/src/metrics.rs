@@ -37,6 +37,12 @@ fn add_node(call: &Call<'_>, scrape: &Scrape) {
     scrape.gauge("loaded_streams", "Streams that are in memory", vitals.loaded_streams as u64);
     scrape.gauge("memtable_bytes", "Records that await a checkpoint", vitals.memtable_bytes as u64);
     scrape.gauge("memtable_max_bytes", "Past this, appends wait", vitals.memtable_max_bytes as u64);
+    scrape.gauge(
+        "disk_full",
+        "Whether appends are refused to keep a local disk's reserve",
+        vitals.is_disk_full.into(),
+    );
+    scrape.gauge("format_level", "The format level that the cluster writes", cluster.format.into());
     let outages = vitals.outages.map(|(store, is_down)| (store, is_down.into()));
     scrape.gauges(
         "store_failing",

@@ -1,5 +1,8 @@
 //! The cluster as a whole, and its nodes.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use http::StatusCode;
 use pico_cluster::{NodeStatus, State};
 use pico_engine::Error;
@@ -7,9 +10,12 @@ use pico_http::{ApiError, Response, json_response};
 use pico_record::{NodeEpoch, NodeId};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::call::{Call, number};
 use crate::transfers;
+
+const SQL_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
     let (state, epoch, census) = (&call.cluster, call.engine.epoch(), call.engine.census().await?);
@@ -22,6 +28,7 @@ pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
         "advertisedAddress": me.address,
         "registered": true,
         "fenced": !state.is_live(epoch),
+        "formatLevel": state.format,
         "appliedIndex": state.applied,
         "streamCount": census.streams,
         "objectCount": census.objects,
@@ -41,11 +48,15 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let mut epochs: Vec<_> =
         state.nodes.keys().copied().filter(|&epoch| fenced != Some(state.is_live(epoch))).collect();
     epochs.sort_by_key(|epoch| state.nodes[epoch].info.id);
-    call.page(epochs.into_iter().map(|epoch| describe(call, state, epoch)).collect(), Some("nodes"))
+    let levels = FormatLevels::read(call).await;
+    call.page(
+        epochs.into_iter().map(|epoch| describe(call, state, epoch, &levels)).collect(),
+        Some("nodes"),
+    )
 }
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
-    reply(call, StatusCode::OK, node_id(call)?)
+    reply(call, StatusCode::OK, node_id(call)?).await
 }
 
 pub(crate) async fn set_slots(call: &Call<'_>) -> Result<Response, ApiError> {
@@ -56,13 +67,13 @@ pub(crate) async fn set_slots(call: &Call<'_>) -> Result<Response, ApiError> {
 
     let id = node_id(call)?;
     call.engine.set_slots(id, call.json::<Change>()?.slots).await?;
-    reply(call, StatusCode::OK, id)
+    reply(call, StatusCode::OK, id).await
 }
 
 pub(crate) async fn drain(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = node_id(call)?;
     call.engine.drain(id).await?;
-    reply(call, StatusCode::ACCEPTED, id)
+    reply(call, StatusCode::ACCEPTED, id).await
 }
 
 pub(crate) fn node_id(call: &Call<'_>) -> Result<NodeId, ApiError> {
@@ -70,14 +81,25 @@ pub(crate) fn node_id(call: &Call<'_>) -> Result<NodeId, ApiError> {
 }
 
 /// A node's newest epoch, as it stands now.
-fn reply(call: &Call<'_>, status: StatusCode, id: NodeId) -> Result<Response, ApiError> {
+async fn reply(call: &Call<'_>, status: StatusCode, id: NodeId) -> Result<Response, ApiError> {
     let state = call.engine.cluster();
     let (epoch, _) =
         state.nodes.iter().rfind(|(_, node)| node.info.id == id).ok_or(Error::NoNode(id))?;
-    Ok(json_response(status, &describe(call, &state, *epoch)))
+    Ok(json_response(status, &describe(call, &state, *epoch, &FormatLevels::read(call).await)))
 }
 
-fn describe(call: &Call<'_>, state: &State, epoch: NodeEpoch) -> Value {
+/// The level that each node supports, which only its row says. Nodes are listed without the database too.
+struct FormatLevels(BTreeMap<NodeEpoch, u32>);
+
+impl FormatLevels {
+    async fn read(call: &Call<'_>) -> Self {
+        let rows = timeout(SQL_PATIENCE, call.engine.meta().epochs()).await;
+        let rows = rows.ok().and_then(Result::ok).unwrap_or_default();
+        Self(rows.iter().map(|row| (row.epoch, row.format_level)).collect())
+    }
+}
+
+fn describe(call: &Call<'_>, state: &State, epoch: NodeEpoch, levels: &FormatLevels) -> Value {
     let node = &state.nodes[&epoch];
     let (shards, pins) = state.holdings(|held| held.owner == Some(epoch));
     let arriving =
@@ -88,6 +110,7 @@ fn describe(call: &Call<'_>, state: &State, epoch: NodeEpoch) -> Value {
         "advertisedAddress": node.info.address,
         "adminAddress": node.info.admin_address,
         "kafkaAddress": node.info.kafka_address,
+        "formatLevel": levels.0.get(&epoch),
         "slots": node.info.slots,
         "openingCount": arriving.0.len() + arriving.1.len(),
         "placedCount": shards.len() + pins.len(),

@@ -93,15 +93,21 @@ pub enum Command {
     Unsubscribe {
         name: String,
     },
+    /// Raises the format level, once no live or fenced epoch is below it.
+    Raise {
+        format: u32,
+    },
 }
 
 impl Command {
     /// What it does to the rows that fence the catalog.
     pub(crate) fn epoch_changes(&self) -> Vec<EpochChange> {
         match self {
-            Self::Join { epoch, replaces, .. } => {
-                let fences = replaces.iter().copied().map(EpochChange::Fence);
-                fences.chain([EpochChange::Begin(*epoch)]).collect()
+            Self::Join { epoch, nonce, replaces, .. } => {
+                let fences = replaces
+                    .iter()
+                    .flat_map(|&old| [EpochChange::Fence(old), EpochChange::Replaced(old)]);
+                fences.chain([EpochChange::Begin(*epoch, *nonce)]).collect()
             }
             Self::Fence { epoch, silent_at } => {
                 vec![EpochChange::StillSilent(*epoch, *silent_at), EpochChange::Fence(*epoch)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use pico_meta::{LogIndex, Meta, MetaError, settle};
+use pico_meta::{FORMAT_LEVEL, LogIndex, Meta, MetaError, settle};
 use pico_record::{ClusterId, NodeEpoch};
 use pico_runtime::Backoff;
 use tokio::sync::{Mutex, Notify};
@@ -12,8 +12,6 @@ use tokio::sync::{Mutex, Notify};
 use crate::route::{HASH, SHARD_COUNT};
 use crate::{Command, Secret, State};
 
-/// The newest stored format that this version reads and writes.
-const FORMAT: u32 = 1;
 const PAGE_COMMANDS: usize = 1000;
 /// How long a node that has lost the race for the log waits before it tries again.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -25,7 +23,7 @@ pub async fn identify(meta: &Meta, id: ClusterId, secret: Secret) -> Result<Clus
         id,
         hash: HASH.to_owned(),
         shard_count: SHARD_COUNT,
-        format: FORMAT,
+        format: FORMAT_LEVEL,
         secret,
     };
     let cluster = Cluster::new(meta.clone());
@@ -53,6 +51,11 @@ impl Cluster {
         self.state.read().clone()
     }
 
+    /// The view must have read the log.
+    pub fn id(&self) -> ClusterId {
+        self.state.read().id.expect("a cluster is founded before a node joins it")
+    }
+
     /// Waits until this view gives `find` an answer.
     pub async fn wait_for<T>(&self, mut find: impl FnMut(&Arc<State>) -> Option<T>) -> T {
         loop {
@@ -78,7 +81,7 @@ impl Cluster {
                 let command = serde_json::from_str(&body).map_err(|error| too_new(&error))?;
                 Arc::make_mut(&mut state).apply(command);
             }
-            if state.id.is_some() && (state.format > FORMAT || state.hash != HASH) {
+            if state.id.is_some() && (state.format > FORMAT_LEVEL || state.hash != HASH) {
                 return Err(too_new(&format!("format {}, hash {}", state.format, state.hash)));
             }
             self.advance_to(state);

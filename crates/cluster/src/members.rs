@@ -13,6 +13,11 @@ impl State {
         self.status(epoch).is_some_and(|status| status != NodeStatus::Fenced)
     }
 
+    /// Whether an epoch is a member, or is too new for this view to know.
+    pub fn has_yet_to_leave(&self, epoch: NodeEpoch) -> bool {
+        epoch > self.last_epoch || self.nodes.contains_key(&epoch)
+    }
+
     /// The epochs that have a status, oldest first.
     pub fn with_status(&self, status: NodeStatus) -> impl Iterator<Item = NodeEpoch> {
         self.nodes.iter().filter(move |(_, node)| node.status == status).map(|(epoch, _)| *epoch)

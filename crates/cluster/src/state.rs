@@ -18,7 +18,7 @@ pub struct State {
     pub applied: u64,
     pub id: Option<ClusterId>,
     pub hash: String,
-    /// The newest stored format that nodes may write.
+    /// The format level that nodes write.
     pub format: u32,
     pub secret: Secret,
     pub last_epoch: NodeEpoch,
@@ -140,6 +140,7 @@ impl State {
                 self.subscriptions =
                     self.subscriptions.replacing(&subscription.name(), Some(subscription)).into();
             }
+            Command::Raise { format } => self.format = format,
             Command::Unsubscribe { name } => {
                 self.subscriptions = self.subscriptions.replacing(&name, None).into()
             }

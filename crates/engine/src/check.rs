@@ -134,7 +134,16 @@ impl Check<'_> {
             self.say(CheckEvent::Progress(self.progress)).await?;
         }
         for key in listed.into_keys() {
-            self.leak(&key).await?;
+            // An upload that was expected to land late will be deleted.
+            let id = key
+                .rsplit('/')
+                .next()
+                .and_then(|hex| u64::from_str_radix(hex, 16).ok())
+                .map(ObjectId);
+            let late = meta.late_uploads(id.unwrap_or_default(), 1).await?.pop();
+            if late.is_none_or(|late| Some(late.object) != id) {
+                self.leak(&key).await?;
+            }
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! The engine's knobs. Every bound on memory is here.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use pico_cluster::NodeInfo;
+use pico_cluster::{NodeInfo, Peers};
 use pico_record::NodeId;
 use pico_runtime::Clock;
 
@@ -49,6 +50,12 @@ pub struct Config {
     pub collection_grace: Duration,
     /// Within this, the bytes of a record that was deleted, expired or trimmed are gone.
     pub purge_deadline: Duration,
+    /// If a store has lost data, [`Engine::start`](crate::Engine::start) logs what is gone, sets aside
+    /// what it cannot use, and goes on. Without this it refuses.
+    pub accept_loss: bool,
+    /// How to ask other nodes a question. Without it, none is taken to answer.
+    #[doc(hidden)]
+    pub peers: Option<Arc<dyn Peers>>,
 }
 
 impl Default for Config {
@@ -81,6 +88,8 @@ impl Default for Config {
             quiet_after: Duration::from_secs(600),
             collection_grace: Duration::from_secs(600),
             purge_deadline: Duration::from_secs(30 * 24 * 3600),
+            accept_loss: false,
+            peers: None,
         }
     }
 }
@@ -88,6 +97,11 @@ impl Default for Config {
 impl Config {
     pub(crate) fn node_timeout(&self) -> Duration {
         Duration::from_millis(self.node.timeout_ms)
+    }
+
+    /// How often to look for writes that have landed after what they belonged to was deleted.
+    pub(crate) fn late_write_interval(&self) -> Duration {
+        (self.purge_deadline / 8).min(Duration::from_secs(600))
     }
 
     /// Half of the purge deadline goes to waiting for an object to die by itself. This shortens the

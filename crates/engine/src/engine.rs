@@ -10,7 +10,7 @@ use crate::membership::Rival;
 use crate::shared::Shared;
 use crate::{
     CheckEvent, Config, Create, Created, Description, Error, Limits, Listing, Stores, Stream,
-    check, directory, durability, links, membership, outbox, upkeep,
+    check, directory, durability, links, loss, membership, outbox, upkeep,
 };
 
 /// A running node. Cloning is cheap. Dropping the last clone stops it as a crash would, which loses
@@ -34,21 +34,27 @@ impl Engine {
     }
 
     /// Starts again after [`Error::Fenced`], unless another process has this node's id by now.
+    /// It accepts no loss, whatever `config` says.
     pub async fn rejoin(stores: Stores, config: Config) -> Result<Self, Error> {
-        Self::join(stores, config, Rival::Yield).await
+        Self::join(stores, Config { accept_loss: false, ..config }, Rival::Yield).await
     }
 
     async fn join(stores: Stores, config: Config, rival: Rival) -> Result<Self, Error> {
-        let shared =
-            Arc::new(membership::join(stores, config.within_purge_deadline(), rival).await?);
+        let (shared, findings) =
+            membership::join(stores, config.within_purge_deadline(), rival).await?;
+        let shared = Arc::new(shared);
         let engine = Self(Arc::new(Running(shared.clone())));
-        if let Err(error) = shared.until_ended(membership::get_ready(&shared)).await {
+        if let Err(error) =
+            shared.until_ended(Box::pin(membership::get_ready(&shared, &findings))).await
+        {
             // This epoch has written nothing, so it need not be left for the next start to recover.
             let _ = shared.in_time("the metadata database", membership::leave(&shared)).await;
             return Err(error);
         }
         shared.spawn(directory::run);
         shared.spawn(links::run);
+        loss::record_now(&shared).await;
+        loss::start(&shared);
         durability::start(&shared);
         membership::start(&shared);
         upkeep::start(&shared);
@@ -172,7 +178,9 @@ impl Engine {
 
     /// Resolves, with the reason, when this engine has stopped serving.
     pub async fn ended(&self) -> Error {
-        self.shared().ended().await
+        let reason = self.shared().ended().await;
+        self.shared().recorder.finished().await;
+        reason
     }
 
     /// Checkpoints and leaves the cluster; [`hand_over`](Self::hand_over) first spares clients the
@@ -182,6 +190,7 @@ impl Engine {
         let drained = durability::drain(shared).await;
         self.abort().await;
         drained?;
+        loss::record_now(shared).await;
         membership::leave(shared).await
     }
 

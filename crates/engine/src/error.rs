@@ -7,7 +7,12 @@ use pico_object::BucketError;
 use pico_record::{
     InvalidBatch, InvalidSettings, Malformed, NodeId, Offset, Partition, StreamName,
 };
+use pico_runtime::Backoff;
 use pico_wal::WalError;
+
+/// What an operator can do about a store that has lost something.
+pub(crate) const WAY_OUT: &str = "Nothing was deleted. Put back the store that has it, or start one \
+    node with --accept-loss to go on without it";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -62,6 +67,10 @@ pub enum Error {
     Replaced,
     #[error("there is no live node {0}")]
     NoNode(NodeId),
+    /// A store lacks what it once confirmed, and another store or this node is witness to that. The
+    /// engine has stopped or will not start, and has changed nothing.
+    #[error("{0}. {WAY_OUT}")]
+    LostData(String),
 }
 
 /// Why an append does not fit the state of its partition.
@@ -96,6 +105,15 @@ impl Error {
         Self::Unavailable(self.to_string())
     }
 
+    /// This error, as the reason why a WAL cannot be recovered.
+    pub(crate) fn with_way_out(self) -> Self {
+        match self {
+            Self::Corrupt(cause) => Self::Corrupt(format!("{cause}. {WAY_OUT}")),
+            Self::Unusable(cause) => Self::Unusable(format!("{cause}. {WAY_OUT}")),
+            error => error,
+        }
+    }
+
     /// For a write whose ticket failed.
     pub(crate) fn of_ticket(error: WalError) -> Self {
         match error {
@@ -117,6 +135,7 @@ impl From<MetaError> for Error {
             MetaError::Fenced => Self::Fenced,
             MetaError::Corrupt(_) => Self::Corrupt(error.to_string()),
             MetaError::Unusable(cause) => Self::Unusable(cause),
+            MetaError::Behind(cause) => Self::LostData(cause),
             MetaError::Refused(_) => Self::Unusable(error.to_string()),
             MetaError::InDoubt(_) => Self::Unsettled(error.to_string()),
             MetaError::Unavailable(_) | MetaError::Conflict(_) => {
@@ -139,9 +158,24 @@ impl From<WalError> for Error {
     fn from(error: WalError) -> Self {
         match error {
             WalError::Transient(cause) => Self::Unavailable(cause),
+            WalError::Behind(cause) => Self::LostData(cause),
             WalError::Fatal(cause) => Self::Unusable(cause),
             WalError::Corrupt { .. } => Self::Corrupt(error.to_string()),
             WalError::Sealed => Self::Fenced,
+        }
+    }
+}
+
+/// Repeats `attempt` while it fails with [`Error::Unavailable`].
+pub(crate) async fn retry<T, F>(doing: &'static str, attempt: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let mut backoff = Backoff::new(doing);
+    loop {
+        match attempt().await {
+            Err(error @ Error::Unavailable(_)) => backoff.wait(&error).await,
+            settled => return settled,
         }
     }
 }

@@ -23,7 +23,10 @@
 //! | `write` | decides appends, and logs them |
 //! | `read` | reads from the memtable and the bucket, and waits at the tail |
 //! | `durability` | checkpoints, and recovers a WAL |
+//! | `loss` | finds that a store has lost data, and goes on without it if told to |
+//! | `disk` | keeps a reserve on a local disk |
 //! | `membership` | joins and leaves the cluster, watches the other nodes, hands over and takes over |
+//! | `peers` | the questions that nodes ask each other directly |
 //! | `compaction` | merges small extents, and moves live ones out of dying objects |
 //! | `upkeep` | the other background work: expiry, retention and collection |
 //! | `outbox` | appends what `pico.append` has left in Postgres |
@@ -35,6 +38,7 @@ mod check;
 mod compaction;
 mod config;
 mod directory;
+mod disk;
 mod durability;
 mod engine;
 mod error;
@@ -43,8 +47,10 @@ mod error;
 pub mod fuzzing;
 mod hottest;
 mod links;
+mod loss;
 mod membership;
 mod outbox;
+mod peers;
 mod read;
 mod shared;
 mod state;

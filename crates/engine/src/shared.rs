@@ -9,14 +9,16 @@ use pico_meta::{Meta, Steward};
 use pico_object::{BlockCache, Bucket};
 use pico_record::{NodeEpoch, StreamEpoch, Timestamp};
 use pico_runtime::Outage;
-use pico_wal::{Backend, WalError, Writer};
+use pico_wal::{Backend, Tuning, WalError, Writer};
 use tokio::sync::{Semaphore, SetOnce};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::directory::Directory;
+use crate::disk::Disk;
 use crate::durability::Memtable;
 use crate::links::Links;
+use crate::loss::Recorder;
 use crate::membership::Lease;
 use crate::read::ExtentCache;
 use crate::write::Logged;
@@ -43,6 +45,9 @@ pub(crate) struct Shared {
     pub(crate) blocks: Arc<BlockCache>,
     pub(crate) extents: ExtentCache,
     pub(crate) lease: Lease,
+    pub(crate) disk: Disk,
+    pub(crate) recorder: Recorder,
+    tuning: Tuning,
     serial: AtomicU64,
     random: Mutex<fastrand::Rng>,
     /// Why this epoch no longer serves.
@@ -54,11 +59,22 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(stores: Stores, config: Config, cluster: Cluster, epoch: NodeEpoch) -> Self {
+    pub(crate) fn new(
+        stores: Stores,
+        mut config: Config,
+        cluster: Cluster,
+        epoch: NodeEpoch,
+    ) -> Self {
+        let disk = Disk::under(&stores);
+        config.checkpoint_bytes = config.checkpoint_bytes.min(disk.step_max_bytes());
         Self {
             epoch,
             cluster,
-            wal: Writer::new(stores.wal.clone(), epoch, stores.tuning),
+            wal: Writer::new(stores.wal.clone(), epoch, stores.tuning)
+                .repeating_slow_writes(config.node_timeout() / 4),
+            disk,
+            recorder: Recorder::default(),
+            tuning: stores.tuning,
             directory: Directory::new(config.seed),
             memtable: Memtable::new(&config, &stores),
             links: Links::default(),
@@ -80,8 +96,19 @@ impl Shared {
         }
     }
 
+    pub(crate) fn stores(&self) -> Stores {
+        let (meta, bucket, wal) =
+            (self.meta.clone(), self.bucket.clone(), self.wal_backend.clone());
+        Stores { meta, bucket, wal, tuning: self.tuning }
+    }
+
     pub(crate) fn now(&self) -> Timestamp {
         self.config.clock.now()
+    }
+
+    /// Fails if new records of this size would leave a local disk without its reserve.
+    pub(crate) fn check_room(&self, size_bytes: usize) -> Result<(), Error> {
+        self.disk.admit(size_bytes, || self.memtable.size_bytes().0)
     }
 
     /// An id that no node has used or will use.

@@ -16,6 +16,8 @@ pub struct Vitals {
     pub memtable_max_bytes: usize,
     /// Whether each of the WAL, the bucket and the database has been failing for a while.
     pub outages: [(&'static str, bool); 3],
+    /// Whether appends and creates are refused, to keep the reserve of a local disk.
+    pub is_disk_full: bool,
     /// The streams that took most records here in the last [`Self::RATE_WINDOW`], with their rates.
     pub hottest: Vec<(StreamName, f64)>,
 }
@@ -37,6 +39,7 @@ impl Engine {
                 ("bucket", shared.upload_outage.cause().is_some()),
                 ("sql", shared.directory.is_failing() || shared.lease.check().is_err()),
             ],
+            is_disk_full: shared.disk.is_full(),
             hottest: shared.memtable.hottest.lock().rates(),
         }
     }

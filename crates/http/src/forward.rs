@@ -14,13 +14,15 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{self, HeaderName};
 use http::request::Parts;
+use http::uri::InvalidUri;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use pico_auth::Denied;
 use pico_cluster::{NodeInfo, State};
 use pico_engine::{Engine, Error};
 use pico_net::Trust;
@@ -55,6 +57,10 @@ impl Forwarder {
         Self { trust, client: OnceLock::new(), idle_timeout: request_timeout / 2 }
     }
 
+    pub(crate) fn send(&self, request: Request<Full<Bytes>>) -> ResponseFuture {
+        self.client.get_or_init(|| self.connect()).request(request)
+    }
+
     fn connect(&self) -> Client<HttpsConnector<HttpConnector>, Full<Bytes>> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -86,10 +92,39 @@ fn signed_text(head: &Parts, claim: &str) -> String {
     format!("{claim} {} {}", head.method, target(head))
 }
 
+/// A request for the node at `address`, with this node's claim to have passed it on.
+pub(crate) fn signed(
+    state: &State,
+    address: &str,
+    head: &Parts,
+    body: Bytes,
+    hops: Hops,
+) -> Result<Request<Full<Bytes>>, InvalidUri> {
+    let mut request = Request::new(Full::new(body));
+    (*request.method_mut(), *request.headers_mut()) = (head.method.clone(), head.headers.clone());
+    *request.uri_mut() = format!("{address}{}", target(head)).parse()?;
+    let headers = request.headers_mut();
+    HOP_BY_HOP.iter().for_each(|name| drop(headers.remove(name)));
+    if let Some(host) = head.uri.authority() {
+        headers.insert(header::HOST, printable(host.as_str()));
+    }
+    let claim = format!("{}.{}", hops.0 + 1, state.applied);
+    let tag = BASE64_URL_SAFE_NO_PAD
+        .encode(hmac::sign(&key(state), signed_text(head, &claim).as_bytes()));
+    headers.insert(FORWARDED, printable(format!("{claim}.{tag}")));
+    Ok(request)
+}
+
 impl Hops {
     /// Whether the request comes straight from its client.
     pub fn is_none(self) -> bool {
         self.0 == 0
+    }
+
+    /// Fails unless the request comes from a node of this cluster.
+    pub(crate) fn require_node(self) -> Result<(), Denied> {
+        let refusal = || Denied::Forbidden("this route is for the cluster's own nodes".to_owned());
+        if self.is_none() { Err(refusal()) } else { Ok(()) }
     }
 
     /// Verifies a request's claim to come from another node, if it makes one, and catches up with it.
@@ -140,21 +175,8 @@ impl Forwarder {
         if hops.0 >= HOPS_MAX {
             return Err(Error::Unavailable("the nodes disagree on who owns the stream".to_owned()));
         }
-        let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.headers_mut()) =
-            (head.method.clone(), head.headers.clone());
-        *request.uri_mut() = format!("{address}{}", target(head))
-            .parse()
-            .map_err(|error| unreachable(format!("{error}")))?;
-        let (state, headers) = (engine.cluster(), request.headers_mut());
-        HOP_BY_HOP.iter().for_each(|name| drop(headers.remove(name)));
-        if let Some(host) = head.uri.authority() {
-            headers.insert(header::HOST, printable(host.as_str()));
-        }
-        let claim = format!("{}.{}", hops.0 + 1, state.applied);
-        let tag = BASE64_URL_SAFE_NO_PAD
-            .encode(hmac::sign(&key(&state), signed_text(head, &claim).as_bytes()));
-        headers.insert(FORWARDED, printable(format!("{claim}.{tag}")));
+        let request = signed(&engine.cluster(), address, head, body, hops)
+            .map_err(|error| unreachable(error.to_string()))?;
 
         // A node that is paused, or cut off, would leave the request hanging.
         let (engine, awaited) = (engine.clone(), node.clone());
@@ -167,7 +189,7 @@ impl Forwarder {
             tokio::time::sleep(CONNECT_TIMEOUT).await;
         });
         let response = tokio::select! {
-            response = self.client.get_or_init(|| self.connect()).request(request) => response,
+            response = self.send(request) => response,
             () = &mut departure => return Err(Error::Unsettled(format!("node {} has left the cluster", node.id))),
         };
         match response {

@@ -24,6 +24,7 @@ mod live;
 mod pages;
 mod paging;
 mod pico;
+mod questions;
 mod reading;
 mod request;
 mod reroute;

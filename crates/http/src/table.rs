@@ -9,7 +9,7 @@ use crate::pico::groups::{self, members, offsets};
 use crate::request::Call;
 use crate::router::{Found, Route, Router};
 use crate::target::Target;
-use crate::{ApiError, Response, ds, pico, routes, subscriptions};
+use crate::{ApiError, Response, ds, pico, questions, routes, subscriptions};
 
 pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
 
@@ -60,6 +60,7 @@ const IN_BOTH: &[Route<Handler>] = routes! {
 /// For other nodes, which sign what they send.
 const BETWEEN_NODES: &[Route<Handler>] = routes! {
     POST "/__ds/flush" [] => subscriptions::flush,
+    POST "/__ds/ask" [] => questions::answer,
 };
 
 fn of(protocol: Protocol) -> impl Iterator<Item = &'static Route<Handler>> {

@@ -1,12 +1,14 @@
 //! Node epochs: the fence on the catalog, heartbeats, and how far each WAL is checkpointed.
 
-use std::collections::BTreeMap;
-
 use pico_record::{NodeEpoch, NodeId, Timestamp, WalPosition};
 
 use crate::catalog::objects;
+use crate::progress::LANES;
 use crate::sql::{Access, AnySession, Dialect, Row, Value, decode, row};
-use crate::{LogIndex, Meta, MetaError};
+use crate::{Meta, MetaError};
+
+/// The newest format level that this version reads and writes.
+pub const FORMAT_LEVEL: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EpochState {
@@ -25,6 +27,14 @@ pub struct EpochRow {
     /// `None` if it never got as far as having one.
     pub wal: Option<(String, WalPosition)>,
     pub ended: Option<Timestamp>,
+    /// The newest that its node supports.
+    pub format_level: u32,
+    /// What it claims its number in the bucket with. `None` if its node makes no claims.
+    pub nonce: Option<u64>,
+    /// It was fenced by a join and not for silence, so it may have trusted its tails at that moment.
+    pub was_replaced: bool,
+    /// An operator has accepted that the stores lack some of what it saw.
+    pub loss_accepted: bool,
 }
 
 /// What SQL users can see of a node. Nodes themselves go by the command log.
@@ -40,8 +50,11 @@ pub struct EpochProfile<'a> {
 /// What a command does to an epoch's row, in the command's own transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EpochChange {
-    Begin(NodeEpoch),
+    /// With its nonce.
+    Begin(NodeEpoch, u64),
     Fence(NodeEpoch),
+    /// Notes that a join, and not its own silence, is what fences an epoch.
+    Replaced(NodeEpoch),
     /// Changes nothing, but fails the command if the epoch's count of heartbeats is no longer this.
     StillSilent(NodeEpoch, u64),
     Recovered(NodeEpoch, Timestamp),
@@ -49,7 +62,7 @@ pub enum EpochChange {
 
 /// In Postgres, an epoch's transactions share a lock that its fence takes alone. It is an advisory
 /// lock because those queue fairly: a stream of writers could keep a row's lock from the fence.
-const SHARE_EPOCH: &str =
+pub(crate) const SHARE_EPOCH: &str =
     "SELECT $1 FROM pg_advisory_xact_lock_shared(1885954927, CAST($1 AS integer))";
 const TAKE_EPOCH: &str = "SELECT $1 FROM pg_advisory_xact_lock(1885954927, CAST($1 AS integer))";
 /// Only for speed: a node that was paused in mid-statement is beyond the reach of time-outs.
@@ -65,9 +78,11 @@ pub(crate) async fn apply(
     change: EpochChange,
 ) -> Result<bool, MetaError> {
     match change {
-        EpochChange::Begin(epoch) => {
-            let sql = "INSERT INTO pico.node_epoch (epoch, state) VALUES ($1, 'live')";
-            session.query(sql, row![epoch]).await?;
+        EpochChange::Begin(epoch, nonce) => {
+            let sql = "INSERT INTO pico.node_epoch (epoch, state, format_level, nonce) VALUES ($1, 'live', $2, $3)";
+            session.query(sql, row![epoch, FORMAT_LEVEL, nonce.cast_signed()]).await?;
+            let sql = "INSERT INTO pico.commit_count SELECT a, b, 0 FROM input(a, b)";
+            session.bulk(sql, (0..LANES).map(|lane| row![epoch, lane]).collect()).await?;
             session.query("INSERT INTO pico.heartbeat VALUES ($1, 0)", row![epoch]).await?;
         }
         EpochChange::StillSilent(epoch, beats) => {
@@ -80,11 +95,17 @@ pub(crate) async fn apply(
             }
             end(session, dialect, epoch, "fenced", None).await?;
         }
+        EpochChange::Replaced(epoch) => {
+            session
+                .query("UPDATE pico.node_epoch SET replaced = 1 WHERE epoch = $1", row![epoch])
+                .await?;
+        }
         EpochChange::Recovered(epoch, now) => {
             end(session, dialect, epoch, "recovered", Some(now)).await?;
             let sql = "SELECT id FROM pico.object WHERE state = 'pending' AND epoch = $1";
             let abandoned: Vec<_> = decode(session.query(sql, row![epoch]).await?, Row::take)?;
             objects::publish(session, &abandoned, now).await?;
+            objects::expect_late(session, &abandoned, now).await?;
         }
     }
     Ok(true)
@@ -126,19 +147,6 @@ impl Meta {
         self.database.begin(Access::Read).await?.bulk(sql, rows).await
     }
 
-    /// Begins a transaction that the fence of `epoch` cannot overtake.
-    pub(crate) async fn write_as(&self, epoch: NodeEpoch) -> Result<Box<AnySession>, MetaError> {
-        let mut session = self.database.begin(Access::Write).await?;
-        if self.database.dialect() == Dialect::Postgres {
-            session.query(SHARE_EPOCH, row![epoch]).await?;
-        }
-        let sql = "SELECT epoch FROM pico.node_epoch WHERE epoch = $1 AND state = 'live'";
-        match session.query(sql, row![epoch]).await?.is_empty() {
-            true => Err(MetaError::Fenced),
-            false => Ok(session),
-        }
-    }
-
     /// Runs one statement as `epoch`.
     pub(crate) async fn write(
         &self,
@@ -156,18 +164,6 @@ impl Meta {
         let sql = "UPDATE pico.heartbeat SET beats = beats + 1 WHERE epoch = $1 RETURNING epoch";
         let counted = self.database.begin(Access::Heartbeat).await?.query(sql, row![epoch]).await?;
         if counted.is_empty() { Err(MetaError::Fenced) } else { Ok(()) }
-    }
-
-    /// Where the command log ends, and each live epoch's count of heartbeats.
-    pub async fn pulse(&self) -> Result<(LogIndex, BTreeMap<NodeEpoch, u64>), MetaError> {
-        let sql =
-            "SELECT last_index, epoch, beats FROM pico.log_head LEFT JOIN pico.heartbeat ON true";
-        let (mut last, mut beats) = (LogIndex(0), BTreeMap::new());
-        for mut row in self.read(sql, row![]).await? {
-            last = row.take()?;
-            beats.extend(row.take::<Option<NodeEpoch>>()?.zip(row.take::<Option<u64>>()?));
-        }
-        Ok((last, beats))
     }
 
     /// Records that an epoch's WAL exists. Nothing is written to the WAL before this.
@@ -210,7 +206,8 @@ impl Meta {
     /// Every epoch that is not yet forgotten, oldest first.
     pub async fn epochs(&self) -> Result<Vec<EpochRow>, MetaError> {
         let sql =
-            "SELECT epoch, state, wal, wal_position, ended_ms FROM pico.node_epoch ORDER BY epoch";
+            "SELECT epoch, state, wal, wal_position, ended_ms, format_level, nonce, replaced, loss_accepted
+             FROM pico.node_epoch ORDER BY epoch";
         decode(self.read(sql, row![]).await?, |row| {
             let epoch = row.take()?;
             let state = match row.take::<String>()?.as_str() {
@@ -220,13 +217,57 @@ impl Meta {
                 other => return Err(MetaError::Corrupt(format!("epoch {epoch} is {other:?}"))),
             };
             let wal = row.take::<Option<_>>()?.zip(row.take::<Option<_>>()?);
-            Ok(EpochRow { epoch, state, wal, ended: row.take()? })
+            Ok(EpochRow {
+                epoch,
+                state,
+                wal,
+                ended: row.take()?,
+                format_level: row.take::<Option<_>>()?.unwrap_or(1),
+                nonce: row.take::<Option<i64>>()?.map(i64::cast_unsigned),
+                was_replaced: row.take()?,
+                loss_accepted: row.take()?,
+            })
         })
+    }
+
+    /// One epoch's row, unless it is forgotten.
+    pub async fn epoch(&self, epoch: NodeEpoch) -> Result<Option<EpochRow>, MetaError> {
+        Ok(self.epochs().await?.into_iter().find(|row| row.epoch == epoch))
     }
 
     /// Drops the row of a recovered epoch whose WAL is freed.
     pub async fn forget_epoch(&self, writer: NodeEpoch, epoch: NodeEpoch) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
         let sql = "DELETE FROM pico.node_epoch WHERE epoch = $1 AND state = 'recovered'";
-        self.write(writer, sql, vec![row![epoch]]).await.map(drop)
+        session.query(sql, row![epoch]).await?;
+        let sql =
+            "DELETE FROM pico.commit_count WHERE epoch NOT IN (SELECT epoch FROM pico.node_epoch)";
+        session.query(sql, row![]).await?;
+        session.commit().await
+    }
+
+    /// Gives a fenced row to an epoch that only the bucket remembers. With no nonce it matches no claim,
+    /// so the loss stays in plain sight until [`accept_loss`](Self::accept_loss).
+    pub async fn adopt_epoch(&self, epoch: NodeEpoch, wal: Option<&str>) -> Result<(), MetaError> {
+        let sql = "INSERT INTO pico.node_epoch (epoch, state, wal, wal_position) VALUES ($1, 'fenced', $2, 0)
+                   ON CONFLICT DO NOTHING";
+        let mut session = self.database.begin(Access::Write).await?;
+        session.query(sql, row![epoch, wal]).await?;
+        session.commit().await
+    }
+
+    /// Records that nothing more is to be expected of these epochs, which are not live.
+    pub async fn accept_loss(
+        &self,
+        writer: NodeEpoch,
+        epochs: &[NodeEpoch],
+        now: Timestamp,
+    ) -> Result<(), MetaError> {
+        let sql = "UPDATE pico.node_epoch AS e
+                   SET loss_accepted = 1, state = 'recovered', ended_ms = COALESCE(ended_ms, input.now)
+                   FROM input(epoch, now) WHERE e.epoch = input.epoch AND state <> 'live'";
+        self.write(writer, sql, epochs.iter().map(|epoch| row![epoch, now]).collect())
+            .await
+            .map(drop)
     }
 }

@@ -20,6 +20,9 @@ pub enum MetaError {
     /// The write did not happen, because someone else changed what it was based on.
     #[error("the catalog changed meanwhile: {0}")]
     Conflict(String),
+    /// The database has forgotten commits that it had confirmed. Nothing more is read or written.
+    #[error("{0}")]
+    Behind(String),
     #[error("the metadata database is corrupt: {0}")]
     Corrupt(String),
     /// The database cannot be used as it is set up.

@@ -106,7 +106,7 @@ impl Meta {
         writer: NodeEpoch,
         writes: &BTreeMap<String, GroupWrite>,
     ) -> Result<BTreeSet<String>, MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.change_as(writer).await?;
         let sql = "INSERT INTO pico.consumer_group AS g (id, stamp, protocol_type)
                    SELECT id, stamp, '' FROM input(id, stamp) WHERE true
                    ON CONFLICT (id) DO UPDATE SET stamp = excluded.stamp WHERE g.stamp <= excluded.stamp

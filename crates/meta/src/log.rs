@@ -6,6 +6,7 @@
 use pico_record::NodeEpoch;
 use pico_record::codec::checksum;
 
+use crate::progress::{Found, SeenCommand};
 use crate::sql::{Access, decode, row};
 use crate::{EpochChange, Meta, MetaError, epochs};
 
@@ -27,6 +28,7 @@ impl Meta {
         body: &str,
         changes: &[EpochChange],
     ) -> Result<bool, MetaError> {
+        self.witness.check()?;
         let mut session = self.database.begin(Access::Write).await?;
         // The body goes first: a node that is cut off half way through sending it then holds no lock.
         let insert =
@@ -52,8 +54,25 @@ impl Meta {
         after: LogIndex,
         limit: usize,
     ) -> Result<Vec<(LogIndex, String)>, MetaError> {
-        let sql = "SELECT log_index, body FROM pico.command WHERE log_index > $1 ORDER BY log_index LIMIT $2";
-        decode(self.read(sql, row![after, limit]).await?, |row| Ok((row.take()?, row.take()?)))
+        // The command at `after` is read again, to see that the log has not gone back or been rewritten.
+        let sql = "SELECT log_index, body FROM pico.command WHERE log_index >= $1 ORDER BY log_index LIMIT $2";
+        let seen = self.progress(NodeEpoch::default());
+        let rows = self.read(sql, row![after, limit + 1]).await?;
+        let mut commands: Vec<(LogIndex, String)> =
+            decode(rows, |row| Ok((row.take()?, row.take()?)))?;
+        let see = |(index, body): &(LogIndex, String)| SeenCommand::new(*index, body);
+        let newest = commands.last().map(see);
+        let may_go_on = commands.len() > limit || after > seen.command.index;
+        let found = Found {
+            last: if may_go_on { LogIndex(u64::MAX) } else { newest.unwrap_or_default().index },
+            command: commands.iter().find(|(index, _)| *index == seen.command.index).map(see),
+            commits: None,
+        };
+        self.hold_to(&seen, &found)?;
+        self.witness.saw(newest.unwrap_or_default());
+        commands.retain(|(index, _)| *index > after);
+        commands.truncate(limit);
+        Ok(commands)
     }
 
     /// Saves the state that the commands up to `index` make, and drops those before `index`. That one

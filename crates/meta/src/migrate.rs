@@ -1,7 +1,11 @@
 //! Creates and upgrades the tables. Nodes that start together take turns.
 
+use std::time::Duration;
+
+use pico_runtime::Backoff;
+
 use crate::postgres::prepare_schema;
-use crate::sql::{Access, Dialect, row};
+use crate::sql::{Access, Database, Dialect, row};
 use crate::{Meta, MetaError};
 
 /// A script for SQLite and its twin for Postgres.
@@ -26,10 +30,44 @@ const MIGRATIONS: &[Script] = &[
         include_str!("../migrations/0003.sqlite.sql"),
         include_str!("../migrations/0003.postgres.sql"),
     ],
+    [
+        include_str!("../migrations/0004.sqlite.sql"),
+        include_str!("../migrations/0004.postgres.sql"),
+    ],
 ];
 
+/// A migration that waits for a table's lock, as behind a dump, makes the running nodes wait behind
+/// it. So it soon gives way, and tries again.
+const GIVE_WAY: Script = ["", "SET LOCAL lock_timeout = '250ms'"];
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
 impl Meta {
+    /// Whether a cluster was founded in a database. It writes nothing, and needs no tables.
+    pub async fn is_founded(database: &dyn Database) -> Result<bool, MetaError> {
+        let sql = match database.dialect() {
+            Dialect::Sqlite => "SELECT 1 FROM sqlite_schema WHERE name = 'log_head'",
+            Dialect::Postgres => "SELECT 1::bigint WHERE to_regclass('pico.log_head') IS NOT NULL",
+        };
+        let mut session = database.begin(Access::Read).await?;
+        let founded = "SELECT last_index FROM pico.log_head WHERE last_index > 0";
+        Ok(!session.query(sql, row![]).await?.is_empty()
+            && !session.query(founded, row![]).await?.is_empty())
+    }
+
     pub(crate) async fn migrate(&self) -> Result<(), MetaError> {
+        let mut backoff = Backoff::between("migrating the schema", FIRST_PAUSE, LONGEST_PAUSE);
+        loop {
+            let mut has_begun = false;
+            match self.try_to_migrate(&mut has_begun).await {
+                Err(error @ MetaError::Unavailable(_)) if has_begun => backoff.wait(&error).await,
+                migrated => return migrated,
+            }
+        }
+    }
+
+    /// Sets `has_begun` once it goes for locks on tables that other nodes may be using.
+    async fn try_to_migrate(&self, has_begun: &mut bool) -> Result<(), MetaError> {
         let dialect = usize::from(self.database.dialect() == Dialect::Postgres);
         let mut session = self.database.begin(Access::Write).await?;
         session.script(PREPARE[dialect]).await?;
@@ -41,6 +79,8 @@ impl Meta {
             )));
         }
         for (index, migration) in MIGRATIONS.iter().enumerate().skip(applied) {
+            *has_begun = !self.is_exclusive();
+            session.script(GIVE_WAY[dialect]).await?;
             session.script(migration[dialect]).await?;
             session.query("INSERT INTO pico.migration VALUES ($1)", row![index + 1]).await?;
         }

@@ -212,6 +212,17 @@ impl Meta {
         session.commit().await
     }
 
+    /// Makes sure that every turn from now on is above `mark`. A row whose turn is not would be taken
+    /// for delivered, and a database that has lost commits has lost turns with them.
+    pub async fn skip_turns_to(&self, writer: NodeEpoch, mark: Mark) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        session.query("SELECT id FROM pico.outbox_lock FOR UPDATE", row![]).await?;
+        let sql = "SELECT setval(turns, GREATEST(nextval(turns), $1))
+                   FROM pg_get_serial_sequence('pico.outbox_turn', 'turn') AS turns";
+        session.query(sql, row![mark.turn]).await?;
+        session.commit().await
+    }
+
     /// Frees the room of rows that have gone. Giving it back to the system stops callers for a moment.
     pub async fn vacuum_outbox(
         &self,

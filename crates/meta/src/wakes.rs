@@ -60,7 +60,7 @@ impl Meta {
         writer: NodeEpoch,
         subscription: u64,
     ) -> Result<WakeChange, MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.change_as(writer).await?;
         let sql = "INSERT INTO pico.wake AS w (subscription) VALUES ($1)
                    ON CONFLICT (subscription) DO UPDATE SET generation = w.generation
                    RETURNING generation, id, holder, due_ms, failures, last_error";

@@ -56,6 +56,8 @@ impl Listeners {
             .map(Trust::load)
             .transpose()
             .map_err(NodeError::Tls)?;
+        let trust = trust.unwrap_or_default();
+        config.engine.peers = Some(Arc::new(Forwarder::new(trust.clone(), config.request_timeout)));
         let affordable = raise_file_limit();
         let (backlog, capacity) =
             (config.backlog, Capacity::new(config.connections_max.unwrap_or(affordable)));
@@ -72,7 +74,7 @@ impl Listeners {
                 .as_mut()
                 .map(|it| listen("--kafka-listen", it, capacity))
                 .transpose()?,
-            trust: trust.unwrap_or_default(),
+            trust,
         })
     }
 

@@ -48,7 +48,10 @@ impl Node {
             _ => {}
         }
         // Starting the engine fences this node's last run, so all that can fail goes before it.
-        let stores = Stores::open(&config.stores).await?;
+        let stores = match config.engine.accept_loss {
+            true => Stores::open_accepting_loss(&config.stores).await?,
+            false => Stores::open(&config.stores).await?,
+        };
         let listeners = Listeners::bind(&mut config)?;
         advertise(&mut config, stores.meta.is_exclusive())?;
         if let Some(token) = &config.bootstrap_token {

@@ -6,25 +6,31 @@
 use std::error::Error;
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use pico_metrics::{Calls, METRICS};
 use pico_record::{ClusterId, Malformed, ObjectId};
 use pico_runtime::offload;
 
-use crate::{BucketUri, s3};
+use crate::{BucketUri, cloud};
+
+/// For how long a write that got no answer may still land. S3 refuses a request whose signature is
+/// 15 minutes old, and the rest is for one that was accepted and is slow to finish.
+pub const LATE_WRITE_HORIZON: Duration = Duration::from_secs(3600);
 
 const PATIENCE: Duration = Duration::from_secs(8);
 const SLOWEST_BYTES_PER_SEC: u64 = 512 << 10;
+/// What a key counts for in the time that a bulk delete is given: 20 s for a full request of 1,000.
+const DELETED_KEY_BYTES: u64 = 10 << 10;
 
 /// A failed request, or stored bytes that are wrong.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -50,20 +56,19 @@ impl BucketError {
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
     label: Arc<str>,
-    /// Where it is, if on this machine.
-    folder: Option<PathBuf>,
-    is_remote: bool,
+    /// `None` for a store that was handed in.
+    uri: Option<Arc<BucketUri>>,
 }
 
 impl Bucket {
     /// Wraps any store. `label` stands for it in messages.
     pub fn new(store: Arc<dyn ObjectStore>, label: &str) -> Self {
-        Self { store, label: label.trim_end_matches('/').into(), folder: None, is_remote: false }
+        Self { store, label: label.trim_end_matches('/').into(), uri: None }
     }
 
-    /// Makes no request. S3 credentials come from the standard AWS chain.
+    /// Makes no request.
     pub fn open(uri: &BucketUri) -> Result<Self, BucketError> {
-        let failed = |error: &dyn Error| failure(uri.to_string(), error);
+        let failed = |error: &dyn Error| failure(Some(uri), uri.to_string(), error);
         let store: Arc<dyn ObjectStore> = match uri {
             BucketUri::Memory => Arc::new(InMemory::new()),
             BucketUri::Folder(path) => {
@@ -72,27 +77,43 @@ impl Bucket {
                     LocalFileSystem::new_with_prefix(path).map_err(|error| failed(&error))?;
                 Arc::new(store.with_fsync(true))
             }
-            BucketUri::S3(location) => s3::open(location).map_err(|error| failed(&error))?,
+            BucketUri::Cloud(location) => cloud::open(location).map_err(|error| failed(&error))?,
         };
-        let folder = if let BucketUri::Folder(path) = uri { Some(path.clone()) } else { None };
-        let is_remote = matches!(uri, BucketUri::S3(_));
-        Ok(Self { folder, is_remote, ..Self::new(store, &uri.to_string()) })
+        Ok(Self { uri: Some(Arc::new(uri.clone())), ..Self::new(store, &uri.to_string()) })
     }
 
     /// The part of this bucket that belongs to one cluster.
     pub fn of_cluster(&self, cluster: ClusterId) -> Self {
         let store = PrefixStore::new(self.store.clone(), cluster.to_string());
-        let folder = self.folder.as_ref().map(|folder| folder.join(cluster.to_string()));
-        Self {
-            folder,
-            is_remote: self.is_remote,
-            ..Self::new(Arc::new(store), &format!("{self}/{cluster}"))
-        }
+        let uri = self.uri.as_ref().map(|uri| Arc::new(uri.join(&cluster.to_string())));
+        Self { uri, ..Self::new(Arc::new(store), &format!("{self}/{cluster}")) }
+    }
+
+    /// The clusters that have a part of this bucket.
+    pub async fn clusters(&self) -> Result<Vec<ClusterId>, BucketError> {
+        let listing = self.in_time(0, self.store.list_with_delimiter(None));
+        let listing = measure(&METRICS.bucket.list, listing).await;
+        let folders = listing.map_err(|error| self.failure("", &error))?.common_prefixes;
+        let id = |folder: &Path| {
+            let id = ClusterId(u64::from_str_radix(folder.as_ref(), 16).ok()?);
+            (id.to_string() == folder.as_ref()).then_some(id)
+        };
+        Ok(folders.iter().filter_map(id).collect())
     }
 
     /// Whether it is across a network, where each request and each byte is billed.
     pub fn is_remote(&self) -> bool {
-        self.is_remote
+        matches!(self.uri.as_deref(), Some(BucketUri::Cloud(_)))
+    }
+
+    /// Where it is, if on this machine.
+    pub fn folder(&self) -> Option<&std::path::Path> {
+        if let BucketUri::Folder(folder) = self.uri.as_deref()? { Some(folder) } else { None }
+    }
+
+    /// A URI by which another process can find one of its folders.
+    pub fn uri_of(&self, folder: &str) -> String {
+        self.uri.as_ref().map_or_else(|| self.name(folder), |uri| uri.join(folder).in_full())
     }
 
     /// The key of a data object.
@@ -106,12 +127,14 @@ impl Bucket {
         size_bytes: u64,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> object_store::Result<T> {
-        if !self.is_remote {
+        if !self.is_remote() {
             return request.await;
         }
         let patience = PATIENCE + Duration::from_secs(size_bytes / SLOWEST_BYTES_PER_SEC);
-        let timed_out =
-            |_| object_store::Error::Generic { store: "S3", source: "no answer in time".into() };
+        let timed_out = |_| object_store::Error::Generic {
+            store: "bucket",
+            source: "no answer in time".into(),
+        };
         tokio::time::timeout(patience, request).await.map_err(timed_out)?
     }
 
@@ -123,19 +146,40 @@ impl Bucket {
     }
 
     pub async fn put(&self, key: &str, bytes: Bytes) -> Result<(), BucketError> {
-        self.write(key, bytes, PutMode::Overwrite)
-            .await
-            .map_err(|error| failure(self.name(key), &error))
+        self.write(key, bytes, PutMode::Overwrite).await.map_err(|error| self.failure(key, &error))
     }
 
     /// Writes unless the key exists. `false` does not prove that it does: S3 gives the same answer
     /// to one of two racing writes, whichever lands.
     pub async fn put_if_absent(&self, key: &str, bytes: Bytes) -> Result<bool, BucketError> {
-        match self.write(key, bytes, PutMode::Create).await {
+        self.created(key, self.write(key, bytes, PutMode::Create).await)
+    }
+
+    /// Like [`put_if_absent`](Self::put_if_absent), and on a store that refuses the condition, as near
+    /// as a read and then a write can come.
+    pub async fn put_unless_found(&self, key: &str, bytes: Bytes) -> Result<bool, BucketError> {
+        match self.write(key, bytes.clone(), PutMode::Create).await {
+            Err(error) if cloud::lacks_feature(&error) => match self.size(key).await? {
+                Some(_) => Ok(false),
+                None => self.put(key, bytes).await.map(|()| true),
+            },
+            created => self.created(key, created),
+        }
+    }
+
+    fn created(&self, key: &str, result: object_store::Result<()>) -> Result<bool, BucketError> {
+        match result {
             Ok(()) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            Err(error) => Err(failure(self.name(key), &error)),
+            Err(error) => Err(self.failure(key, &error)),
         }
+    }
+
+    /// Copies an object of about `size_bytes` within the store.
+    pub async fn copy(&self, from: &str, to: &str, size_bytes: u64) -> Result<(), BucketError> {
+        let (source, target) = (Path::from(from), Path::from(to));
+        let copy = self.in_time(size_bytes, self.store.copy(&source, &target));
+        measure(&METRICS.bucket.put, copy).await.map_err(|error| self.failure(from, &error))
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, BucketError> {
@@ -162,10 +206,10 @@ impl Bucket {
     ) -> Result<Option<T>, BucketError> {
         match result {
             Ok(found) => Ok(Some(found)),
-            Err(error @ object_store::Error::NotFound { .. }) if !s3::lacks_bucket(&error) => {
+            Err(error @ object_store::Error::NotFound { .. }) if !cloud::lacks_bucket(&error) => {
                 Ok(None)
             }
-            Err(error) => Err(failure(self.name(key), &error)),
+            Err(error) => Err(self.failure(key, &error)),
         }
     }
 
@@ -189,30 +233,63 @@ impl Bucket {
 
     /// Deletes in bulk. A key that is already gone is no error.
     pub async fn delete(&self, keys: Vec<String>) -> Result<(), BucketError> {
-        if let Some(folder) = &self.folder {
+        if keys.is_empty() {
+            return Ok(());
+        } else if let Some(folder) = self.folder() {
             // A process that dies while writing a file leaves it under this name, which
             // `object_store` neither lists nor deletes.
             let staged: Vec<_> = keys.iter().map(|key| folder.join(format!("{key}#1"))).collect();
             offload(move || staged.iter().for_each(|path| drop(std::fs::remove_file(path)))).await;
         }
+        let size_bytes = keys.len().min(1000) as u64 * DELETED_KEY_BYTES;
         let paths = stream::iter(keys).map(|key| Ok(Path::from(key))).boxed();
         let mut results = self.store.delete_stream(paths);
         let delete = async {
-            while let Some(result) = results.next().await {
-                self.found("", result)?;
+            loop {
+                let next = self.in_time(size_bytes, results.try_next()).await;
+                if let Some(None) = self.found("", next)? {
+                    return Ok(());
+                }
             }
-            Ok(())
         };
         METRICS.bucket.delete.measure(delete).await
     }
 
-    /// Keys and sizes under a folder, in no order. Only checks list; reads and deletes never do.
+    /// Keys and sizes under a folder, in no order. Reading a stream never lists.
     pub async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, BucketError> {
-        let objects = self.store.list(Some(&Path::from(folder)));
-        let objects = objects.map_ok(|object| (object.location.into(), object.size));
-        measure(&METRICS.bucket.list, objects.try_collect())
-            .await
-            .map_err(|error| failure(self.name(folder), &error))
+        self.collect(folder, self.store.list(Some(&Path::from(folder)))).await
+    }
+
+    /// Like [`list`](Self::list), of the keys that sort after `key`.
+    pub async fn list_after(
+        &self,
+        folder: &str,
+        key: &str,
+    ) -> Result<Vec<(String, u64)>, BucketError> {
+        let listing = self.store.list_with_offset(Some(&Path::from(folder)), &Path::from(key));
+        let mut found = self.collect(folder, listing).await?;
+        // Not every store that takes an offset honours it.
+        found.retain(|(found, _)| found.as_str() > key);
+        Ok(found)
+    }
+
+    async fn collect(
+        &self,
+        folder: &str,
+        mut listing: BoxStream<'_, object_store::Result<ObjectMeta>>,
+    ) -> Result<Vec<(String, u64)>, BucketError> {
+        let collect = async {
+            let mut found = Vec::new();
+            while let Some(object) = self.in_time(0, listing.try_next()).await? {
+                found.push((object.location.into(), object.size));
+            }
+            Ok(found)
+        };
+        measure(&METRICS.bucket.list, collect).await.map_err(|error| self.failure(folder, &error))
+    }
+
+    fn failure(&self, key: &str, error: &dyn Error) -> BucketError {
+        failure(self.uri.as_deref(), self.name(key), error)
     }
 
     /// The full name of a key, for messages.
@@ -238,8 +315,12 @@ async fn measure<T>(
         .await
 }
 
-fn failure(object: String, error: &dyn Error) -> BucketError {
-    BucketError::Failed { object, cause: s3::explain(pico_runtime::with_causes(error)) }
+fn failure(uri: Option<&BucketUri>, object: String, error: &dyn Error) -> BucketError {
+    let mut cause = pico_runtime::with_causes(error);
+    if let Some(BucketUri::Cloud(location)) = uri {
+        cause = cloud::explain(location.provider, cause);
+    }
+    BucketError::Failed { object, cause }
 }
 
 impl fmt::Display for Bucket {

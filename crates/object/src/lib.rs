@@ -6,15 +6,17 @@
 mod block;
 mod bucket;
 mod cache;
+mod cloud;
 mod extent;
 mod format;
-mod s3;
+mod probe;
 mod uri;
 
 pub use block::Block;
-pub use bucket::{Bucket, BucketError};
+pub use bucket::{Bucket, BucketError, LATE_WRITE_HORIZON};
 pub use cache::BlockCache;
 pub use extent::{BlockEntry, Extent, Place};
 pub use format::{Compression, IndexEntry, Label, ObjectWriter, inline_extent, read_index};
 pub use object_store;
-pub use uri::{BucketUri, InvalidUri, Parameters, S3Location};
+pub use probe::insist;
+pub use uri::{BucketUri, CloudLocation, InvalidUri, Parameters, Provider};

@@ -14,17 +14,48 @@ pub struct InvalidUri(pub String);
 pub enum BucketUri {
     Folder(PathBuf),
     Memory,
-    S3(S3Location),
+    Cloud(CloudLocation),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    /// S3, or any store with its API.
+    S3,
+    Google,
+    Azure,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct S3Location {
+pub struct CloudLocation {
+    pub provider: Provider,
+    /// Azure calls it a container.
     pub bucket: String,
     pub prefix: String,
-    pub region: Option<String>,
     pub endpoint: Option<String>,
+    /// On Azure, the storage account.
+    pub account: Option<String>,
+    pub region: Option<String>,
     pub path_style: Option<bool>,
     pub express: bool,
+}
+
+impl Provider {
+    fn scheme(self) -> &'static str {
+        match self {
+            Self::S3 => "s3",
+            Self::Google => "gs",
+            Self::Azure => "az",
+        }
+    }
+
+    /// The variables that most often hold its credentials.
+    pub(crate) fn credentials(self) -> &'static str {
+        match self {
+            Self::S3 => "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            Self::Google => "GOOGLE_APPLICATION_CREDENTIALS",
+            Self::Azure => "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
+        }
+    }
 }
 
 impl BucketUri {
@@ -35,39 +66,118 @@ impl BucketUri {
             _ => base,
         };
         let (scheme, path) = base.split_once("://").unwrap_or_default();
-        match scheme.to_ascii_lowercase().as_str() {
-            "file" if !path.is_empty() => Ok(Self::Folder(path.into())),
-            "mem" => Ok(Self::Memory),
-            "s3" => Self::parse_s3(path, parameters),
-            _ => Err(InvalidUri(
-                "expected file://./folder, s3://bucket/prefix or mem://name".to_owned(),
-            )),
+        let provider = match scheme.to_ascii_lowercase().as_str() {
+            "file" if !path.is_empty() => return Ok(Self::Folder(path.into())),
+            "mem" => return Ok(Self::Memory),
+            "s3" => Provider::S3,
+            "gs" | "gcs" => Provider::Google,
+            "az" => Provider::Azure,
+            _ => {
+                let known = "expected file://./folder, s3://bucket/prefix, gs://bucket/prefix, \
+                             az://container/prefix or mem://name";
+                return Err(InvalidUri(known.to_owned()));
+            }
+        };
+        CloudLocation::parse(provider, path, parameters).map(Self::Cloud)
+    }
+
+    /// The place of the keys that begin with `folder` and a slash.
+    pub(crate) fn join(&self, folder: &str) -> Self {
+        match self {
+            Self::Folder(path) => Self::Folder(path.join(folder)),
+            Self::Memory => Self::Memory,
+            Self::Cloud(location) => {
+                let prefix = format!("{}/{folder}", location.prefix).trim_matches('/').to_owned();
+                Self::Cloud(CloudLocation { prefix, ..location.clone() })
+            }
         }
     }
 
-    fn parse_s3(path: &str, parameters: &mut Parameters<'_>) -> Result<Self, InvalidUri> {
+    /// The place that holds this one.
+    pub fn parent(&self) -> Self {
+        match self {
+            Self::Folder(path) => Self::Folder(path.parent().unwrap_or(path).to_owned()),
+            Self::Memory => Self::Memory,
+            Self::Cloud(location) => {
+                let prefix = location.prefix.rsplit_once('/').unwrap_or_default().0.to_owned();
+                Self::Cloud(CloudLocation { prefix, ..location.clone() })
+            }
+        }
+    }
+
+    /// A URI by which another process can find the same place: with parameters, or an absolute path.
+    pub(crate) fn in_full(&self) -> String {
+        match self {
+            Self::Folder(path) => {
+                Self::Folder(std::path::absolute(path).unwrap_or_else(|_| path.clone())).to_string()
+            }
+            Self::Memory => self.to_string(),
+            Self::Cloud(CloudLocation {
+                endpoint, account, region, path_style, express, ..
+            }) => {
+                let parameters = [
+                    ("endpoint", endpoint.clone()),
+                    ("account", account.clone()),
+                    ("region", region.clone()),
+                    ("pathStyle", path_style.map(|flag| flag.to_string())),
+                    ("s3Express", express.then(|| "true".to_owned())),
+                ];
+                let pairs = parameters
+                    .into_iter()
+                    .filter_map(|(key, value)| Some(format!("{key}={}", value?)));
+                format!("{self}?{}", Vec::from_iter(pairs).join("&"))
+                    .trim_end_matches('?')
+                    .to_owned()
+            }
+        }
+    }
+}
+
+impl CloudLocation {
+    fn parse(
+        provider: Provider,
+        path: &str,
+        parameters: &mut Parameters<'_>,
+    ) -> Result<Self, InvalidUri> {
         let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
         let endpoint: Option<String> = parameters.take("endpoint")?;
         if bucket.contains(['@', ':']) || endpoint.as_ref().is_some_and(|url| url.contains('@')) {
-            let advice = "credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and a \
-                          server's address in ?endpoint=http://host:port";
-            return Err(InvalidUri(advice.to_owned()));
+            return Err(InvalidUri(format!(
+                "credentials go in {}, and a server's address in ?endpoint=http://host:port",
+                provider.credentials()
+            )));
         }
         if bucket.is_empty() {
-            return Err(InvalidUri("expected a bucket name after s3://".to_owned()));
+            return Err(InvalidUri(format!(
+                "expected a bucket name after {}://",
+                provider.scheme()
+            )));
         }
         let is_http = |url: &str| url.starts_with("http://") || url.starts_with("https://");
         if endpoint.as_deref().is_some_and(|url| !is_http(url)) {
             return Err(InvalidUri("`endpoint` begins with http:// or https://".to_owned()));
         }
-        Ok(Self::S3(S3Location {
+        let mut location = Self {
+            provider,
             bucket: bucket.to_owned(),
             prefix: prefix.trim_matches('/').to_owned(),
-            region: parameters.take("region")?,
             endpoint: endpoint.map(|url| url.trim_end_matches('/').to_owned()),
-            path_style: parameters.take_flag("pathStyle")?,
-            express: parameters.take_flag("s3Express")?.unwrap_or(bucket.ends_with("--x-s3")),
-        }))
+            account: None,
+            region: None,
+            path_style: None,
+            express: false,
+        };
+        match provider {
+            Provider::S3 => {
+                location.region = parameters.take("region")?;
+                location.path_style = parameters.take_flag("pathStyle")?;
+                location.express =
+                    parameters.take_flag("s3Express")?.unwrap_or(bucket.ends_with("--x-s3"));
+            }
+            Provider::Azure => location.account = parameters.take("account")?,
+            Provider::Google => {}
+        }
+        Ok(location)
     }
 }
 
@@ -86,11 +196,9 @@ impl fmt::Display for BucketUri {
         match self {
             Self::Folder(path) => write!(formatter, "file://{}", path.display()),
             Self::Memory => formatter.write_str("mem://"),
-            Self::S3(S3Location { bucket, prefix, .. }) if prefix.is_empty() => {
-                write!(formatter, "s3://{bucket}")
-            }
-            Self::S3(S3Location { bucket, prefix, .. }) => {
-                write!(formatter, "s3://{bucket}/{prefix}")
+            Self::Cloud(CloudLocation { provider, bucket, prefix, .. }) => {
+                let slash = if prefix.is_empty() { "" } else { "/" };
+                write!(formatter, "{}://{bucket}{slash}{prefix}", provider.scheme())
             }
         }
     }

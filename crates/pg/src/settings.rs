@@ -44,6 +44,7 @@ settings! {
     DATABASE c"pico.database" = c"postgres", OPEN, c"The database of this server that holds the metadata.";
     ROLE c"pico.role" = c"", OPEN, c"The role to connect as; empty for the server's own user.";
     DATABASE_URL c"pico.database_url" = c"", SECRET, c"A postgres:// URL, in place of pico.database and pico.role.";
+    ACCEPT_LOSS c"pico.accept_loss" = c"off", OPEN, c"Goes on without what a store has lost; for one start.";
     LISTEN c"pico.listen" = c"127.0.0.1:4437", OPEN, c"The address for streams.";
     ADMIN_LISTEN c"pico.admin_listen" = c"127.0.0.1:9090", OPEN, c"The address for the admin API; empty for none.";
     KAFKA_LISTEN c"pico.kafka_listen" = c"127.0.0.1:9092", OPEN, c"The address for Kafka clients; empty for none.";
@@ -107,6 +108,10 @@ impl Setting {
         Ok(yes.contains(&&*text))
     }
 
+    fn is_on(&self) -> Result<bool> {
+        self.choice(&["off", "false", "no", "0"], &["on", "true", "yes", "1"])
+    }
+
     fn address(&self) -> Result<Option<SocketAddr>> {
         let resolve = |text: String| {
             let found =
@@ -133,7 +138,7 @@ pub(crate) fn read() -> Result<Option<Settings>> {
         .transpose()
         .context("pico.auth_bootstrap_token")?;
     node.insecure_allow_remote =
-        ALLOW_REMOTE.choice(&["off", "false", "no", "0"], &["on", "true", "yes", "1"])?;
+        ALLOW_REMOTE.is_on()?;
     node.http.origins = CORS_ORIGIN
         .text()
         .unwrap_or_default()
@@ -153,6 +158,7 @@ pub(crate) fn read() -> Result<Option<Settings>> {
     engine.node.id = NodeId(NODE_ID.number(i32::MIN..=i32::MAX)?);
     engine.node.address =
         ADVERTISED_URL.text().unwrap_or_default().trim_end_matches('/').to_owned();
+    engine.accept_loss = ACCEPT_LOSS.is_on()?;
     engine.node.kafka_address = KAFKA_ADVERTISE.text();
     engine.memtable_max_bytes = WAL_CACHE.number(CACHE_MIN_MB..=1 << 20)? << 20;
     engine.block_cache_bytes = (BLOCK_CACHE.number(CACHE_MIN_MB..=1 << 20)? as u64) << 20;

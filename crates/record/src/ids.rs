@@ -83,10 +83,16 @@ number! {
 
 counter!(Offset, Version, WalPosition);
 
+const SERIAL_BITS: u32 = 36;
+
 impl NodeEpoch {
+    /// The epoch that [minted](Self::mint) an id.
+    pub fn of_minted(id: u64) -> Self {
+        Self(id >> SERIAL_BITS)
+    }
+
     /// The `serial`th id that this epoch mints. Epochs are unique, so ids need no coordination.
     pub fn mint(self, serial: u64) -> u64 {
-        const SERIAL_BITS: u32 = 36;
         assert!(serial < 1 << SERIAL_BITS && self.0 < 1 << (63 - SERIAL_BITS), "out of ids");
         self.0 << SERIAL_BITS | serial
     }

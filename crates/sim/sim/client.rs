@@ -108,7 +108,7 @@ impl Client {
             while *node.condition.lock() == Condition::Paused {
                 sleep(Duration::from_millis(50)).await;
             }
-            let Some(engine) = node.engine.borrow().clone() else { break };
+            let Some(engine) = node.engine.lock().clone() else { break };
             match request(engine).await {
                 Err(Error::NotOwner(owner)) => {
                     self.node = self

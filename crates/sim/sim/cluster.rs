@@ -11,11 +11,12 @@ use pico_engine::{Engine, Error};
 use pico_record::NodeId;
 use pico_runtime::Clock;
 use pico_subscriptions::dispatch;
-use pico_testkit::{Call, Fault, Faults, World};
+use pico_testkit::{Call, Fault, Faults, Rewindable, World};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::sleep;
 
 use crate::history::History;
+use crate::network::{Listener, Network};
 use crate::subscribers::Hook;
 
 /// No node's clock is further than this from the truth.
@@ -23,6 +24,10 @@ pub(crate) const SKEW_MAX: Duration = Duration::from_millis(700);
 
 pub(crate) struct Sim {
     pub(crate) world: World,
+    pub(crate) database: Rewindable,
+    network: Arc<Network>,
+    /// Why nodes have refused to go on. `None` for as long as no store has given them a reason to.
+    pub(crate) refusals: RefCell<Option<Vec<Error>>>,
     pub(crate) history: RefCell<History>,
     pub(crate) processes: RefCell<Vec<Rc<Process>>>,
     /// How many calls in a thousand go wrong.
@@ -34,7 +39,7 @@ pub(crate) struct Sim {
 pub(crate) struct Process {
     pub(crate) id: NodeId,
     pub(crate) address: String,
-    pub(crate) engine: RefCell<Option<Engine>>,
+    pub(crate) engine: Arc<Mutex<Option<Engine>>>,
     pub(crate) condition: Arc<Mutex<Condition>>,
     task: RefCell<Option<AbortHandle>>,
 }
@@ -51,6 +56,13 @@ pub(crate) enum Condition {
     NoBucket {
         hangs: bool,
     },
+}
+
+/// A node's configuration holds the network, which holds the node.
+impl Drop for Sim {
+    fn drop(&mut self) {
+        let _listeners = std::mem::take(&mut *self.network.0.lock());
+    }
 }
 
 /// What happens to one call through a seam.
@@ -93,15 +105,18 @@ fn fate(call: &Call, condition: Condition, trouble: u32, random: &mut Rng) -> Fa
 impl Sim {
     pub(crate) fn new(seed: u64) -> Rc<Self> {
         let (mut world, mut random) = (World::default(), Rng::with_seed(seed));
+        let (database, network) = (Rewindable::default(), Arc::<Network>::default());
+        (world.database, world.config.peers) =
+            (Arc::new(database.clone()), Some(network.clone() as _));
+        pico_runtime::seed_jitter(seed);
         let mut seconds = |range| Duration::from_secs(random.u64(range));
         let config = &mut world.config;
         (config.heartbeat_interval, config.node.timeout_ms) = (Duration::from_millis(500), 3000);
         (config.checkpoint_interval, config.eviction_interval) = (seconds(1..8), seconds(1..8));
         (config.upkeep_interval, config.quiet_after, config.request_timeout) =
             (seconds(1..4), seconds(1..5), seconds(3..11));
-        // The grace outlasts any pause, as it must if a late upload is to be collected.
         (config.collection_grace, config.purge_deadline) =
-            (Duration::from_secs(20), Duration::from_secs(320));
+            (seconds(0..20), Duration::from_secs(320));
         config.snapshot_commands = random.u64(1..20);
         config.checkpoint_bytes = [2000, 1 << 20][random.usize(0..2)];
         config.block_cache_bytes = [0, 1 << 20][random.usize(0..2)];
@@ -110,6 +125,9 @@ impl Sim {
         let trouble = Arc::new(Mutex::new([0, 5, 20, 50][random.usize(0..4)]));
         Rc::new(Self {
             world,
+            database,
+            network,
+            refusals: RefCell::default(),
             history: RefCell::new(History::new()),
             processes,
             trouble,
@@ -136,6 +154,11 @@ impl Sim {
     }
 
     pub(crate) fn start(self: &Rc<Self>, id: NodeId) -> Rc<Process> {
+        self.start_in(self.world.clone(), id)
+    }
+
+    /// Starts a node with other settings or stores than the rest.
+    pub(crate) fn start_in(self: &Rc<Self>, world: World, id: NodeId) -> Rc<Process> {
         let mut random = self.random();
         let address = format!("node {id}/{:04x}", random.u16(..));
         self.note(format_args!("{address} starts"));
@@ -143,19 +166,22 @@ impl Sim {
         let process = Rc::new(Process {
             id,
             address,
-            engine: RefCell::default(),
+            engine: Arc::default(),
             condition,
             task: RefCell::default(),
         });
         *process.task.borrow_mut() =
-            Some(spawn_local(self.clone().live(process.clone(), random)).abort_handle());
+            Some(spawn_local(self.clone().live(world, process.clone(), random)).abort_handle());
+        let listener =
+            Listener { engine: process.engine.clone(), condition: process.condition.clone() };
+        self.network.0.lock().insert(process.address.clone(), listener);
         self.processes.borrow_mut().push(process.clone());
         process
     }
 
     /// What `pico serve` does: it starts, and rejoins whenever it is fenced.
-    async fn live(self: Rc<Self>, process: Rc<Process>, mut random: Rng) {
-        let mut config = self.world.config.clone();
+    async fn live(self: Rc<Self>, world: World, process: Rc<Process>, mut random: Rng) {
+        let mut config = world.config.clone();
         (config.node.id, config.node.address, config.seed) =
             (process.id, process.address.clone(), random.u64(..));
         config.node.slots = random.u32(1..4);
@@ -166,7 +192,7 @@ impl Sim {
             (Faults::default(), process.condition.clone(), self.trouble.clone());
         faults.set(move |call| fate(call, *condition.lock(), *trouble.lock(), &mut random));
         let stores = loop {
-            match self.world.stores(&faults).await {
+            match world.stores(&faults).await {
                 Ok(stores) => break stores,
                 Err(_) => sleep(Duration::from_millis(200)).await,
             }
@@ -180,13 +206,13 @@ impl Sim {
                         process.address,
                         engine.epoch()
                     ));
-                    process.engine.replace(Some(engine.clone()));
+                    *process.engine.lock() = Some(engine.clone());
                     dispatch(&engine, &Hook::new(&self)).await;
                     engine.ended().await
                 }
                 Err(reason) => reason,
             };
-            process.engine.take();
+            process.engine.lock().take();
             self.note(format_args!(
                 "{} ended after {} calls: {reason}",
                 process.address,
@@ -198,13 +224,21 @@ impl Sim {
                     self.count("replaced");
                     return self.forget(&process);
                 }
-                reason => panic!("{} cannot go on: {reason}", process.address),
+                reason => {
+                    let mut refusals = self.refusals.borrow_mut();
+                    let refusals = refusals
+                        .as_mut()
+                        .unwrap_or_else(|| panic!("{} cannot go on: {reason}", process.address));
+                    refusals.push(reason);
+                    return self.forget(&process);
+                }
             }
             started = Engine::rejoin(stores.clone(), config.clone()).await;
         }
     }
 
     fn forget(&self, process: &Rc<Process>) {
+        self.network.0.lock().remove(&process.address);
         self.processes.borrow_mut().retain(|other| !Rc::ptr_eq(other, process));
     }
 
@@ -212,7 +246,8 @@ impl Sim {
         self.note(format_args!("{} crashes", process.address));
         process.task.take().inspect(AbortHandle::abort);
         self.forget(process);
-        if let Some(engine) = process.engine.take() {
+        let engine = process.engine.lock().take();
+        if let Some(engine) = engine {
             engine.abort().await;
         }
     }
@@ -221,7 +256,7 @@ impl Sim {
     pub(crate) async fn terminate(&self, process: &Rc<Process>) {
         self.note(format_args!("{} is terminated", process.address));
         process.task.take().inspect(AbortHandle::abort);
-        let engine = process.engine.borrow().clone();
+        let engine = process.engine.lock().clone();
         if let Some(engine) = engine {
             let _ = tokio::time::timeout(Duration::from_secs(10), engine.hand_over()).await;
             let _ = tokio::time::timeout(Duration::from_secs(10), engine.stop()).await;

@@ -10,7 +10,9 @@
 mod client;
 mod cluster;
 mod history;
+mod losses;
 mod nemesis;
+mod network;
 mod run;
 mod shared_streams;
 mod subscribers;
@@ -21,29 +23,32 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-const SEEDS_IN_CI: std::ops::Range<u64> = 0..150;
+use crate::run::Scenario;
+
+const NODE_FAULTS: Scenario = |sim| Box::pin(run::node_faults(sim));
+const LOST_DATA: Scenario = |sim| Box::pin(losses::lost_data(sim));
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(format!("PICO_SIM_{name}")).ok()
 }
 
 /// A loop that never waits keeps simulated time from passing, so only real time can catch it.
-fn watched(seed: u64) -> Option<run::Outcome> {
+fn watched(scenario: Scenario, seed: u64) -> Option<run::Outcome> {
     let (sender, outcome) = std::sync::mpsc::channel();
-    std::thread::spawn(move || sender.send(run::run(seed)));
+    std::thread::spawn(move || sender.send(run::run(scenario, seed)));
     let outcome = outcome.recv_timeout(Duration::from_secs(60));
     outcome.inspect_err(|_| println!("seed {seed} spins without letting time pass")).ok()?
 }
 
-#[test]
+/// Runs the seeds that are asked for, or else those of CI, which must lead to each of `expected`.
 #[expect(clippy::disallowed_methods, reason = "the budget is real time")]
-fn every_seed_keeps_the_invariants() {
+fn run_seeds(scenario: Scenario, in_ci: std::ops::Range<u64>, expected: &[&str]) {
     let range = |text: String| {
         let (first, end) =
             text.split_once("..").expect("PICO_SIM_SEEDS is a range, such as 0..1000");
         first.parse().unwrap()..end.parse().unwrap()
     };
-    let seeds = variable("SEEDS").map_or(SEEDS_IN_CI, range);
+    let seeds = variable("SEEDS").map_or(in_ci.clone(), range);
     let minutes = variable("MINUTES").map_or(f64::INFINITY, |text| text.parse().unwrap());
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = variable("THREADS").map_or(cores, |text| text.parse().unwrap());
@@ -56,7 +61,7 @@ fn every_seed_keeps_the_invariants() {
             if seed >= seeds.end {
                 return;
             }
-            match watched(seed) {
+            match watched(scenario, seed) {
                 Some(outcome) => outcome
                     .counts
                     .into_iter()
@@ -77,26 +82,45 @@ fn every_seed_keeps_the_invariants() {
         failed.is_empty(),
         "these seeds failed: {failed:?}; run one with PICO_SIM_SEEDS=N..N+1 PICO_SIM_TRACE=1"
     );
-    if seeds == SEEDS_IN_CI {
-        for what in [
-            "fenced",
-            "replaced",
-            "duplicate",
-            "in doubt",
-            "expired",
-            "forked",
-            "transferred",
-            "stale answer withheld",
-            "delivered again",
-            "worker fenced",
-        ] {
-            assert!(totals.contains_key(what), "the faults no longer lead to: {what}");
-        }
+    for what in expected.iter().filter(|_| seeds == in_ci) {
+        assert!(totals.contains_key(what), "the faults no longer lead to: {what}");
     }
 }
 
 #[test]
+fn every_seed_keeps_the_invariants() {
+    let expected = [
+        "fenced",
+        "replaced",
+        "duplicate",
+        "in doubt",
+        "expired",
+        "forked",
+        "transferred",
+        "stale answer withheld",
+        "delivered again",
+        "worker fenced",
+    ];
+    run_seeds(NODE_FAULTS, 0..150, &expected);
+}
+
+#[test]
+fn no_seed_carries_on_over_lost_data() {
+    let expected = [
+        "stopped while running",
+        "refused at start",
+        "refused a batch",
+        "refused a copy",
+        "set aside",
+        "lost nothing",
+    ];
+    run_seeds(LOST_DATA, 0..60, &expected);
+}
+
+#[test]
 fn the_same_seed_gives_the_same_trace() {
-    let traces = [1, 2, 1, 2].map(|seed| run::run(seed).unwrap().trace);
-    assert!(traces[..2] == traces[2..] && traces[0] != traces[1], "{traces:?}");
+    for scenario in [NODE_FAULTS, LOST_DATA] {
+        let traces = [1, 2, 1, 2].map(|seed| run::run(scenario, seed).unwrap().trace);
+        assert!(traces[..2] == traces[2..] && traces[0] != traces[1], "{traces:?}");
+    }
 }

@@ -17,7 +17,6 @@ impl Client {
         self.pause(start_within_ms).await;
         sim.start(id);
         while self.pause(20_000).await {
-            // A short rest in between keeps two faults from adding up to more than the grace.
             sleep(Duration::from_secs(1)).await;
             let process = sim.processes.borrow().iter().find(|process| process.id == id).cloned();
             let Some(process) = process else {
@@ -59,7 +58,8 @@ impl Client {
 
     /// Starts a second process with the id of one that only seems dead.
     async fn replace(&mut self, process: &Rc<Process>) {
-        *process.condition.lock() = Condition::Paused;
+        let conditions = [Condition::Paused, Condition::NoSql { hangs: true }];
+        *process.condition.lock() = self.random.choice(conditions).unwrap();
         let twin = self.sim.start(process.id);
         sleep(Duration::from_secs(4)).await;
         *process.condition.lock() = Condition::Healthy;

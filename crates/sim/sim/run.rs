@@ -32,8 +32,11 @@ pub(crate) struct Outcome {
     pub(crate) counts: Counts,
 }
 
+/// What is done to a cluster, and demanded of it.
+pub(crate) type Scenario = fn(Rc<Sim>) -> LocalBoxFuture<'static, ()>;
+
 /// `None` if anything panicked.
-pub(crate) fn run(seed: u64) -> Option<Outcome> {
+pub(crate) fn run(scenario: Scenario, seed: u64) -> Option<Outcome> {
     static SET_UP: Once = Once::new();
     SET_UP.call_once(|| {
         let report = panic::take_hook();
@@ -57,16 +60,20 @@ pub(crate) fn run(seed: u64) -> Option<Outcome> {
         .build()
         .unwrap();
     let bounded = async {
-        timeout(FAULTS_LAST + PATIENCE, simulate(Sim::new(seed)))
+        let sim = Sim::new(seed);
+        timeout(FAULTS_LAST + PATIENCE, scenario(sim.clone()))
             .await
-            .expect("no progress after healing")
+            .expect("no progress after healing");
+        let history = sim.history.borrow();
+        Outcome { trace: history.trace, counts: history.counts.clone() }
     };
     let outcome =
         panic::catch_unwind(AssertUnwindSafe(|| LocalSet::new().block_on(&runtime, bounded)));
     outcome.ok().filter(|_| !HAS_PANICKED.get())
 }
 
-async fn simulate(sim: Rc<Sim>) -> Outcome {
+/// Nodes and links fail, and the stores keep what they have confirmed.
+pub(crate) async fn node_faults(sim: Rc<Sim>) {
     let client = |name: String| Client::new(&sim, name);
     let name = |text: &str| StreamName::new(text).unwrap();
     let nodes = sim.random().i32(3..=5);
@@ -126,8 +133,6 @@ async fn simulate(sim: Rc<Sim>) -> Outcome {
     }
     workers.iter().for_each(JoinHandle::abort);
     tidy_up(&sim, &mut admin).await;
-    let history = sim.history.borrow();
-    Outcome { trace: history.trace, counts: history.counts.clone() }
 }
 
 /// The cluster settles, a check finds no damage, and once every stream is deleted nothing is left.
@@ -166,7 +171,7 @@ async fn tidy_up(sim: &Sim, admin: &mut Client) {
                 .all(|node| [NodeStatus::Ready, NodeStatus::Draining].contains(&node.status))
             && state.frozen.is_empty();
         let mut left = sim.world.bucket().list("").await.unwrap();
-        left.retain(|(key, size_bytes)| !key.starts_with("wal/") || *size_bytes > 32);
+        left.retain(|(key, size_bytes)| key.starts_with("data/") || *size_bytes > 32);
         sim.note(format_args!("settled: {is_settled}; {census:?}; left: {left:?}"));
         if is_settled && (census.streams, census.objects) == (0, 0) && left.is_empty() {
             return;

@@ -26,7 +26,7 @@ impl Peers for &Sim {
     async fn flush(&self, node: &NodeInfo, epoch: NodeEpoch, applied: u64) -> Result<(), Error> {
         let process = self.processes.borrow().iter().find(|it| it.address == node.address).cloned();
         let reachable = process.filter(|process| *process.condition.lock() != Condition::Paused);
-        let engine = reachable.and_then(|process| process.engine.borrow().clone());
+        let engine = reachable.and_then(|process| process.engine.lock().clone());
         flush(
             &engine.ok_or_else(|| Error::Unavailable("no connection".to_owned()))?,
             epoch,

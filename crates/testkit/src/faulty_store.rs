@@ -113,8 +113,11 @@ impl ObjectStore for FaultyStore {
         Err(unused("delimited listings"))
     }
 
-    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
-        Err(unused("copies"))
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        let fault = self.faults.decide("put", to.to_string()).await;
+        let (inner, from, to) = (self.inner.clone(), from.clone(), to.clone());
+        let copy = async move { inner.copy_opts(&from, &to, options).await };
+        fault.apply(copy).await.ok_or_else(injected)?
     }
 }
 

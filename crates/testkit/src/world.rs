@@ -4,9 +4,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
+use pico_cluster::{Cluster, Command, NodeInfo, Peers, Question, Reply, Secret, State};
 use pico_engine::{Config, Engine, Error, Stores};
 use pico_meta::Meta;
-use pico_meta::sql::{Database, Sqlite};
+use pico_meta::sql::{Access, Database, Sqlite};
 use pico_object::Bucket;
 use pico_object::object_store::ObjectStore;
 use pico_object::object_store::memory::InMemory;
@@ -17,6 +19,7 @@ use pico_wal::{BucketWal, Tuning};
 use crate::{Faults, FaultyDatabase, FaultyStore};
 
 const CLUSTER: ClusterId = ClusterId(0xc1);
+const SECRET: Secret = Secret([1, 2]);
 
 #[derive(Clone)]
 pub struct World {
@@ -32,6 +35,17 @@ pub struct TestNode {
     pub faults: Faults,
 }
 
+/// No node has an address, so one that is replaced is taken for dead, and is not waited for.
+#[derive(Debug)]
+struct NoListeners;
+
+#[async_trait]
+impl Peers for NoListeners {
+    async fn ask(&self, _: &State, _: &NodeInfo, _: Question) -> Reply {
+        Reply::Gone
+    }
+}
+
 impl Default for World {
     fn default() -> Self {
         pico_runtime::seed_jitter(1);
@@ -39,6 +53,7 @@ impl Default for World {
         (config.clock, config.seed) = (Clock::starting_at(Timestamp(1_700_000_000_000)), 1);
         // Most tests let hours pass, and are not about failover.
         (config.heartbeat_interval, config.node.timeout_ms) = (Duration::from_secs(4), 60_000);
+        config.peers = Some(Arc::new(NoListeners));
         let tuning = Tuning { batch_interval: Duration::ZERO, ..BucketWal::TUNING };
         Self {
             database: Arc::new(Sqlite::in_memory().unwrap()),
@@ -50,6 +65,21 @@ impl Default for World {
 }
 
 impl World {
+    /// A cluster that was founded at format level 1, and has the row of a live node at that level.
+    pub async fn at_level_1() -> Self {
+        let world = Self::default();
+        let cluster = Cluster::new(Meta::open(world.database.clone()).await.unwrap());
+        let hash = "xxh3-64".to_owned();
+        let found =
+            Command::Found { id: CLUSTER, hash, shard_count: 1024, format: 1, secret: SECRET };
+        cluster.attempt(&cluster.state(), &found).await.unwrap();
+        let mut session = world.database.begin(Access::Write).await.unwrap();
+        let sql = "INSERT INTO pico.node_epoch (epoch, state) VALUES (1000, 'live')";
+        session.run(sql, vec![vec![]]).await.unwrap();
+        session.commit().await.unwrap();
+        world
+    }
+
     /// The cluster's part of the bucket, with no faults.
     pub fn bucket(&self) -> Bucket {
         Bucket::new(self.store.clone(), "test://bucket").of_cluster(CLUSTER)
@@ -60,7 +90,7 @@ impl World {
         let database = FaultyDatabase { inner: self.database.clone(), faults: faults.clone() };
         let meta = Meta::open(Arc::new(database)).await?;
         let store = FaultyStore { inner: self.store.clone(), faults: faults.clone() };
-        let cluster = pico_cluster::identify(&meta, CLUSTER, pico_cluster::Secret([1, 2])).await?;
+        let cluster = pico_cluster::identify(&meta, CLUSTER, SECRET).await?;
         let bucket = Bucket::new(Arc::new(store), "test://bucket").of_cluster(cluster);
         Ok(Stores {
             meta,

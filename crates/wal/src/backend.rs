@@ -1,9 +1,11 @@
 //! What a WAL needs from the place that stores it.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use pico_object::BucketError;
 use pico_record::{Malformed, NodeEpoch, WalPosition};
 use pico_runtime::Backoff;
@@ -21,6 +23,9 @@ pub enum WalError {
     Fatal(String),
     #[error("{place} is corrupt: {reason}")]
     Corrupt { place: String, reason: Malformed },
+    /// This WAL or the database has forgotten what it had confirmed. The text says which.
+    #[error("{0}")]
+    Behind(String),
     /// A successor has taken over.
     #[error("another process has taken over and sealed this node's WAL")]
     Sealed,
@@ -66,6 +71,25 @@ pub trait Backend: Display + Send + Sync + 'static {
     /// The verified frame at a number. Past a seal it may be anything, the seal included.
     async fn get(&self, epoch: NodeEpoch, number: WalPosition) -> Result<Option<Frame>, WalError>;
 
+    /// The numbers under which pieces of an epoch's WAL are stored, in order. A piece is one frame,
+    /// or in a file WAL a segment of them.
+    async fn pieces(&self, epoch: NodeEpoch) -> Result<Vec<WalPosition>, WalError>;
+
+    /// A piece as it is stored, damaged or not.
+    async fn piece(&self, epoch: NodeEpoch, number: WalPosition)
+    -> Result<Option<Bytes>, WalError>;
+
+    /// The numbers of the frames that are stored, in order.
+    async fn numbers(&self, epoch: NodeEpoch) -> Result<Vec<WalPosition>, WalError> {
+        self.pieces(epoch).await
+    }
+
+    /// Fails if the store has forgotten a batch that it confirmed to this process, and has not freed.
+    /// Only a store that can fail over to an older copy needs to look.
+    async fn verify(&self, _epoch: NodeEpoch) -> Result<(), WalError> {
+        Ok(())
+    }
+
     /// The highest position that the WAL was trimmed to, or `None` if it was never created here.
     async fn floor(&self, epoch: NodeEpoch) -> Result<Option<WalPosition>, WalError>;
 
@@ -79,6 +103,19 @@ pub trait Backend: Display + Send + Sync + 'static {
 
     /// Frees all batches of an epoch that ended at `end`. Its seal, if it has one, stays for ever.
     async fn discard(&self, epoch: NodeEpoch, end: WalPosition) -> Result<(), WalError>;
+
+    /// A URI, without secrets, by which another node can find it.
+    fn location(&self) -> String;
+
+    /// Whether it is a database, which can go back in time together with the catalog.
+    fn is_in_database(&self) -> bool {
+        false
+    }
+
+    /// Where it is, if on this machine.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
 }
 
 /// Repeats `attempt` until it gives a definite answer.

@@ -2,43 +2,39 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::future::join_all;
 use parking_lot::Mutex;
-use pico_object::{Bucket, BucketError};
+use pico_object::{Bucket, LATE_WRITE_HORIZON};
 use pico_record::{NodeEpoch, WalPosition};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::floor::Floor;
 use crate::{Backend, Frame, Tuning, WalError};
 
-const DOUBT_LASTS: Duration = Duration::from_secs(30);
-const PROBE_ROUNDS: usize = 3;
-const PROBE_RACERS: usize = 8;
-
-/// Some servers close the connection after a refusal, under the next request's feet.
-async fn insist<T, F>(request: impl Fn() -> F) -> Result<T, BucketError>
-where
-    F: Future<Output = Result<T, BucketError>>,
-{
-    for _ in 0..3 {
-        match request().await {
-            Ok(answer) => return Ok(answer),
-            Err(_) => sleep(Duration::from_millis(20)).await,
-        }
-    }
-    request().await
-}
+/// While a write may yet land below the floor, the trim is repeated this often.
+const TRIM_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 /// Keeps every epoch's WAL under `wal/` in a bucket.
 #[derive(Debug)]
 pub struct BucketWal {
     bucket: Bucket,
-    /// Batches with an attempt that may yet land, even after a trim, and until when it may.
-    in_doubt: Mutex<BTreeMap<(NodeEpoch, WalPosition), Instant>>,
+    /// For each epoch that has left a write without an answer, until when that write may land.
+    in_doubt: Mutex<BTreeMap<NodeEpoch, Instant>>,
+    /// For each epoch whose last trim by this process was completed, the floor of that trim.
+    freed: Mutex<BTreeMap<NodeEpoch, WalPosition>>,
+}
+
+/// Puts an epoch in doubt when it is dropped, as it is if a write fails or is given up on.
+struct Unanswered<'a>(&'a BucketWal, NodeEpoch);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.0.in_doubt.lock().insert(self.1, Instant::now() + LATE_WRITE_HORIZON);
+    }
 }
 
 impl BucketWal {
@@ -50,31 +46,20 @@ impl BucketWal {
     };
 
     pub fn new(bucket: Bucket) -> Self {
-        Self { bucket, in_doubt: Mutex::default() }
+        Self { bucket, in_doubt: Mutex::default(), freed: Mutex::default() }
     }
 
     /// Proves that the bucket lets only one of several racing writes win. The fence rests on that,
     /// and some stores accept the condition without enforcing it. `nonce` keeps nodes apart.
     pub async fn check_conditional_writes(&self, nonce: u64) -> Result<(), WalError> {
-        let keys: Vec<_> =
-            (0..PROBE_ROUNDS).map(|round| format!("probe/{nonce:016x}-{round}")).collect();
-        let race = async |key: &String| {
-            let put = || insist(|| self.bucket.put_if_absent(key, Bytes::from_static(b"probe")));
-            let mut outcomes = join_all((0..PROBE_RACERS).map(|_| put())).await;
-            outcomes.push(put().await);
-            outcomes.into_iter().map(|won| won.map(usize::from)).sum::<Result<usize, _>>()
-        };
-        let winners =
-            join_all(keys.iter().map(race)).await.into_iter().collect::<Result<Vec<_>, _>>();
-        let cleaned = insist(|| self.bucket.delete(keys.clone())).await;
-        if winners?.iter().any(|&winners| winners > 1) {
+        if !self.bucket.enforces_conditions(nonce).await? {
             return Err(WalError::Fatal(format!(
                 "{} does not enforce conditional writes (If-None-Match), so it cannot hold the WAL \
                  safely; keep the WAL in Postgres with --wal postgres://…",
                 self.bucket
             )));
         }
-        Ok(cleaned?)
+        Ok(())
     }
 
     async fn marker(&self, epoch: NodeEpoch) -> Result<Option<Floor>, WalError> {
@@ -83,32 +68,31 @@ impl BucketWal {
         Ok(marker.map_err(|reason| self.bucket.corrupt(&key, reason))?)
     }
 
-    /// Raises the floor and deletes what is below it. The marker goes on remembering the batches from
-    /// `unsure_from` on, so that the next call deletes them once more.
-    async fn free(
+    /// Returns the marker as it was. `freed` is a position below which every batch is gone.
+    async fn raise_floor(
         &self,
         epoch: NodeEpoch,
         floor: WalPosition,
-        unsure_from: WalPosition,
-    ) -> Result<(), WalError> {
+        freed: Option<WalPosition>,
+    ) -> Result<Floor, WalError> {
         let old = self.marker(epoch).await?.unwrap_or_default();
-        // The last call may have been cut short, so its deletes are repeated before the marker
-        // forgets them. Deleting in bulk makes that one more request.
-        self.delete(epoch, old.freed.0..old.floor.0).await?;
         if floor > old.floor {
-            let freed = unsure_from.min(old.floor).max(old.freed);
-            self.bucket.put(&floor_key(epoch), Floor { floor, freed }.encode()).await?;
-            self.delete(epoch, old.floor.0..floor.0).await?;
+            let raised = Floor { floor, freed: freed.unwrap_or(old.freed), ..old };
+            self.bucket.put(&floor_key(epoch), raised.encode()).await?;
         }
-        Ok(())
+        Ok(old)
     }
 
-    async fn delete(
-        &self,
-        epoch: NodeEpoch,
-        numbers: std::ops::Range<u64>,
-    ) -> Result<(), WalError> {
-        let keys = numbers.map(|number| batch_key(epoch, WalPosition(number))).collect();
+    /// The size of each frame.
+    async fn list(&self, epoch: NodeEpoch) -> Result<BTreeMap<WalPosition, u64>, WalError> {
+        let frame = |(key, size_bytes): (String, u64)| {
+            Some((WalPosition(key.rsplit('/').next()?.parse().ok()?), size_bytes))
+        };
+        Ok(self.bucket.list(&format!("wal/{epoch}")).await?.into_iter().filter_map(frame).collect())
+    }
+
+    async fn delete(&self, epoch: NodeEpoch, numbers: Vec<WalPosition>) -> Result<(), WalError> {
+        let keys = numbers.into_iter().map(|number| batch_key(epoch, number)).collect();
         Ok(self.bucket.delete(keys).await?)
     }
 }
@@ -128,6 +112,7 @@ impl Backend for BucketWal {
         let created =
             self.bucket.put_if_absent(&floor_key(epoch), Floor::default().encode()).await?;
         if created || self.marker(epoch).await?.is_some() {
+            self.freed.lock().entry(epoch).or_default();
             return Ok(());
         }
         Err(WalError::Transient("the floor marker met a conflicting write".to_owned()))
@@ -135,48 +120,74 @@ impl Backend for BucketWal {
 
     async fn put_if_absent(&self, frame: &Frame) -> Result<bool, WalError> {
         let key = batch_key(frame.epoch(), frame.number());
-        let put = self.bucket.put_if_absent(&key, frame.bytes().clone()).await;
-        if put.is_err() && !frame.is_seal() {
-            self.in_doubt
-                .lock()
-                .insert((frame.epoch(), frame.number()), Instant::now() + DOUBT_LASTS);
-        }
-        Ok(put?)
+        let unanswered = (!frame.is_seal()).then(|| Unanswered(self, frame.epoch()));
+        let created = self.bucket.put_if_absent(&key, frame.bytes().clone()).await?;
+        std::mem::forget(unanswered);
+        Ok(created)
     }
 
     async fn get(&self, epoch: NodeEpoch, number: WalPosition) -> Result<Option<Frame>, WalError> {
-        let key = batch_key(epoch, number);
-        let frame = self.bucket.get(&key).await?.map(|bytes| Frame::decode(bytes, epoch, number));
-        Ok(frame.transpose().map_err(|reason| self.bucket.corrupt(&key, reason))?)
+        let frame =
+            self.piece(epoch, number).await?.map(|bytes| Frame::decode(bytes, epoch, number));
+        Ok(frame
+            .transpose()
+            .map_err(|reason| self.bucket.corrupt(&batch_key(epoch, number), reason))?)
+    }
+
+    async fn pieces(&self, epoch: NodeEpoch) -> Result<Vec<WalPosition>, WalError> {
+        Ok(self.list(epoch).await?.into_keys().collect())
+    }
+
+    async fn piece(
+        &self,
+        epoch: NodeEpoch,
+        number: WalPosition,
+    ) -> Result<Option<Bytes>, WalError> {
+        Ok(self.bucket.get(&batch_key(epoch, number)).await?)
     }
 
     async fn floor(&self, epoch: NodeEpoch) -> Result<Option<WalPosition>, WalError> {
         Ok(self.marker(epoch).await?.map(|marker| marker.floor))
     }
 
+    /// A trim deletes the keys since the last one. Only after one that was cut short, or while a late
+    /// write may land, does it pay for a listing to see what is there.
     async fn trim(&self, epoch: NodeEpoch, floor: WalPosition) -> Result<(), WalError> {
-        let (began, of_epoch) = (Instant::now(), (epoch, WalPosition(0))..(epoch, floor));
-        let doubted =
-            self.in_doubt.lock().range(of_epoch.clone()).next().map(|((_, number), _)| *number);
-        self.free(epoch, floor, doubted.unwrap_or(floor)).await?;
-        self.in_doubt.lock().retain(|batch, until| !of_epoch.contains(batch) || *until > began);
+        let (began, is_in_doubt) = (Instant::now(), self.in_doubt.lock().contains_key(&epoch));
+        let freed = self.freed.lock().remove(&epoch).filter(|_| !is_in_doubt);
+        let floor = floor.max(self.raise_floor(epoch, floor, freed).await?.floor);
+        let mut numbers = match freed {
+            Some(freed) => (freed.0..floor.0).map(WalPosition).collect(),
+            None => self.pieces(epoch).await?,
+        };
+        numbers.retain(|&number| number < floor);
+        self.delete(epoch, numbers).await?;
+        self.freed.lock().insert(epoch, floor);
+        self.in_doubt.lock().retain(|other, until| *other != epoch || *until > began);
         Ok(())
     }
 
     fn trim_again_at(&self, epoch: NodeEpoch, floor: WalPosition) -> Option<Instant> {
-        self.in_doubt
-            .lock()
-            .range((epoch, WalPosition(0))..(epoch, floor))
-            .map(|(_, until)| *until)
-            .max()
+        let is_in_doubt = floor > WalPosition(0) && self.in_doubt.lock().contains_key(&epoch);
+        is_in_doubt.then(|| Instant::now() + TRIM_AGAIN_AFTER)
     }
 
     async fn discard(&self, epoch: NodeEpoch, end: WalPosition) -> Result<(), WalError> {
-        self.in_doubt.lock().retain(|(other, _), _| *other != epoch);
-        self.free(epoch, end, WalPosition(0)).await?;
-        // Batches that were never acknowledged may have landed past the end.
-        let sealed = self.get(epoch, end).await?.is_some_and(|frame| frame.is_seal());
-        self.delete(epoch, end.0 + u64::from(sealed)..end.0 + Tuning::IN_FLIGHT_LIMIT as u64).await
+        self.in_doubt.lock().remove(&epoch);
+        self.freed.lock().remove(&epoch);
+        self.raise_floor(epoch, end, None).await?;
+        // Batches that were never acknowledged may have landed past the end. A seal is a bare header.
+        let mut stored = self.list(epoch).await?;
+        stored.retain(|_, size_bytes| *size_bytes != Frame::HEADER_BYTES as u64);
+        self.delete(epoch, stored.into_keys().collect()).await
+    }
+
+    fn location(&self) -> String {
+        self.bucket.uri_of("wal")
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        self.bucket.folder()
     }
 }
 

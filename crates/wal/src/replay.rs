@@ -19,25 +19,10 @@ pub struct Replay<'a> {
     ahead: BoxStream<'a, Result<Option<Frame>, WalError>>,
 }
 
-/// Starts at `committed`, the position below which the catalog has everything.
-pub async fn replay(
-    backend: &dyn Backend,
-    epoch: NodeEpoch,
-    committed: WalPosition,
-) -> Result<Replay<'_>, WalError> {
-    match retry(DOING, || backend.floor(epoch)).await? {
-        None => Err(WalError::Fatal(format!("{backend} does not hold the WAL of epoch {epoch}"))),
-        Some(floor) if floor > committed => Err(WalError::Fatal(format!(
-            "the WAL of epoch {epoch} was trimmed to batch {floor}, but the metadata database only \
-             knows of {committed}: it has lost commits (an old backup, or a standby that lagged?)"
-        ))),
-        Some(_) => Ok(Replay {
-            backend,
-            epoch,
-            position: committed,
-            ahead: read_from(backend, epoch, committed),
-        }),
-    }
+/// Starts at `committed`, the position below which the catalog has everything. It takes the first number
+/// that is missing for the end, so a [`Survey`](crate::Survey) must have found none missing that should be there.
+pub fn replay(backend: &dyn Backend, epoch: NodeEpoch, committed: WalPosition) -> Replay<'_> {
+    Replay { backend, epoch, position: committed, ahead: read_from(backend, epoch, committed) }
 }
 
 impl Replay<'_> {

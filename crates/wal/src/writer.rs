@@ -3,7 +3,9 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
@@ -11,14 +13,17 @@ use pico_metrics::METRICS;
 use pico_record::{NodeEpoch, WalPosition};
 use pico_runtime::{Outage, offload};
 use tokio::sync::{Notify, SetOnce};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{Backend, Frame, Tuning, WalError, retry};
+use crate::{Backend, Evidence, Frame, Tuning, WalError, retry};
 
 /// A batch this large is encoded off the I/O threads.
 const OFFLOAD_MIN_BYTES: usize = 1 << 20;
 /// After a pause, this many batches may go out faster than the interval allows.
 const BURST_BATCHES: u32 = 4;
+
+/// A write gets more time before it counts as slow: a second for this many bytes.
+const SLOW_BYTES_PER_SEC: f64 = (8 << 20) as f64;
 
 /// Something to log.
 pub trait Entry: Send + 'static {
@@ -58,6 +63,8 @@ pub struct Writer<E> {
     backend: Arc<dyn Backend>,
     epoch: NodeEpoch,
     tuning: Tuning,
+    /// After this long without an answer, a second attempt is sent beside the first.
+    slow_after: Option<Duration>,
     queue: Mutex<Queue<E>>,
     /// Held while a batch is made visible, so that none is once [`end`](Self::end) has returned.
     acknowledging: Mutex<()>,
@@ -74,7 +81,26 @@ impl<E: Entry> Writer<E> {
             ended: None,
         };
         let (acknowledging, work, outage) = Default::default();
-        Self { backend, epoch, tuning, queue: Mutex::new(queue), acknowledging, work, outage }
+        Self {
+            backend,
+            epoch,
+            tuning,
+            slow_after: None,
+            queue: Mutex::new(queue),
+            acknowledging,
+            work,
+            outage,
+        }
+    }
+
+    /// Repeats a write that has had no answer for so long, unless the WAL is on this machine.
+    pub fn repeating_slow_writes(self, after: Duration) -> Self {
+        Self { slow_after: self.backend.folder().is_none().then_some(after), ..self }
+    }
+
+    /// The position below which every batch has been acknowledged.
+    pub fn acknowledged(&self) -> WalPosition {
+        WalPosition(self.queue.lock().acknowledged)
     }
 
     /// Adds an entry after all earlier ones. Dropping the ticket does not take it back.
@@ -124,8 +150,13 @@ impl<E: Entry> Writer<E> {
     }
 
     /// Writes until the WAL is sealed or broken. `on_durable` gets each batch's entries in order,
-    /// with the position after it, before its ticket resolves.
-    pub async fn run(&self, mut on_durable: impl FnMut(WalPosition, Vec<E>)) -> WalError {
+    /// with the position after it, before its ticket resolves. `progress` gives that of each batch's
+    /// [`Evidence`], or `None` for as long as batches must do without.
+    pub async fn run(
+        &self,
+        mut progress: impl FnMut() -> Option<Bytes>,
+        mut on_durable: impl FnMut(WalPosition, Vec<E>),
+    ) -> WalError {
         let interval = self.tuning.batch_interval;
         let mut writes = FuturesOrdered::new();
         let mut next = WalPosition(0);
@@ -143,7 +174,10 @@ impl<E: Entry> Writer<E> {
                 }
                 let Some(batch) = queue.waiting.pop_front() else { break };
                 queue.in_flight.push_back(batch.ticket.clone());
-                writes.push_back(self.write(next, batch));
+                let acknowledged = WalPosition(queue.acknowledged);
+                drop(queue);
+                let evidence = progress().map(|progress| Evidence { acknowledged, progress });
+                writes.push_back(self.write(next, evidence, batch));
                 next = next + 1;
                 // A full batch goes early, and leaves no debt that would hold up later ones.
                 due = (due.max(now) + interval).min(now + interval * (BURST_BATCHES + 1));
@@ -185,12 +219,13 @@ impl<E: Entry> Writer<E> {
     async fn write(
         &self,
         number: WalPosition,
+        evidence: Option<Evidence>,
         batch: Batch<E>,
     ) -> Result<(WalPosition, Vec<E>), WalError> {
         let (epoch, Batch { entries, size_bytes, .. }) = (self.epoch, batch);
         let encode = move || {
             let fill = |out: &mut Vec<u8>| entries.iter().for_each(|entry| entry.encode(out));
-            (Frame::batch(epoch, number, size_bytes, fill), entries)
+            (Frame::batch(epoch, number, evidence, size_bytes, fill), entries)
         };
         let (frame, entries) = match size_bytes < OFFLOAD_MIN_BYTES {
             true => encode(),
@@ -199,7 +234,7 @@ impl<E: Entry> Writer<E> {
         let attempt = || async {
             METRICS
                 .wal_writes
-                .measure(self.settle(&frame))
+                .measure(self.store_or_repeat(&frame))
                 .await
                 .inspect_err(|error| self.outage.note(error))
         };
@@ -209,8 +244,30 @@ impl<E: Entry> Writer<E> {
         Ok((number, entries))
     }
 
+    /// Takes the first answer of up to three attempts. The earlier ones go on, since a link that is
+    /// merely slow would otherwise never finish one.
+    async fn store_or_repeat(&self, frame: &Frame) -> Result<(), WalError> {
+        let Some(slow_after) = self.slow_after else { return self.store(frame).await };
+        let slow_after =
+            slow_after + Duration::from_secs_f64(frame.bytes().len() as f64 / SLOW_BYTES_PER_SEC);
+        let repeat = async |after| {
+            sleep(after).await;
+            // A repeat that fails says nothing of the first attempt, which has its own time-out.
+            match Box::pin(self.store(frame)).await {
+                Err(WalError::Transient(_)) => std::future::pending().await,
+                answer => answer,
+            }
+        };
+        tokio::select! {
+            biased;
+            answer = self.store(frame) => answer,
+            answer = repeat(slow_after) => answer,
+            answer = repeat(slow_after * 2) => answer,
+        }
+    }
+
     /// Writes a frame, and if its number is taken, finds out by what.
-    async fn settle(&self, frame: &Frame) -> Result<(), WalError> {
+    async fn store(&self, frame: &Frame) -> Result<(), WalError> {
         if self.backend.put_if_absent(frame).await? {
             return Ok(());
         }

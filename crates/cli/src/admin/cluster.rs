@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use pico_client::StreamName;
+use pico_meta::FORMAT_LEVEL;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -74,7 +75,7 @@ pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
         }
         Command::Cluster => {
             let reply = api.get("/admin/cluster").await?;
-            let first = "cluster:clusterId node:nodeId epoch:nodeEpoch address:advertisedAddress registered appliedIndex";
+            let first = "cluster:clusterId node:nodeId epoch:nodeEpoch address:advertisedAddress registered appliedIndex formatLevel";
             let second = "streams:streamCount objects:objectCount gcBacklog:gc/backlog leaseHolder";
             let lines = vec![words(&reply, first), words(&reply, second)];
             (reply, lines)
@@ -119,7 +120,14 @@ pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
 fn node_line(node: &Value) -> String {
     let fields = "node:nodeId epoch:nodeEpoch address:advertisedAddress slots opening:openingCount placed:placedCount fenced";
     let draining = if node["status"] == "draining" { " (draining)" } else { "" };
-    words(node, fields) + draining + if node["local"] == true { " (this node)" } else { "" }
+    let older = match node["formatLevel"].as_u64().filter(|&level| level < FORMAT_LEVEL.into()) {
+        Some(level) => format!(" (format level {level})"),
+        None => String::new(),
+    };
+    words(node, fields)
+        + draining
+        + &older
+        + if node["local"] == true { " (this node)" } else { "" }
 }
 
 fn transfer_line(transfer: &Value) -> String {

@@ -24,7 +24,7 @@ pub(crate) struct Args {
         help_heading = "Storage"
     )]
     meta_url: String,
-    /// Where records rest: s3://BUCKET/PREFIX, file://FOLDER or mem://NAME
+    /// Where records rest: s3://BUCKET/PREFIX (or gs://, az://), file://FOLDER or mem://NAME
     #[arg(
         long,
         value_name = "URI",
@@ -54,6 +54,9 @@ pub(crate) struct Args {
     /// Erase the bytes of deleted, expired and trimmed records within this time (30 days)
     #[arg(long, value_name = "SECONDS", default_value_t = 30 * 24 * 3600, value_parser = clap::value_parser!(u64).range(1..=1_000_000_000), help_heading = "Storage")]
     purge_deadline_sec: u64,
+    /// If a store has lost data, log what is gone, set aside what cannot be used, and go on; for one start
+    #[arg(long, help_heading = "Storage")]
+    accept_loss: bool,
 
     /// The address for streams
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:4437", value_parser = address, help_heading = "Network")]
@@ -217,6 +220,7 @@ impl Args {
         engine.memtable_max_bytes = self.wal_cache_size;
         engine.block_cache_bytes = self.block_cache_size;
         engine.checkpoint_bytes = self.wal_upload_threshold;
+        engine.accept_loss = self.accept_loss;
         engine.collection_grace = self.gc_grace_sec;
         engine.purge_deadline = Duration::from_secs(self.purge_deadline_sec);
         if self.wal_upload_interval_ms > 0 {

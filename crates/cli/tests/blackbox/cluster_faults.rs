@@ -82,3 +82,15 @@ async fn a_node_on_postgres_and_minio_exits_only_when_another_takes_its_id() {
     assert!(cluster.nodes[0].log().contains("this node left the cluster, shutting down"));
     assert_eq!(twin.http("GET /s?format=raw").await.text(), "kept");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Postgres and MinIO"]
+async fn a_node_on_minio_that_is_replaced_while_cut_off_from_postgres_gives_no_stale_end() {
+    let cluster = Cluster::start(1, Wal::Bucket, "--node-timeout-sec 600").await;
+    let old = &cluster.nodes[0];
+    old.send("POST /s\nPico-Create: true", "first").await.is(200, "");
+    cluster.links[0].sql.set_cut(true);
+    let (twin, _links) = cluster.servers.started(Wal::Bucket, "").await;
+    twin.send("POST /s", "second").await.is(200, "");
+    old.http("HEAD /s").await.is(503, "");
+}

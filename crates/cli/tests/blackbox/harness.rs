@@ -146,6 +146,11 @@ impl Node {
         self.process = Some((child, stdout));
     }
 
+    /// Runs it, and expects it to exit with this cause in place of serving.
+    pub(crate) async fn refuses(&self, cause: &str) -> Ran {
+        Ran::of(self.serve().spawn().unwrap(), b"").await.fails(1, cause)
+    }
+
     pub(crate) fn log(&self) -> String {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }

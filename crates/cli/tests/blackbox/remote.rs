@@ -84,7 +84,7 @@ async fn survives_sigkill(wal: Wal) {
         bucket.list("").await.unwrap().iter().all(|(_, size_bytes)| *size_bytes <= 32)
     })
     .await;
-    assert_eq!(links.s3.faults.count("list", ""), 2, "only the check lists");
+    assert_eq!(links.s3.faults.count("list", "data"), 1, "only the check lists data objects");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -110,7 +110,8 @@ async fn lost_replies_from_postgres_and_minio_are_answered_once() {
         assert_eq!(sql.replies_left_to_lose(), 0);
         s3.faults.take_calls();
         node.send(&format!("POST {name}"), "0").await.is(200, "");
-        let requests = ["put", "get"].map(|verb| s3.faults.count(verb, ""));
+        let requests = ["put", "get"]
+            .map(|verb| s3.faults.count(verb, "") - s3.faults.count(verb, "/progress/"));
         assert_eq!(requests, [usize::from(wal == Wal::Bucket), 0], "a lone append");
 
         for (seq, fault) in (1..).zip([Fault::LoseReply, Fault::Conflict, Fault::Status(500)]) {
@@ -192,6 +193,7 @@ async fn compaction_that_cannot_read_from_minio_changes_nothing_in_postgres() {
     let extents = async || {
         servers.postgres.query("SELECT object_id FROM pico.extent ORDER BY end_offset").await
     };
+    s3.faults.take_calls();
     s3.faults.inject("get", "/data/", Fault::Status(403), usize::MAX);
     for count in 1..=3 {
         node.send("POST /s\nPico-Create: true", "x").await.is(200, "");

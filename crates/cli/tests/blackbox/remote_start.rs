@@ -1,13 +1,16 @@
 //! Ways to reach Postgres and a bucket, and what a start says when it cannot.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use pico_testkit::{Fault, Minio, PostgresServer, free_port};
 use rustix::process::Signal;
 
-use crate::harness::{Node, Ran};
+use crate::harness::{Node, eventually};
 use crate::remote::{Servers, Wal};
 
 async fn refused(node: &Node, cause: &str) {
-    let ran = Ran::of(node.serve().spawn().unwrap(), b"").await.fails(1, cause);
+    let ran = node.refuses(cause).await;
     for secret in ["hunter", "ter2", "test-key-id", "test-secret-key", "wrong-"] {
         assert!(!ran.err.contains(secret), "{}", ran.err);
     }
@@ -17,8 +20,17 @@ fn on(url: &str) -> Node {
     Node::new(&format!("--meta-url {url}"))
 }
 
+fn with_variables(url: &str, variables: &[(&str, &str)]) -> Node {
+    let mut node = on(url);
+    node.env.extend(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    node
+}
+
 async fn works(flags: &str) {
-    let mut node = on(flags);
+    serves(on(flags)).await;
+}
+
+async fn serves(mut node: Node) {
     node.start().await;
     node.http("GET /").await.is(200, "");
     assert_eq!(node.stop(Signal::TERM).await.0, Some(0));
@@ -61,6 +73,10 @@ async fn a_postgres_that_cannot_be_relied_on_is_refused() {
         .await;
 
     server.crash().await;
+    server.resume("fsync=off neon.timeline_id=7f3a").await;
+    works(&url).await;
+
+    server.crash().await;
     server.run("touch", "data/standby.signal").await;
     server.resume("").await;
     refused(&on(&url), "is a standby").await;
@@ -74,6 +90,14 @@ async fn postgres_is_reached_by_unix_socket_and_by_tls_from_openssl() {
         (PostgresServer::url(server.port), server.folder().display().to_string(), server.port);
     works(&format!("postgresql:///postgres?host={folder}&port={port}&user=pico")).await;
     refused(&on(&format!("{url}?sslmode=require")), "does not support TLS").await;
+    let required = [("PGSSLMODE", "require")];
+    refused(&with_variables(&url, &required), "does not support TLS").await;
+    serves(with_variables(&format!("{url}?sslmode=prefer"), &required)).await;
+    serves(with_variables(
+        &format!("postgresql:///postgres?host={folder}&port={port}&user=pico"),
+        &required,
+    ))
+    .await;
 
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
     for authority in ["ca", "other"] {
@@ -108,6 +132,98 @@ async fn postgres_is_reached_by_unix_socket_and_by_tls_from_openssl() {
         "UnknownIssuer",
     )
     .await;
+    refused(
+        &with_variables(&url, &[("PGSSLROOTCERT", &format!("{folder}/other.crt"))]),
+        "UnknownIssuer",
+    )
+    .await;
+    let public = [("SSL_CERT_FILE", &*format!("{folder}/ca.crt"))];
+    let mut trusting = with_variables(&format!("{url}?sslmode=verify-ca"), &public);
+    trusting.start().await;
+    assert!(trusting.log().contains("trusts any certificate from any public authority"));
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn postgres_takes_plain_certificates_from_openssl_on_both_sides() {
+    let mut server = PostgresServer::start().await;
+    let (url, folder) = (PostgresServer::url(server.port), server.folder().display().to_string());
+    let request = "req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+    for command in [
+        format!("{request} -x509 -subj /CN=ca -keyout ca.key -out ca.crt"),
+        format!("{request} -subj /CN=pico -keyout client.key -out client.csr"),
+        // With no extensions, these are of version 1.
+        "x509 -req -in client.csr -CA ca.crt -CAkey ca.key -out client.crt".to_owned(),
+        "x509 -req -in client.csr -signkey client.key -out old.crt".to_owned(),
+    ] {
+        server.run("openssl", &command).await;
+    }
+    server.run("sed", "-i s/^host/hostssl/ data/pg_hba.conf").await;
+    for (certificate, key, version) in
+        [("ca", "ca", "1.3"), ("old", "client", "1.3"), ("old", "client", "1.2")]
+    {
+        server.crash().await;
+        let files = format!(
+            "ssl_cert_file=../{certificate}.crt ssl_key_file=../{key}.key ssl_ca_file=../ca.crt"
+        );
+        server.resume(&format!("ssl=on {files} ssl_max_protocol_version=TLSv{version}")).await;
+        works(&format!("{url}?sslmode=require")).await;
+        works(&format!("{url}?sslmode=verify-ca&sslrootcert={folder}/{certificate}.crt")).await;
+    }
+    server.run("sed", "-i /^hostssl/s/md5/cert/ data/pg_hba.conf").await;
+    server.connect().await.unwrap().batch_execute("SELECT pg_reload_conf()").await.unwrap();
+    let url = url.replace(":hunter2", "");
+    eventually(async || {
+        on(&url).refuses("").await.err.contains("requires a valid client certificate")
+    })
+    .await;
+    works(&format!("{url}?sslcert={folder}/client.crt&sslkey={folder}/client.key")).await;
+    let files = ["crt", "key"].map(|kind| format!("{folder}/client.{kind}"));
+    serves(with_variables(&url, &[("PGSSLCERT", &files[0]), ("PGSSLKEY", &files[1])])).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_postgres_host_that_never_answers_is_passed_over() {
+    let server = PostgresServer::start().await;
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = format!("@{},", silent.local_addr().unwrap());
+    let url = PostgresServer::url(server.port).replace('@', &hosts);
+    works(&format!("{url} --wal {url}")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_password_for_postgres_is_read_from_its_file_on_each_connect() {
+    let server = PostgresServer::start().await;
+    let mut node =
+        with_variables(&PostgresServer::url(server.port).replace(":hunter2", ""), &[("HOME", ".")]);
+    let path = node.folder.path().join(".pgpass");
+    std::fs::write(&path, "127.0.0.1:*:postgres:pico:hunter2\n").unwrap();
+    std::fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+    refused(&node, "since others can open it").await;
+    std::fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+    node.start().await;
+
+    std::fs::write(&path, "*:*:*:pico:next\n").unwrap();
+    let rotate = "ALTER ROLE pico PASSWORD 'next'";
+    let disconnect = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'pico'";
+    for sql in [rotate, disconnect] {
+        server.connect().await.unwrap().batch_execute(sql).await.unwrap();
+    }
+    node.http("PUT /s").await.is(201, "");
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_statement_that_postgres_refuses_is_not_retried() {
+    let server = PostgresServer::start().await;
+    let mut node = on(&PostgresServer::url(server.port));
+    node.start().await;
+    server.query("ALTER TABLE pico.stream ADD CONSTRAINT picky CHECK (name <> '/bad')").await;
+    node.http("PUT /bad").await.refused(500, "internal", "picky");
+    node.http("PUT /good").await.is(201, "");
+    assert_eq!(server.log().matches("violates check constraint").count(), 1);
 }
 
 #[tokio::test]
@@ -123,6 +239,14 @@ async fn a_minio_bucket_that_cannot_be_used_is_refused_in_favour_of_postgres() {
     let (mut typo, _links) = servers.node(Wal::Bucket, "").await;
     typo.args.iter_mut().for_each(|arg| *arg = arg.replace("s3://streams", "s3://straems"));
     refused(&typo, "the bucket does not exist").await;
+
+    links.s3.faults.inject("delete", "", Fault::Status(403), usize::MAX);
+    refused(&node, "cannot delete").await;
+    links.s3.faults.inject("delete", "", Fault::Hold, usize::MAX);
+    refused(&node, "no answer in time").await;
+    links.s3.faults.inject("list", "", Fault::Hold, usize::MAX);
+    servers.postgres.query("DROP SCHEMA pico CASCADE").await;
+    refused(&node, "no answer in time").await;
 
     links.s3.faults.inject("put", "", Fault::IgnoreCondition, usize::MAX);
     refused(&node, "does not enforce conditional writes").await;

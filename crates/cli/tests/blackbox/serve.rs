@@ -69,14 +69,12 @@ async fn a_start_that_cannot_work_says_why() {
 
 #[tokio::test]
 async fn storage_that_lacks_the_records_is_refused() {
-    for (signal, cause) in
-        [(Signal::TERM, "point --storage"), (Signal::KILL, "It was kept in file://./objects")]
-    {
+    for signal in [Signal::TERM, Signal::KILL] {
         let mut node = Node::started("").await;
         node.send("POST /s\nPico-Create: true", "kept").await.is(200, "");
         node.stop(signal).await;
         node.args.push("--storage=file://./elsewhere".to_owned());
-        refusal(&node).await.fails(1, cause);
+        refusal(&node).await.fails(1, "point --storage");
         node.args.pop();
         node.start().await;
         assert_eq!(node.http("GET /s?format=raw").await.text(), "kept");

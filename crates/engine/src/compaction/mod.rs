@@ -38,7 +38,7 @@ impl Compactor {
 
     /// Does each kind of work in turn, until none is left.
     pub(crate) async fn run(&self) -> Result<(), Error> {
-        loop {
+        while !self.shared.disk.is_full() {
             let (now, config) = (self.shared.now(), &self.shared.config);
             let worked = [
                 self.merge(Chore::Tier, Occasion::Tier).await?,
@@ -47,14 +47,31 @@ impl Compactor {
                 self.evacuate(Chore::Shrink(now - config.quiet_after)).await?,
             ];
             if !worked.contains(&true) {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
+    }
+
+    /// For a full disk: moves the live records out of one object that has dead ones, however few or new.
+    /// Returns whether there was such an object.
+    pub(crate) async fn free_one_object(&self) -> Result<bool, Error> {
+        let (steward, now) = (self.shared.steward(), self.shared.now());
+        for chore in [Chore::Shrink(now), Chore::Purge(now)] {
+            for object in
+                self.shared.meta.objects_for(steward, chore, 1 + self.damage.objects(now)).await?
+            {
+                if self.move_out_of(&[object]).await? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Moves the records that came with creates from the catalog to the bucket.
     pub(crate) async fn move_inline(&self) -> Result<(), Error> {
-        if self.shared.steward().of_departed {
+        if self.shared.steward().of_departed && !self.shared.disk.is_full() {
             self.move_out_of(&[INLINE]).await?;
         }
         Ok(())
@@ -72,6 +89,9 @@ impl Compactor {
         for &object in objects.iter().rev() {
             let mut after = None;
             loop {
+                if self.shared.disk.is_full() {
+                    return Ok(false);
+                }
                 let page = meta
                     .nominees(
                         object,

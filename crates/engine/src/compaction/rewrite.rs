@@ -138,7 +138,7 @@ impl<'a> Rewriter<'a> {
         self.size_bytes +=
             queued.inputs().iter().map(|input| input.extent.raw_bytes()).sum::<u64>();
         self.moves.push(queued);
-        if self.size_bytes >= ROUND_MAX_BYTES {
+        if self.size_bytes >= ROUND_MAX_BYTES.min(self.shared.disk.step_max_bytes() as u64) {
             self.round().await?;
         }
         Ok(())

@@ -62,8 +62,9 @@ pub(crate) async fn create(
             "a fork, or a stream created with records, has one partition".to_owned(),
         ));
     }
-    // These cost an upload or a checkpoint, so it pays to look first.
-    let mut look_first = request.fork.is_some() || body.memory_bytes() > INLINE_MAX_BYTES;
+    // These cost an upload or a checkpoint, or would be refused, so it pays to look first.
+    let mut look_first =
+        request.fork.is_some() || body.memory_bytes() > INLINE_MAX_BYTES || shared.disk.is_full();
     for _ in 0..ATTEMPTS {
         if look_first {
             match existing(shared, name, &request).await {
@@ -180,6 +181,7 @@ async fn insert(
     batches: Vec<StoredBatch>,
 ) -> Result<Answer, Error> {
     let size_bytes: usize = batches.iter().map(|stored| stored.batch.as_bytes().len()).sum();
+    shared.check_room(size_bytes)?;
     if size_bytes <= INLINE_MAX_BYTES {
         new.body.extend((!batches.is_empty()).then(|| inline_extent(new.inherits_to, &batches)));
         return ask(shared, Job::Create(Box::new(new))).await;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use pico_cluster::State;
 use pico_meta::{Head, LoadedPartition, LoadedStream, MetaError, NewStream, PartitionId, settle};
-use pico_record::{Partition, StreamId, StreamName};
+use pico_record::{NodeEpoch, Partition, StreamId, StreamName, Version};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
@@ -240,8 +240,9 @@ impl Round<'_> {
         }
         let mut groups = vec![Vec::from_iter(names)];
         while let Some(names) = groups.pop() {
-            match self.settle(|| self.shared.meta.load_by_name(&names)).await {
+            match self.settle(|| self.read(&names)).await {
                 Ok(streams) => streams.into_iter().for_each(|stream| self.install(stream)),
+                Err(error @ (MetaError::Fenced | MetaError::Behind(_))) => return Err(error.into()),
                 // One stream's bad row must not take the others down with it.
                 Err(_) if names.len() > 1 => {
                     groups.extend(names.into_iter().map(|name| vec![name]))
@@ -252,6 +253,28 @@ impl Round<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Reads streams from a catalog that is known not to have gone back.
+    async fn read(&self, names: &[StreamName]) -> Result<Vec<LoadedStream>, MetaError> {
+        let Shared { meta, epoch, .. } = self.shared;
+        let streams = meta.load_by_name(names).await?;
+        if meta.is_exclusive() || streams.is_empty() {
+            return Ok(streams);
+        }
+        // A stream comes to this node through the command log, which this node is witness to, unless
+        // another live node has just created it.
+        let is_news = |stream: &LoadedStream| {
+            let maker = NodeEpoch::of_minted(stream.row.id.0);
+            maker != *epoch
+                && self.shared.cluster.state().has_yet_to_leave(maker)
+                && stream.partitions.iter().any(|stored| stored.head.version == Version(0))
+        };
+        match streams.iter().any(is_news) {
+            true => meta.vouch_for_reads(*epoch).await?,
+            false => meta.confirm_reads(*epoch).await?,
+        }
+        Ok(streams)
     }
 
     /// Adds to the directory the partitions of a stream that this node owns and has not loaded.

@@ -4,21 +4,22 @@
 mod checkpoint;
 mod memtable;
 mod recovery;
+mod round;
 mod upload;
 
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use pico_meta::settle;
+use pico_meta::{Progress, settle};
 use pico_metrics::METRICS;
 use pico_record::{Partition, WalPosition};
-use pico_runtime::Backoff;
 use pico_wal::WalError;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::memtable::{Memtable, Reservation};
 pub(crate) use self::recovery::{discard_wal, recover};
+pub(crate) use self::round::{Misfit, Round};
 pub(crate) use self::upload::{Maker, Run, upload};
 use crate::shared::Shared;
 use crate::state::Loaded;
@@ -34,7 +35,16 @@ pub(crate) fn start(shared: &Arc<Shared>) {
                 shared.memtable.commit(position, entries, grown);
             });
         };
-        Err(shared.wal.run(on_durable).await.into())
+        let mut encoded = (Progress::default(), Progress::default().encode());
+        let progress = || {
+            let progress = shared.meta.progress(shared.epoch);
+            if progress != encoded.0 {
+                encoded = (progress, progress.encode());
+            }
+            // At level 1 the node that recovers this WAL may be one that cannot read evidence.
+            (shared.cluster.state().format >= 2).then(|| encoded.1.clone())
+        };
+        Err(shared.wal.run(progress, on_durable).await.into())
     });
     shared.spawn(|shared| run_checkpoints(shared, committed));
     shared.spawn(|shared| trim_wal(shared, to_trim));
@@ -52,6 +62,10 @@ async fn run_checkpoints(
             let commit = || shared.meta.commit_wal_position(shared.epoch, shared.epoch, position);
             settle("committing a checkpoint", commit).await?;
             committed.send_replace(position);
+            // The floor marker of any other WAL is this checkpoint's witness.
+            if shared.wal_backend.is_in_database() {
+                shared.recorder.record_soon();
+            }
             METRICS.checkpoints.observe(began.elapsed().as_secs_f64());
         }
         shared.memtable.release(generation);
@@ -76,6 +90,8 @@ async fn trim_wal(
     let (wal, epoch) = (&shared.wal_backend, shared.epoch);
     loop {
         let again_at = wal.trim_again_at(epoch, *committed.borrow());
+        let again_at =
+            again_at.map(|at| at.min(Instant::now() + shared.config.late_write_interval()));
         let changed = match again_at {
             Some(again_at) => timeout_at(again_at, committed.changed()).await.unwrap_or(Ok(())),
             None => committed.changed().await,
@@ -83,13 +99,9 @@ async fn trim_wal(
         if changed.is_err() {
             return Ok(());
         }
-        let mut backoff = Backoff::new("trimming the WAL");
-        loop {
-            let floor = *committed.borrow_and_update();
-            match wal.trim(epoch, floor).await {
-                Ok(()) => break,
-                Err(error) => backoff.wait(&error).await,
-            }
+        let trim = || wal.trim(epoch, *committed.borrow());
+        if let Err(error) = pico_wal::retry("trimming the WAL", trim).await {
+            tracing::error!("the WAL cannot be trimmed: {error}");
         }
     }
 }

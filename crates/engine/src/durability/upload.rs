@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use bytes::Bytes;
 use pico_meta::{NewObject, settle};
 use pico_metrics::METRICS;
-use pico_object::{Bucket, Compression, Extent, Label, ObjectWriter};
+use pico_object::{Bucket, Compression, Extent, LATE_WRITE_HORIZON, Label, ObjectWriter};
 use pico_record::{ObjectId, Offset, StoredBatch};
 use pico_runtime::{Backoff, offload};
+use tokio::time::Instant;
 
 use crate::Error;
 use crate::error::bad_batch;
@@ -71,21 +73,45 @@ pub(crate) async fn upload(
         (pieces, writer, extents) = offload(move || pack(id, pieces, compression)).await;
         let object =
             NewObject { id, size_bytes: writer.block_bytes(), tiered, created: shared.now() };
-        settle("recording an object", || shared.meta.register_object(shared.epoch, object)).await?;
-        let (key, bytes) = (Bucket::data_key(id), writer.finish());
-        METRICS.compacted_bytes.inc_by(if tiered { bytes.len() as u64 } else { 0 });
-        let mut backoff = Backoff::new("uploading an object");
-        while let Err(error) = shared.bucket.put(&key, bytes.clone()).await {
-            shared.upload_outage.note(&error);
-            backoff.wait(&error).await;
+        let bytes = writer.finish();
+        // A checkpoint has to wait for room. Compaction would only be in its way.
+        if tiered && !shared.disk.make_room(bytes.len() as u64) {
+            return Err(Error::Unavailable("the disk has no room for compaction".to_owned()));
         }
-        shared.upload_outage.clear();
+        METRICS.compacted_bytes.inc_by(if tiered { bytes.len() as u64 } else { 0 });
+        put(shared, object, bytes).await?;
         uploaded.objects.push(id);
         for (run_index, extent) in extents {
             uploaded.extents[run_index].push(extent);
         }
     }
     Ok(uploaded)
+}
+
+/// Records an object and uploads it.
+async fn put(shared: &Shared, object: NewObject, bytes: Bytes) -> Result<(), Error> {
+    const DOING: &str = "recording an object";
+    let (Shared { meta, epoch, .. }, key) = (shared, Bucket::data_key(object.id));
+    let (mut backoff, mut recorded, mut is_in_doubt) =
+        (Backoff::new("uploading an object"), None::<Instant>, false);
+    loop {
+        // A successor looks for a late upload only for so long, so a fenced node must not start one later.
+        if recorded.is_none_or(|at| at.elapsed() > LATE_WRITE_HORIZON / 4) {
+            recorded = Some(Instant::now());
+            settle(DOING, || meta.register_object(*epoch, object)).await?;
+            continue;
+        }
+        shared.disk.make_room(bytes.len() as u64);
+        let Err(error) = shared.bucket.put(&key, bytes.clone()).await else { break };
+        is_in_doubt = true;
+        shared.upload_outage.note(&error);
+        backoff.wait(&error).await;
+    }
+    shared.upload_outage.clear();
+    if is_in_doubt {
+        settle(DOING, || meta.expect_late_upload(*epoch, object.id, shared.now())).await?;
+    }
+    Ok(())
 }
 
 /// Drops the records that are not wanted, and splits long runs.

@@ -5,20 +5,22 @@ use std::time::Duration;
 
 use pico_cluster::{Assignment, Command, NodeStatus, State, placement};
 use pico_record::NodeEpoch;
-use tokio::time::sleep;
+use pico_runtime::Backoff;
+use tokio::time::Instant;
 
 use crate::durability::recover;
+use crate::error::retry;
 use crate::shared::Shared;
 use crate::{Error, directory};
 
-const RECOVERY_RETRY: Duration = Duration::from_millis(250);
-/// After a failure that waiting will hardly mend.
-const RECOVERY_RETRY_SELDOM: Duration = Duration::from_secs(10);
+const RECOVERY_FIRST_PAUSE: Duration = Duration::from_secs(1);
+const RECOVERY_LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(crate) fn start(shared: &Arc<Shared>) {
     shared.spawn(place);
     shared.spawn(let_go);
     shared.spawn(take_over);
+    shared.spawn(super::format_level::keep_raising);
 }
 
 /// Any node may propose a placement, and since they all think alike, the first one's stands.
@@ -72,12 +74,12 @@ fn report(epoch: NodeEpoch, seen: &State, state: &State) -> Option<Command> {
 
 /// Recovers fenced nodes. One survivor begins at once, and the others join in if that takes long.
 async fn take_over(shared: Arc<Shared>) -> Result<(), Error> {
-    let cluster = &shared.cluster;
+    let (cluster, mut backoff) = (&shared.cluster, None);
     loop {
         let fenced = |state: &Arc<State>| {
             state.with_status(NodeStatus::Fenced).next().map(|_| state.clone())
         };
-        let state = cluster.wait_for(fenced).await;
+        let (state, seen_at) = (cluster.wait_for(fenced).await, Instant::now());
         let survivors: Vec<_> = state.with_status(NodeStatus::Ready).collect();
         let rank =
             survivors.iter().position(|&epoch| epoch == shared.epoch).unwrap_or(survivors.len());
@@ -91,24 +93,30 @@ async fn take_over(shared: Arc<Shared>) -> Result<(), Error> {
         }
         let subjects =
             state.with_status(NodeStatus::Fenced).filter(|&subject| subject != shared.epoch);
-        let mut pause = Duration::ZERO;
+        let mut has_failed = false;
         for subject in subjects {
-            match recover(&shared, subject).await {
+            let id = state.nodes[&subject].info.id;
+            match retry("recovering a WAL", || recover(&shared, subject, seen_at)).await {
                 Ok(()) => {}
-                Err(Error::Fenced) => return Err(Error::Fenced),
-                Err(Error::Unavailable(_)) => pause = pause.max(RECOVERY_RETRY),
+                Err(error @ (Error::Fenced | Error::LostData(_))) => return Err(error),
                 Err(error) => {
+                    let error = error.with_way_out();
                     tracing::error!(
-                        "the streams of node {} are not served, since its WAL cannot be recovered: {error}",
-                        state.nodes[&subject].info.id
+                        "the streams of node {id} are not served, since its WAL cannot be recovered: {error}"
                     );
-                    pause = RECOVERY_RETRY_SELDOM;
+                    has_failed = true;
                 }
             }
         }
         if !cluster.state().is_live(shared.epoch) {
             return Err(Error::Fenced);
+        } else if has_failed {
+            let anew = || {
+                Backoff::between("recovering a WAL", RECOVERY_FIRST_PAUSE, RECOVERY_LONGEST_PAUSE)
+            };
+            backoff.get_or_insert_with(anew).pause().await;
+        } else {
+            backoff = None;
         }
-        sleep(pause).await;
     }
 }

@@ -145,7 +145,7 @@ struct Watcher<'a> {
 impl Watcher<'_> {
     async fn look(&mut self) -> Result<(), MetaError> {
         let Shared { meta, cluster, config, epoch, lease, .. } = self.shared;
-        let (last, beats) = meta.pulse().await?;
+        let (last, beats) = meta.pulse(*epoch).await?;
         // Time counts only while this node's own heartbeats get through, and it is not paused itself.
         let is_heard = lease.remaining() + config.heartbeat_interval * 2 >= config.node_timeout();
         let elapsed = std::mem::replace(&mut self.looked, Instant::now()).elapsed();

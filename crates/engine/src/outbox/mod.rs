@@ -70,7 +70,7 @@ impl Courier {
                     let is_quiet = last_row.is_none_or(|at| at.elapsed() > QUIET_AFTER);
                     sleep(if is_quiet { POLL_WHEN_QUIET } else { POLL }).await;
                 }
-                Err(Error::Fenced) => return Err(Error::Fenced),
+                Err(error @ (Error::Fenced | Error::LostData(_))) => return Err(error),
                 // Its partition has moved, which the next round will see.
                 Err(Error::NotOwner(_)) => sleep(POLL).await,
                 // Only an operator can mend this, so asking again soon would be of no use.

@@ -1,5 +1,7 @@
 //! The three places where a node keeps things. Opening them proves that they can be used.
 
+mod database;
+mod locate;
 mod uris;
 
 use std::fmt;
@@ -9,9 +11,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use pico_cluster::Secret;
-use pico_meta::sql::{Database, Postgres, Sqlite};
-use pico_meta::{Meta, PostgresWal};
-use pico_object::{Bucket, BucketUri};
+use pico_meta::{EpochRow, EpochState, Meta, PostgresWal};
+use pico_object::{Bucket, BucketUri, insist};
 use pico_record::ClusterId;
 use pico_runtime::entropy;
 use pico_wal::{Backend, BucketWal, FileWal, Tuning};
@@ -19,6 +20,7 @@ use pico_wal::{Backend, BucketWal, FileWal, Tuning};
 pub use self::uris::StoreUris;
 use self::uris::{MetaPlace, Pacing, Places, WalPlace};
 use crate::Error;
+use crate::disk::Volume;
 
 const MARKER_KEY: &str = "cluster";
 
@@ -38,14 +40,20 @@ impl Stores {
         let storage = BucketUri::Folder(folder.join("objects"));
         let (meta, wal) =
             (MetaPlace::Sqlite(folder.join("meta.db")), WalPlace::Bucket(storage.clone()));
-        Self::open_places(Places { meta, storage, wal, pacing: Pacing::default() }).await
+        Self::open_places(Places { meta, storage, wal, pacing: Pacing::default() }, false).await
     }
 
     pub async fn open(uris: &StoreUris) -> Result<Self, Error> {
-        Self::open_places(uris.parse()?).await
+        Self::open_places(uris.parse()?, false).await
     }
 
-    async fn open_places(mut places: Places) -> Result<Self, Error> {
+    /// For a start with [`Config::accept_loss`](crate::Config::accept_loss). A SQLite file that is lost
+    /// gives way to a new cluster, and a bucket that is lost is used as it is.
+    pub async fn open_accepting_loss(uris: &StoreUris) -> Result<Self, Error> {
+        Self::open_places(uris.parse()?, true).await
+    }
+
+    async fn open_places(mut places: Places, accept_loss: bool) -> Result<Self, Error> {
         // What is said of one server holds under both flags, and the server is checked once.
         let mut is_checked = false;
         if let (MetaPlace::Postgres(meta), WalPlace::Postgres(wal, _)) =
@@ -54,17 +62,14 @@ impl Stores {
             is_checked = meta.to_string() == wal.to_string();
             meta.allow_unsafe |= is_checked && wal.allow_unsafe;
         }
-        let database: Arc<dyn Database> = match &places.meta {
-            MetaPlace::Sqlite(path) => Arc::new(Sqlite::open(path)?),
-            MetaPlace::Memory => Arc::new(Sqlite::in_memory()?),
-            MetaPlace::Postgres(url) => Arc::new(Postgres::open(url).await?),
-        };
-        let meta = Meta::open(database).await?;
+        let bucket = Bucket::open(&places.storage).map_err(unusable)?;
+        let meta = database::open(&places, &bucket, accept_loss).await?;
         let cluster =
             pico_cluster::identify(&meta, ClusterId(entropy()), Secret([entropy(), entropy()]))
                 .await?;
-        let bucket = Bucket::open(&places.storage).map_err(unusable)?.of_cluster(cluster);
-        check_bucket(&meta, &bucket).await?;
+        let bucket = bucket.of_cluster(cluster);
+        bucket.folder().and_then(Volume::of_folder).map(|volume| volume.make_room(0));
+        check_bucket(&meta, &bucket, accept_loss).await?;
         let pacing = places.pacing;
         let (wal, tuning): (Arc<dyn Backend>, _) = match &places.wal {
             WalPlace::Postgres(url, options) => {
@@ -103,14 +108,24 @@ async fn bucket_wal(bucket: Bucket, pacing: Pacing) -> Result<(Arc<dyn Backend>,
     Ok((Arc::new(wal), pacing.apply(Tuning { batch_interval, ..BucketWal::TUNING })))
 }
 
-/// Proves that the bucket can be written, and that it is the one which the catalog describes.
-async fn check_bucket(meta: &Meta, bucket: &Bucket) -> Result<(), Error> {
-    if bucket.get(MARKER_KEY).await.map_err(unusable)?.is_none() && meta.has_live_objects().await? {
-        return Err(Error::Unusable(format!(
-            "{meta} describes records that are not in {bucket}; point --storage at the place that has them"
-        )));
+/// Proves that the bucket is the one which the catalog describes, and that it can be used.
+async fn check_bucket(meta: &Meta, bucket: &Bucket, accept_loss: bool) -> Result<(), Error> {
+    let is_marked = bucket.get(MARKER_KEY).await.map_err(unusable)?.is_some();
+    if !is_marked && !accept_loss {
+        let awaits_recovery =
+            |row: &EpochRow| row.state != EpochState::Recovered && row.wal.is_some();
+        if meta.has_live_objects().await? || meta.epochs().await?.iter().any(awaits_recovery) {
+            return Err(Error::Unusable(format!(
+                "{meta} describes records that are not in {bucket}; point --storage at the place that \
+                 has them, or if that is gone, start once with --accept-loss"
+            )));
+        }
     }
-    bucket.put(MARKER_KEY, Bytes::from_static(b"pico\n")).await.map_err(unusable)
+    bucket.check_rights(entropy()).await.map_err(unusable)?;
+    if !is_marked {
+        insist(|| bucket.put(MARKER_KEY, Bytes::from_static(b"pico\n"))).await.map_err(unusable)?;
+    }
+    Ok(())
 }
 
 fn unusable(error: impl fmt::Display) -> Error {

@@ -1,6 +1,8 @@
 //! Removes what nothing refers to any more. The catalog alone says what that is: nothing is deleted
 //! because a listing found it.
 
+use std::time::Duration;
+
 use pico_meta::Chore;
 use pico_object::Bucket;
 
@@ -17,28 +19,16 @@ pub(super) async fn run(shared: &Shared) -> Result<(), Error> {
         shared.cluster.truncate(*epoch, config.snapshot_commands).await?;
         while meta.forget_producers(*epoch, now - config.producer_expiry).await? {}
     }
-    let chore = Chore::Delete(now - config.collection_grace);
+    // A reader who finds an object gone looks again, so a full disk need not wait out the grace.
+    let grace = if shared.disk.is_full() { Duration::ZERO } else { config.collection_grace };
+    let chore = Chore::Delete(now - grace);
     loop {
         let dead = meta.objects_for(steward, chore, PAGE_OBJECTS).await?;
         if dead.is_empty() {
-            break;
+            return Ok(());
         }
+        shared.check_in().await?;
         shared.bucket.delete(dead.iter().copied().map(Bucket::data_key).collect()).await?;
         meta.finish_chore(*epoch, chore, &dead).await?;
     }
-    if steward.of_departed { forget_epochs(shared).await } else { Ok(()) }
-}
-
-/// Frees departed epochs' WALs once more, for the sake of batches that were still on their way.
-async fn forget_epochs(shared: &Shared) -> Result<(), Error> {
-    let cutoff = shared.now() - shared.config.collection_grace;
-    for row in shared.meta.epochs().await? {
-        if row.ended.is_some_and(|ended| ended <= cutoff) {
-            if let Some((_, end)) = row.wal {
-                shared.wal_backend.discard(row.epoch, end).await?;
-            }
-            shared.meta.forget_epoch(shared.epoch, row.epoch).await?;
-        }
-    }
-    Ok(())
 }

@@ -3,7 +3,9 @@
 
 mod collection;
 mod expiry;
+mod late_writes;
 mod retention;
+mod room;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +25,20 @@ pub(crate) fn start(shared: &Arc<Shared>) {
         collection::run(&shared).await
     });
     repeat(shared, "compaction", often, compactor.clone(), async |compactor| compactor.run().await);
+    repeat(
+        shared,
+        "deleting late writes",
+        shared.config.late_write_interval(),
+        shared.clone(),
+        async |shared| late_writes::run(&shared).await,
+    );
+    if shared.disk.is_watched() {
+        shared.spawn(room::watch);
+        let subject = Arc::new((shared.clone(), compactor.clone()));
+        repeat(shared, "freeing room", room::INTERVAL, subject, async |subject| {
+            room::free(&subject.0, &subject.1).await
+        });
+    }
     let seldom = often.max(shared.config.checkpoint_interval);
     repeat(shared, "moving first records", seldom, compactor, async |compactor| {
         compactor.move_inline().await
@@ -45,7 +61,7 @@ fn repeat<T: Send + Sync + 'static, F>(
             tokio::time::sleep(interval).await;
             let outcome = job(subject.clone()).await;
             match &outcome {
-                Err(Error::Fenced) => return outcome,
+                Err(Error::Fenced | Error::LostData(_)) => return outcome,
                 Err(error @ Error::Corrupt(_)) => {
                     tracing::error!("{name} met damage, and leaves it alone: {error}")
                 }

@@ -161,6 +161,9 @@ impl Stream {
         if let Some(cause) = self.shared.wal.outage() {
             return Err(Error::Unavailable(format!("the WAL cannot be written: {cause}")));
         }
+        if size_bytes > 0 {
+            self.shared.check_room(size_bytes)?;
+        }
         self.shared.memtable.reserve(size_bytes, self.shared.config.request_timeout).await
     }
 

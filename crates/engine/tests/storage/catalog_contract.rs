@@ -86,7 +86,10 @@ pub(crate) async fn contract(database: Arc<dyn Database>) {
     Meta::open(database.clone()).await.unwrap();
 
     // The log is appended by compare-and-set.
-    assert_eq!(meta.append_command(LogIndex(0), "one", &[EpochChange::Begin(ME)]).await, Ok(true));
+    assert_eq!(
+        meta.append_command(LogIndex(0), "one", &[EpochChange::Begin(ME, 0)]).await,
+        Ok(true)
+    );
     assert_eq!(
         meta.append_command(LogIndex(0), "rival", &[EpochChange::Fence(ME)]).await,
         Ok(false)
@@ -170,7 +173,7 @@ pub(crate) async fn contract(database: Arc<dyn Database>) {
     let next = NodeEpoch(2);
     meta.commit_wal_position(ME, ME, WalPosition(4)).await.unwrap();
     assert_eq!(
-        meta.append_command(LogIndex(1), "two", &[EpochChange::Begin(next)]).await,
+        meta.append_command(LogIndex(1), "two", &[EpochChange::Begin(next, 0)]).await,
         Ok(true)
     );
     assert!(matches!(

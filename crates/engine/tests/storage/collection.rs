@@ -29,7 +29,7 @@ async fn after_every_stream_is_deleted_only_seals_and_markers_are_left() {
     pass(200.0).await;
     let left = world.bucket().list("").await.unwrap();
     assert!(
-        left.iter().all(|(key, size_bytes)| key.starts_with("wal/") && *size_bytes <= 32),
+        left.iter().all(|(key, size_bytes)| !key.starts_with("data/") && *size_bytes <= 32),
         "{left:?}"
     );
     assert_eq!(left.len(), 3 + 4, "a seal for each crash, and a floor for each epoch");

@@ -42,7 +42,7 @@ async fn a_fenced_node_cannot_change_the_catalog() {
 }
 
 /// Lets a start make `calls` calls, and then crashes it. Returns whether it got to the end first.
-async fn start_and_die_after(world: &World, calls: usize) -> bool {
+pub(crate) async fn start_and_die_after(world: &World, calls: usize) -> bool {
     let faults = Faults::default();
     let mut left = calls;
     faults.set(move |_| {
@@ -115,12 +115,49 @@ async fn a_damaged_wal_stops_the_start_and_is_left_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_database_that_lost_commits_is_refused_however_often_the_node_restarts() {
+async fn a_replaced_node_that_cannot_be_told_is_waited_out() {
     let mut world = World::default();
-    world.start().await.stop().await.unwrap();
-    world.database = World::default().database;
-    for _ in 0..3 {
-        let error = world.start_with(Faults::default()).await.err().unwrap();
-        assert!(error.to_string().contains("lost commits"), "{error}");
+    world.config.peers = None;
+    let old = world.start().await;
+    let stream = create(&old, "/s").await;
+    old.faults.inject("begin", "", Fault::Hold, usize::MAX);
+    let new = world.start().await;
+    append(&open(&new, "/s").await, "x").await;
+    assert!(matches!(stream.tail(FIRST).await, Err(Error::Unavailable(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wal_write_that_hangs_is_repeated_before_the_node_resigns() {
+    let world = World::default();
+    let (one, _two) = (world.start().await, world.start_node(2).await);
+    pass(10.0).await;
+    let owns = |name: &String| {
+        one.cluster().served_by(one.epoch(), &name.parse().unwrap(), FIRST).is_some()
+    };
+    let stream = create(&one, &(0..).map(|index| format!("/{index}")).find(owns).unwrap()).await;
+    let hour = std::time::Duration::from_secs(3600);
+    one.faults.inject("put", "wal/", Fault::Slow(hour, hour), 1);
+    let _ = stream.append(of(&["x"])).await;
+    pass(600.0).await;
+    assert_eq!(
+        (one.cluster().is_live(one.epoch()), bodies(&stream).await),
+        (true, vec!["x".to_owned()])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_format_level_rises_when_the_last_older_node_is_recovered() {
+    let world = World::at_level_1().await;
+    let node = world.start().await;
+    for (state, level) in [("'live'", 1), ("'fenced'", 1), ("'recovered'", 2)] {
+        execute(
+            &world,
+            format!("UPDATE pico.node_epoch SET state = {state} WHERE format_level IS NULL").leak(),
+        )
+        .await;
+        world.start_node(2).await.stop().await.unwrap();
+        pass(60.0).await;
+        assert_eq!(node.cluster().format, level, "{state}");
     }
+    assert_eq!(World::default().start().await.cluster().format, 2);
 }

@@ -1,6 +1,7 @@
 //! The local WAL after a crash: what is a torn write, and what is damage.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use pico_record::WalPosition;
@@ -31,7 +32,6 @@ async fn crashed(damage: impl FnOnce(&mut Vec<u8>)) -> (TempDir, FileWal) {
     drop(wal);
     let segment = &segments(folder.path())[0];
     let mut bytes = fs::read(segment).unwrap();
-    bytes.truncate(4 * PAGE);
     damage(&mut bytes);
     fs::write(segment, bytes).unwrap();
     let wal = FileWal::open(folder.path()).unwrap();
@@ -41,7 +41,7 @@ async fn crashed(damage: impl FnOnce(&mut Vec<u8>)) -> (TempDir, FileWal) {
 #[tokio::test]
 async fn a_torn_last_batch_is_dropped() {
     let tears: [fn(&mut Vec<u8>); 3] = [
-        |bytes| bytes.truncate(2 * PAGE + 20),
+        |bytes| bytes[2 * PAGE + 20..3 * PAGE].fill(0),
         |bytes| bytes[2 * PAGE + 33] ^= 1,
         |bytes| bytes[2 * PAGE..][..8].fill(0),
     ];
@@ -65,16 +65,35 @@ async fn damage_before_a_good_batch_is_an_error_that_names_the_file() {
 }
 
 #[tokio::test]
+async fn a_segment_that_is_cut_emptied_or_missing_is_not_taken_for_the_end() {
+    let losses: [fn(&mut Vec<u8>); 5] = [
+        |bytes| bytes.truncate(PAGE),
+        |bytes| bytes.truncate(2 * PAGE + 20),
+        |bytes| bytes.truncate(3 * PAGE),
+        Vec::clear,
+        |bytes| bytes[..3 * PAGE].fill(0),
+    ];
+    for (loss, removes) in losses.map(|loss| (loss, false)).into_iter().chain([(losses[0], true)]) {
+        let (folder, wal) = crashed(loss).await;
+        let segment = segments(folder.path()).remove(0);
+        if removes {
+            fs::remove_file(&segment).unwrap();
+        }
+        let replayed = replayed(&wal, EPOCH, 0).await;
+        assert!(
+            matches!(&replayed, Err(WalError::Corrupt { place, .. }) if Path::new(place) == segment),
+            "{replayed:?}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn once_sealed_even_the_last_batch_must_be_whole() {
     let (folder, wal) = crashed(|_| {}).await;
     assert_eq!(replayed(&wal, EPOCH, 0).await.unwrap(), ["a", "b", "c"]);
     drop(wal);
-    fs::File::options()
-        .write(true)
-        .open(&segments(folder.path())[0])
-        .unwrap()
-        .set_len(2 * PAGE as u64)
-        .unwrap();
+    let segment = fs::File::options().write(true).open(&segments(folder.path())[0]).unwrap();
+    segment.write_all_at(&[0; 8], 2 * PAGE as u64).unwrap();
     let wal = FileWal::open(folder.path()).unwrap();
     assert!(matches!(replayed(&wal, EPOCH, 0).await, Err(WalError::Corrupt { .. })));
 }

@@ -4,10 +4,12 @@ use pico_meta::sql::{Access, Value};
 use pico_object::{Compression, Label, ObjectWriter};
 use pico_record::{Expiry, HeaderBuffer, ObjectId, Offset, Partition, Record};
 use pico_testkit::{KafkaBatch, World, assert_golden};
+use pico_wal::{Backend, FileWal};
 
 use crate::groups::{Desk, request};
 use crate::produced::produce;
 use crate::support::*;
+use crate::wal_contract::{EPOCH, frame};
 
 fn golden(file: &str, bytes: &[u8]) {
     assert_golden(format!("{}/tests/golden/{file}.hex", env!("CARGO_MANIFEST_DIR")), bytes);
@@ -22,8 +24,8 @@ async fn golden_cell(world: &World, file: &str, sql: &'static str) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn stored_formats_are_unchanged() {
-    let world = World::default();
+async fn beside_a_node_at_level_1_only_that_format_is_written() {
+    let world = World::at_level_1().await;
     let node = world.start().await;
     let stream =
         create_with(&node, "/golden", |settings| settings.expiry = Expiry::Idle { ttl_sec: 100 })
@@ -64,6 +66,27 @@ async fn stored_formats_are_unchanged() {
     let shards =
         [0, 1].map(|partition| node.cluster().shard(stream.name(), Partition(partition)).0);
     golden("shards", &shards.map(u16::to_be_bytes).concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_formats_of_level_2_are_unchanged() {
+    let world = World::default();
+    let node = world.start().await;
+    let stream = create(&node, "/golden").await;
+    append(&stream, "first").await;
+    append(&stream, "second").await;
+    let bucket = world.bucket();
+    let get = async |key: &str| bucket.get(key).await.unwrap().unwrap();
+    golden("wal-evidence", &get("wal/1/00000000000000000001").await);
+    node.stop().await.unwrap();
+    golden("claim", &get("claims/00000000000000000001").await);
+    golden("progress", &get("progress/1").await);
+
+    let folder = tempfile::tempdir().unwrap();
+    let wal = FileWal::open(folder.path()).unwrap();
+    wal.create(EPOCH).await.unwrap();
+    wal.put_if_absent(&frame(EPOCH, 0, "x")).await.unwrap();
+    golden("wal-floor-segment", &std::fs::read(folder.path().join("7/floor")).unwrap());
 }
 
 /// zstd may compress differently one day, so this pins what must stay readable.

@@ -127,8 +127,13 @@ fn bucket_uris_take_an_optional_id_and_refuse_unknown_keys() {
     let parse = |text: &str| text.parse::<BucketUri>().map_err(|error| error.to_string());
     assert_eq!(parse("-2@file://./objects"), Ok(BucketUri::Folder("./objects".into())));
     assert_eq!(parse("file:///a@b"), Ok(BucketUri::Folder("/a@b".into())));
-    let Ok(BucketUri::S3(pico_object::S3Location { prefix, region, path_style, express, .. })) =
-        parse("0@s3://b--x-s3/p/q/?region=one&region=two&PATHSTYLE=True")
+    let Ok(BucketUri::Cloud(pico_object::CloudLocation {
+        prefix,
+        region,
+        path_style,
+        express,
+        ..
+    })) = parse("0@s3://b--x-s3/p/q/?region=one&region=two&PATHSTYLE=True")
     else {
         panic!("it is an S3 URI");
     };
@@ -136,6 +141,9 @@ fn bucket_uris_take_an_optional_id_and_refuse_unknown_keys() {
         (&*prefix, region.as_deref(), path_style, express),
         ("p/q", Some("one"), Some(true), true)
     );
+    assert_eq!(parse("GCS://b/p"), parse("gs://b/p/"));
+    assert_eq!(parse("az://container/p?account=a").unwrap().to_string(), "az://container/p");
+    assert!(parse("gs://b?region=x").unwrap_err().contains("unknown parameter `region`"));
     assert!(
         parse("s3://b?regoin=x")
             .unwrap_err()

@@ -129,6 +129,13 @@ pub(crate) async fn number(world: &World, sql: &'static str) -> i64 {
     number.unwrap_or(0)
 }
 
+/// Commits a statement behind the nodes' backs.
+pub(crate) async fn execute(world: &World, sql: &'static str) {
+    let mut session = world.database.begin(Access::Write).await.unwrap();
+    session.run(sql, vec![vec![]]).await.unwrap();
+    session.commit().await.unwrap();
+}
+
 pub(crate) async fn data_bytes(world: &World) -> u64 {
     world.bucket().list("data").await.unwrap().iter().map(|(_, size_bytes)| size_bytes).sum()
 }

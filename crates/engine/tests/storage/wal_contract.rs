@@ -9,7 +9,7 @@ use pico_object::object_store::memory::InMemory;
 use pico_record::{NodeEpoch, WalPosition};
 use pico_testkit::{Fault, Faults, FaultyStore};
 use pico_wal::{
-    Backend, BucketWal, Entry, FileWal, Frame, Tuning, WalError, Writer, replay, retry,
+    Backend, BucketWal, Entry, FileWal, Frame, Survey, Tuning, WalError, Writer, replay, retry,
 };
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -29,7 +29,7 @@ impl Entry for Line {
 }
 
 pub(crate) fn frame(epoch: NodeEpoch, number: u64, text: &str) -> Frame {
-    Frame::batch(epoch, WalPosition(number), 0, |out| Line(text.to_owned()).encode(out))
+    Frame::batch(epoch, WalPosition(number), None, 0, |out| Line(text.to_owned()).encode(out))
 }
 
 async fn writer(
@@ -39,7 +39,10 @@ async fn writer(
 ) -> (Arc<Writer<Line>>, JoinHandle<WalError>) {
     backend.create(epoch).await.unwrap();
     let writer = Arc::new(Writer::new(backend.clone(), epoch, tuning));
-    (writer.clone(), tokio::spawn(async move { writer.run(|_, _| {}).await }))
+    (
+        writer.clone(),
+        tokio::spawn(async move { writer.run(|| Some(Bytes::new()), |_, _| {}).await }),
+    )
 }
 
 pub(crate) async fn replayed(
@@ -47,7 +50,9 @@ pub(crate) async fn replayed(
     epoch: NodeEpoch,
     from: u64,
 ) -> Result<Vec<String>, WalError> {
-    let mut replay = replay(backend, epoch, WalPosition(from)).await?;
+    let from = WalPosition(from);
+    Survey::take(backend, epoch).await?.check(backend, from, from).await?;
+    let mut replay = replay(backend, epoch, from);
     let mut lines = Vec::new();
     while let Some(frame) = replay.next().await? {
         lines.extend(str::from_utf8(&frame.payload()).unwrap().lines().map(str::to_owned));
@@ -207,6 +212,72 @@ async fn a_damaged_batch_in_a_bucket_is_never_taken_for_the_end() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_missing_batch_is_the_end_only_if_it_may_have_been_in_flight() {
+    let (writer, backend, faults) = faulty_writer(BucketWal::TUNING).await;
+    for line in ["a", "b", "c"] {
+        writer.submit(Line(line.to_owned())).durable().await.unwrap();
+    }
+    faults.inject("put", "00003", Fault::Hold, usize::MAX);
+    for line in ["never lands", "lands out of order"] {
+        writer.submit(Line(line.to_owned()));
+        crate::support::pass(0.1).await;
+    }
+    let stored = backend.pieces(EPOCH).await.unwrap();
+    assert_eq!(stored, [0, 1, 2, 4].map(WalPosition));
+    for missing in 0..4 {
+        let copy = BucketWal::new(faulty_bucket().0);
+        copy.create(EPOCH).await.unwrap();
+        for &number in stored.iter().filter(|number| number.0 != missing) {
+            copy.put_if_absent(&backend.get(EPOCH, number).await.unwrap().unwrap()).await.unwrap();
+        }
+        match replayed(&copy, EPOCH, 0).await {
+            Ok(lines) => assert!(missing == 3 && lines == ["a", "b", "c"], "{missing}: {lines:?}"),
+            Err(error) => assert!(
+                missing < 3 && error.to_string().contains(&format!("batch {missing} ")),
+                "{error}"
+            ),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trim_deletes_each_key_once_and_lists_only_after_a_write_got_no_answer() {
+    let (writer, backend, faults) = faulty_writer(BucketWal::TUNING).await;
+    let append = async || writer.submit(Line("x".to_owned())).durable().await.unwrap();
+    for floor in 1..4 {
+        append().await;
+        backend.trim(EPOCH, WalPosition(floor)).await.unwrap();
+    }
+    assert_eq!((faults.count("delete", ""), faults.count("list", "")), (3, 0));
+    assert_eq!(backend.trim_again_at(EPOCH, WalPosition(3)), None);
+
+    faults.inject("put", "", Fault::Late(Duration::from_secs(900)), 1);
+    append().await;
+    backend.trim(EPOCH, WalPosition(4)).await.unwrap();
+    while let Some(again_at) = backend.trim_again_at(EPOCH, WalPosition(4)) {
+        tokio::time::sleep_until(again_at).await;
+        backend.trim(EPOCH, WalPosition(4)).await.unwrap();
+    }
+    assert_eq!((backend.pieces(EPOCH).await.unwrap(), faults.count("delete", "")), (vec![], 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_takes_one_write_a_second_to_a_key_passes_the_check() {
+    let (bucket, faults) = faulty_bucket();
+    let mut written = std::collections::BTreeMap::new();
+    faults.set(move |call| match written.get(&call.target) {
+        Some(at) if Instant::now() < *at + Duration::from_secs(1) => Fault::Fail,
+        _ => {
+            written.insert(call.target.clone(), Instant::now());
+            Fault::None
+        }
+    });
+    bucket.check_rights(1).await.unwrap();
+    assert_eq!(BucketWal::new(bucket.clone()).check_conditional_writes(1).await, Ok(()));
+    assert!(bucket.list("").await.unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_store_that_ignores_the_condition_is_refused() {
     let (bucket, faults) = faulty_bucket();
     let wal = BucketWal::new(bucket.clone());
@@ -247,7 +318,7 @@ async fn a_batch_that_lands_after_the_end_is_shown_to_no_one() {
         crate::support::pass(1.0).await;
     };
     tokio::select! {
-        error = writer.run(|_, _| panic!("it was made visible")) => panic!("{error}"),
+        error = writer.run(|| None, |_, _| panic!("it was made visible")) => panic!("{error}"),
         () = end => assert_eq!(ticket.durable().await, Err(WalError::Sealed)),
     }
 }

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use http::{Request, StatusCode};
-use pico_auth::Denied;
 use pico_cluster::NodeInfo;
 use pico_engine::{Engine, Error};
 use pico_record::NodeEpoch;
@@ -37,11 +36,7 @@ impl Peers for Nodes<'_> {
 }
 
 pub(crate) async fn flush(call: &Call<'_>) -> Result<Response, ApiError> {
-    if call.hops.is_none() {
-        return Err(
-            Denied::Forbidden("this route is for the cluster's own nodes".to_owned()).into()
-        );
-    }
+    call.hops.require_node()?;
     let epoch = NodeEpoch(call.query_number("epoch")?.unwrap_or_default());
     let applied = call.query_number("applied")?.unwrap_or_default();
     pico_subscriptions::flush(&call.engine, epoch, applied).await?;

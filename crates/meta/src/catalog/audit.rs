@@ -35,6 +35,7 @@ pub struct AuditedObject {
     pub id: ObjectId,
     /// A live one must be in the bucket. A pending or a dead one may be.
     pub is_live: bool,
+    pub is_pending: bool,
     /// Of its blocks.
     pub size_bytes: u64,
 }
@@ -97,9 +98,11 @@ impl Meta {
         let sql =
             "SELECT id, state, size_bytes FROM pico.object WHERE id >= $1 ORDER BY id LIMIT $2";
         decode(self.read(sql, row![first, limit]).await?, |row| {
+            let (id, state): (_, String) = (row.take()?, row.take()?);
             Ok(AuditedObject {
-                id: row.take()?,
-                is_live: row.take::<String>()? == "live",
+                id,
+                is_live: state == "live",
+                is_pending: state == "pending",
                 size_bytes: row.take()?,
             })
         })

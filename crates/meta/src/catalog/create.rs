@@ -31,7 +31,7 @@ impl Meta {
         writer: NodeEpoch,
         streams: &[NewStream],
     ) -> Result<BTreeSet<StreamId>, MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.change_as(writer).await?;
         let mut inherited = BTreeMap::new();
         for stream in streams.iter().filter(|stream| stream.row.fork.is_some()) {
             if let Some(extents) = inheritance(&mut *session, stream).await? {

@@ -22,7 +22,7 @@ impl Meta {
     /// Deletes streams with all their rows. Forks lose nothing: they have extent rows of their own.
     pub async fn delete(&self, writer: NodeEpoch, streams: &[StreamId]) -> Result<(), MetaError> {
         let ids = |streams: &[StreamId]| streams.iter().map(|id| row![id]).collect::<Vec<_>>();
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.change_as(writer).await?;
         for sql in BELONGINGS {
             session.bulk(sql, ids(streams)).await?;
         }

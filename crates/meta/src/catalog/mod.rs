@@ -22,7 +22,7 @@ pub use compaction::{Nominee, Replacement};
 pub use create::NewStream;
 pub use extents::{ExtentRow, INLINE};
 pub use heads::{Closure, Head, HeadUpdate, ProducerRow};
-pub use objects::NewObject;
+pub use objects::{LateUpload, NewObject};
 use pico_record::{Partition, StreamId};
 pub use retention::RetentionDue;
 pub use streams::{ForkPoint, ListedStream, LoadedPartition, LoadedStream, Overdue, StreamRow};

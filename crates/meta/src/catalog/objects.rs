@@ -25,6 +25,15 @@ pub struct NewObject {
     pub created: Timestamp,
 }
 
+/// An upload that was given up on, or whose node died, and that may yet reach the bucket.
+#[derive(Clone, Copy, Debug)]
+pub struct LateUpload {
+    pub object: ObjectId,
+    pub since: Timestamp,
+    /// Its object has died and been deleted, so whatever is under its key came late.
+    pub is_collected: bool,
+}
+
 impl Meta {
     /// Records an object as pending, which nothing collects while its writer lives.
     pub async fn register_object(
@@ -50,6 +59,45 @@ impl Meta {
         session.commit().await
     }
 
+    /// Notes that an attempt to upload an object got no answer, and so may land after its deletion.
+    pub async fn expect_late_upload(
+        &self,
+        writer: NodeEpoch,
+        object: ObjectId,
+        now: Timestamp,
+    ) -> Result<(), MetaError> {
+        let mut session = self.write_as(writer).await?;
+        expect_late(&mut *session, &[object], now).await?;
+        session.commit().await
+    }
+
+    /// Up to `limit` of the uploads that may land late, in order of id from `first` on.
+    pub async fn late_uploads(
+        &self,
+        first: ObjectId,
+        limit: usize,
+    ) -> Result<Vec<LateUpload>, MetaError> {
+        let sql =
+            "SELECT object_id, since_ms, (SELECT COUNT(*) FROM pico.object WHERE id = object_id)
+                   FROM pico.late_upload WHERE object_id >= $1 ORDER BY object_id LIMIT $2";
+        decode(self.read(sql, row![first, limit]).await?, |row| {
+            Ok(LateUpload {
+                object: row.take()?,
+                since: row.take()?,
+                is_collected: !row.take::<bool>()?,
+            })
+        })
+    }
+
+    pub async fn forget_late_upload(
+        &self,
+        writer: NodeEpoch,
+        object: ObjectId,
+    ) -> Result<(), MetaError> {
+        let sql = "DELETE FROM pico.late_upload WHERE object_id = $1";
+        self.write(writer, sql, vec![row![object]]).await.map(drop)
+    }
+
     /// Whether any stream has records in the bucket.
     pub async fn has_live_objects(&self) -> Result<bool, MetaError> {
         Ok(!self
@@ -70,6 +118,16 @@ pub(crate) async fn publish(
                FROM input(object, now) WHERE o.id = input.object AND state = 'pending' RETURNING id";
     let locked = session.bulk(sql, objects.iter().map(|id| row![id, now]).collect()).await?;
     bury_unreferenced(session, &decode::<_, Vec<_>>(locked, Row::take)?, now).await
+}
+
+pub(crate) async fn expect_late(
+    session: &mut AnySession,
+    objects: &[ObjectId],
+    now: Timestamp,
+) -> Result<(), MetaError> {
+    let sql =
+        "INSERT INTO pico.late_upload SELECT * FROM input(a, b) WHERE true ON CONFLICT DO NOTHING";
+    session.bulk(sql, objects.iter().map(|id| row![id, now]).collect()).await.map(drop)
 }
 
 /// The caller has locked these rows in an earlier statement, so this one sees every extent.

@@ -233,7 +233,7 @@ impl Meta {
         settings: &Settings,
         now: Timestamp,
     ) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.change_as(writer).await?;
         let sql = "UPDATE pico.stream
                    SET partitions = GREATEST(partitions, $2), retention_ms = $3, retention_bytes = $4
                    WHERE id = $1 AND deleted = 0 RETURNING id";

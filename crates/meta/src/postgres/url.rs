@@ -107,6 +107,34 @@ impl PostgresUrl {
         })
     }
 
+    /// A URL without secrets, which [`relocated`](Self::relocated) can follow.
+    pub(super) fn location(&self) -> String {
+        self.config
+            .get_user()
+            .map_or_else(|| self.to_string(), |user| format!("{self}?user={user}"))
+    }
+
+    /// The way to another node's [`location`](Self::location), with this URL's settings. Its password
+    /// is kept only for the same user.
+    pub fn relocated(&self, location: &str) -> Option<Self> {
+        let (place, user) = location
+            .rsplit_once("?user=")
+            .map_or((location, None), |(place, user)| (place, Some(user)));
+        let place = place.strip_prefix("postgres://")?;
+        let slash = place.rfind(']').unwrap_or(0);
+        let (servers, database) = place.split_at(slash + place[slash..].find('/')?);
+        let mut url = Self {
+            servers: servers.split(',').map(Server::parse).collect::<Option<_>>()?,
+            last_reached: Arc::default(),
+            ..self.clone()
+        };
+        url.config.dbname(&database[1..]);
+        if let Some(user) = user.filter(|&user| Some(user) != self.config.get_user()) {
+            url.config.user(user).password("");
+        }
+        Some(url)
+    }
+
     pub(super) fn connect_timeout(&self) -> Duration {
         self.config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(3))
     }
@@ -157,7 +185,8 @@ impl PostgresUrl {
                 Host::Unix(folder) => look_up(folder.to_str()?).or_else(|| look_up("localhost")),
             }
         };
-        let given = self.config.get_password().map(Vec::from);
+        let given =
+            self.config.get_password().filter(|password| !password.is_empty()).map(Vec::from);
         given.or_else(|| Some(variable("PGPASSWORD").or_else(from_file)?.into()))
     }
 }
@@ -207,6 +236,17 @@ impl FromStr for PostgresUrl {
         let (base, mut parameters) = Self::split(url)?;
         let url = Self::parse(base, &mut parameters)?;
         parameters.finish().map(|()| url)
+    }
+}
+
+impl Server {
+    /// Reads what its `Display` writes.
+    fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let folder = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let host =
+            folder.map_or_else(|| Host::Tcp(host.to_owned()), |folder| Host::Unix(folder.into()));
+        Some(Self { host, address: None, port: port.parse().ok()? })
     }
 }
 

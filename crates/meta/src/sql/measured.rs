@@ -1,13 +1,14 @@
 //! What every database gets: its statements are counted and timed, and a failed commit is in doubt.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use pico_metrics::METRICS;
 
 use super::{Access, Database, Dialect, Session, Value};
-use crate::MetaError;
+use crate::{MetaError, PostgresUrl};
 
 pub(crate) struct Measured<T>(pub(crate) T);
 
@@ -19,6 +20,14 @@ impl Database for Measured<Arc<dyn Database>> {
 
     fn is_exclusive(&self) -> bool {
         self.0.is_exclusive()
+    }
+
+    fn postgres_url(&self) -> Option<&PostgresUrl> {
+        self.0.postgres_url()
+    }
+
+    fn file(&self) -> Option<&Path> {
+        self.0.file()
     }
 
     async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {

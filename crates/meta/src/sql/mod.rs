@@ -10,6 +10,7 @@ mod sqlite;
 mod value;
 
 use std::fmt::Display;
+use std::path::Path;
 
 use async_trait::async_trait;
 
@@ -18,7 +19,7 @@ pub use self::postgres::Postgres;
 pub use self::sqlite::Sqlite;
 pub use self::value::Value;
 pub(crate) use self::value::{FromValue, Row, ToValue, row};
-use crate::MetaError;
+use crate::{MetaError, PostgresUrl};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -43,6 +44,15 @@ pub trait Database: Display + Send + Sync + 'static {
 
     /// Whether a lock proves that no other process has it open.
     fn is_exclusive(&self) -> bool;
+
+    fn postgres_url(&self) -> Option<&PostgresUrl> {
+        None
+    }
+
+    /// Its file, if it is on this machine.
+    fn file(&self) -> Option<&Path> {
+        None
+    }
 
     async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError>;
 }

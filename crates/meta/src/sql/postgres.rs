@@ -10,6 +10,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 use super::{Access, Database, Dialect, Session, Value, split_input};
 use crate::postgres::{Connection, Failure, Pool};
+use crate::progress::LANES;
 use crate::{MetaError, PostgresUrl};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -34,7 +35,7 @@ impl Postgres {
         url.check_server().await?;
         Ok(Self {
             readers: Pool::new(url, 6, PATIENCE),
-            writers: Pool::new(url, 4, PATIENCE),
+            writers: Pool::new(url, LANES, PATIENCE),
             heartbeats: Pool::new(url, 1, PATIENCE),
         })
     }
@@ -48,6 +49,10 @@ impl Database for Postgres {
 
     fn is_exclusive(&self) -> bool {
         false
+    }
+
+    fn postgres_url(&self) -> Option<&PostgresUrl> {
+        Some(self.writers.url())
     }
 
     async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::select_all;
 use pico_runtime::{create_folder, offload};
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, ToSql, params_from_iter};
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -31,14 +33,31 @@ const REWRITES: [(&str, &str); 5] = [
 pub struct Sqlite {
     writer: Arc<Mutex<Handle>>,
     readers: Vec<Arc<Mutex<Handle>>>,
-    label: String,
+    /// `None` if it is in memory.
+    path: Option<PathBuf>,
 }
 
 struct Handle {
     connection: Connection,
     translated: BTreeMap<(usize, usize), String>,
+    file: Option<Arc<OpenFile>>,
+}
+
+/// What the connections to one file share.
+struct OpenFile {
     /// Held for as long as any connection is.
-    _lock: Option<Arc<File>>,
+    _lock: File,
+    has_changed: AtomicBool,
+}
+
+/// The last connection to close folds SQLite's own WAL into the file, and deletes it with whatever
+/// follows a damaged page. A start that was refused must leave that for someone to mend.
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.file.as_ref().is_some_and(|file| !file.has_changed.load(Ordering::Relaxed)) {
+            let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+    }
 }
 
 impl Sqlite {
@@ -47,17 +66,25 @@ impl Sqlite {
         let unusable = |error: &dyn fmt::Display| {
             MetaError::Unusable(format!("cannot open {}: {error}", path.display()))
         };
-        let lock = Arc::new(lock(path).map_err(|error| match error {
+        let lock = lock(path).map_err(|error| match error {
             TryLockError::WouldBlock => MetaError::Unusable(format!(
                 "another process is using {}; stop it, or give this one its own --meta-url and --storage",
                 path.display()
             )),
             TryLockError::Error(error) => unusable(&error),
-        })?);
+        })?;
+        let file = Arc::new(OpenFile { _lock: lock, has_changed: AtomicBool::new(false) });
         let handle = |pragmas: &str| {
             let connection = Connection::open(path).map_err(|error| unusable(&error))?;
-            connection.execute_batch(pragmas).map_err(|error| unusable(&error))?;
-            Ok(Handle::new(connection, Some(lock.clone())))
+            let handle =
+                Handle { connection, translated: BTreeMap::new(), file: Some(file.clone()) };
+            handle.connection.execute_batch(pragmas).map_err(|error| {
+                match MetaError::from(error) {
+                    MetaError::Unavailable(cause) | MetaError::Refused(cause) => unusable(&cause),
+                    error => error,
+                }
+            })?;
+            Ok(handle.shared())
         };
         let writer = handle(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
@@ -67,14 +94,15 @@ impl Sqlite {
         let readers =
             (0..READERS).map(|_| handle("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY"));
         let readers = readers.collect::<Result<_, MetaError>>()?;
-        Ok(Self { writer, readers, label: format!("sqlite:{}", path.display()) })
+        Ok(Self { writer, readers, path: Some(path.to_owned()) })
     }
 
     /// A database that lasts as long as this value.
     pub fn in_memory() -> Result<Self, MetaError> {
-        let writer = Handle::new(Connection::open_in_memory()?, None);
+        let connection = Connection::open_in_memory()?;
+        let writer = Handle { connection, translated: BTreeMap::new(), file: None }.shared();
         let readers = vec![writer.clone()];
-        Ok(Self { writer, readers, label: "sqlite::memory:".to_owned() })
+        Ok(Self { writer, readers, path: None })
     }
 }
 
@@ -91,9 +119,16 @@ fn lock(path: &Path) -> Result<File, TryLockError> {
 }
 
 impl Handle {
-    fn new(connection: Connection, lock: Option<Arc<File>>) -> Arc<Mutex<Self>> {
-        connection.set_prepared_statement_cache_capacity(128);
-        Arc::new(Mutex::new(Self { connection, translated: BTreeMap::new(), _lock: lock }))
+    fn shared(self) -> Arc<Mutex<Self>> {
+        self.connection.set_prepared_statement_cache_capacity(128);
+        Arc::new(Mutex::new(self))
+    }
+
+    fn commit(&self) -> rusqlite::Result<()> {
+        if let Some(file) = self.file.as_ref().filter(|_| self.connection.total_changes() > 0) {
+            file.has_changed.store(true, Ordering::Relaxed);
+        }
+        self.execute("COMMIT")
     }
 
     fn execute(&self, sql: &str) -> rusqlite::Result<()> {
@@ -186,6 +221,10 @@ impl Database for Sqlite {
         true
     }
 
+    fn file(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     async fn begin(&self, access: Access) -> Result<Box<dyn Session>, MetaError> {
         let handle = match access {
             Access::Write | Access::Heartbeat => self.writer.clone().lock_owned().await,
@@ -241,12 +280,16 @@ impl Session for Lease {
     }
 
     async fn commit(mut self: Box<Self>) -> Result<(), MetaError> {
-        self.with_handle(|handle| handle.execute("COMMIT")).await
+        self.with_handle(|handle| handle.commit()).await
     }
 }
 
 impl fmt::Display for Sqlite {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.label)
+        write!(
+            formatter,
+            "sqlite:{}",
+            self.path.as_deref().unwrap_or(Path::new(":memory:")).display()
+        )
     }
 }

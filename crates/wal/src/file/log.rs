@@ -12,13 +12,14 @@ use pico_record::{Malformed, NodeEpoch, WalPosition};
 use pico_runtime::create_folder;
 
 use super::scan::{self, ALIGN_BYTES, Slot};
-use crate::floor::Floor;
+use crate::floor::{Floor, Segment};
 use crate::{Frame, WalError};
 
-const SEGMENT_TARGET_BYTES: u64 = 32 << 20;
+/// The size of a segment, unless its first batch is larger. What is not yet written takes no room.
+const SEGMENT_BYTES: u64 = 32 << 20;
 /// Overwriting a file is twice as quick to sync as growing it, since no metadata changes. So small
 /// batches have zeros written ahead of them. Large ones would only be written twice.
-const ZERO_AHEAD_BYTES: usize = 1 << 20;
+const ZERO_AHEAD_BYTES: u64 = 1 << 20;
 const ZERO_AHEAD_BELOW_BYTES: usize = 64 << 10;
 
 #[derive(Debug)]
@@ -29,6 +30,8 @@ pub(super) struct Log {
     state: Mutex<Option<State>>,
     /// A trim whose caller has stopped runs on, and must not overlap the discard that follows.
     freeing: Mutex<()>,
+    /// Held while the floor marker is changed, which both a trim and a new segment do.
+    marking: Mutex<()>,
 }
 
 #[derive(Debug)]
@@ -45,7 +48,7 @@ struct State {
 
 #[derive(Debug)]
 struct OpenSegment {
-    first: WalPosition,
+    segment: Segment,
     file: File,
     end: u64,
     zeroed_to: u64,
@@ -59,7 +62,13 @@ impl State {
 
 impl Log {
     pub(super) fn new(folder: PathBuf, epoch: NodeEpoch) -> Self {
-        Self { folder, epoch, state: Mutex::default(), freeing: Mutex::default() }
+        Self {
+            folder,
+            epoch,
+            state: Mutex::default(),
+            freeing: Mutex::default(),
+            marking: Mutex::default(),
+        }
     }
 
     pub(super) fn create(&self) -> Result<(), WalError> {
@@ -71,16 +80,34 @@ impl Log {
     }
 
     pub(super) fn floor(&self) -> Result<Option<WalPosition>, WalError> {
-        self.read_small("floor", |bytes| Floor::decode(&bytes).map(|marker| marker.floor))
+        Ok(self.marker()?.map(|marker| marker.floor))
+    }
+
+    fn marker(&self) -> Result<Option<Floor>, WalError> {
+        self.read_small("floor", |bytes| Floor::decode(&bytes))
+    }
+
+    pub(super) fn segments(&self) -> Result<Vec<WalPosition>, WalError> {
+        scan::segments(&self.folder)
+    }
+
+    pub(super) fn segment(&self, first: WalPosition) -> Result<Option<Bytes>, WalError> {
+        read_file(&scan::segment_path(&self.folder, first))
+    }
+
+    /// Of the batches from the floor on.
+    pub(super) fn numbers(&self) -> Result<Vec<WalPosition>, WalError> {
+        let state = self.state()?;
+        Ok((state.first.0..state.next().0).map(WalPosition).collect())
     }
 
     fn state(&self) -> Result<MappedMutexGuard<'_, State>, WalError> {
         let mut state = self.state.lock();
         if state.is_none() {
-            let first = self.floor()?.unwrap_or_default();
+            let marker = self.marker()?.unwrap_or_default();
             let seal = self.read_small("seal", |bytes| Frame::verify(bytes)?)?;
-            let slots = scan::batches(&self.folder, self.epoch, first)?;
-            let found = State { slots, first, seal, open: None, broken: None };
+            let slots = scan::batches(&self.folder, self.epoch, marker)?;
+            let found = State { slots, first: marker.floor, seal, open: None, broken: None };
             if let Some(seal) = found.seal.as_ref().filter(|seal| seal.number() > found.next()) {
                 let missing = format!("batches {} to {} are missing", found.next(), seal.number());
                 return Err(corrupt(&self.folder)(Malformed::new(missing)));
@@ -111,34 +138,46 @@ impl Log {
         if let Some(error) = &state.broken {
             return Err(error.clone());
         }
-        state.open.take_if(|open| open.end >= SEGMENT_TARGET_BYTES);
+        let size_bytes = frame.bytes().len();
+        let padded_bytes = (size_bytes as u64).next_multiple_of(ALIGN_BYTES);
+        state.open.take_if(|open| open.end + padded_bytes > open.segment.size_bytes);
         let open = match &mut state.open {
             Some(open) => open,
-            none => none.insert(self.create_segment(frame.number())?),
+            none => none.insert(self.create_segment(frame.number(), padded_bytes)?),
         };
-        let size_bytes = frame.bytes().len();
-        let end = (open.end + size_bytes as u64).next_multiple_of(ALIGN_BYTES);
+        let (segment, end) = (open.segment, open.end + padded_bytes);
         if end > open.zeroed_to && size_bytes < ZERO_AHEAD_BELOW_BYTES {
             // Only for speed: on a disk too full for the zeros, the batch itself may still fit.
-            let _ = open.file.write_all_at(&vec![0; ZERO_AHEAD_BYTES], open.end);
-            open.zeroed_to = open.end + ZERO_AHEAD_BYTES as u64;
+            open.zeroed_to = segment.size_bytes.min(open.end + ZERO_AHEAD_BYTES);
+            let _ =
+                open.file.write_all_at(&vec![0; (open.zeroed_to - open.end) as usize], open.end);
         }
-        let path = || scan::segment_path(&self.folder, open.first);
+        let path = || scan::segment_path(&self.folder, segment.first);
         open.file.write_all_at(frame.bytes(), open.end).map_err(|error| failed(&path())(error))?;
         if let Err(error) = open.file.sync_data() {
             let cause = format!("syncing {} failed: {error}", path().display());
             return Err(state.broken.insert(WalError::Fatal(cause)).clone());
         }
-        state.slots.push_back(Slot { segment: open.first, position: open.end, size_bytes });
+        // Only now is the segment's size durable. No batch in it is acknowledged before it is named.
+        if open.end == 0 {
+            self.change_marker(|marker| marker.segment = Some(segment))?;
+        }
+        state.slots.push_back(Slot { segment: segment.first, position: open.end, size_bytes });
         open.end = end;
         Ok(())
     }
 
-    fn create_segment(&self, first: WalPosition) -> Result<OpenSegment, WalError> {
+    fn create_segment(
+        &self,
+        first: WalPosition,
+        at_least_bytes: u64,
+    ) -> Result<OpenSegment, WalError> {
+        let segment = Segment { first, size_bytes: SEGMENT_BYTES.max(at_least_bytes) };
         let path = scan::segment_path(&self.folder, first);
         let file = File::create(&path).map_err(failed(&path))?;
+        file.set_len(segment.size_bytes).map_err(failed(&path))?;
         self.sync_folder()?;
-        Ok(OpenSegment { first, file, end: 0, zeroed_to: 0 })
+        Ok(OpenSegment { segment, file, end: 0, zeroed_to: 0 })
     }
 
     pub(super) fn get(&self, number: WalPosition) -> Result<Option<Frame>, WalError> {
@@ -160,37 +199,44 @@ impl Log {
 
     pub(super) fn trim(&self, floor: WalPosition) -> Result<(), WalError> {
         let _turn = self.freeing.lock();
-        self.raise_floor(floor)?;
+        let mut state = self.state()?;
+        let spent = floor.0.saturating_sub(state.first.0) as usize;
+        let keep_from = state.slots.get(spent).map_or(state.next(), |slot| slot.segment);
+        // A segment that holds trimmed batches is not written further, so the next trim frees it.
+        state.open.take_if(|open| open.segment.first < floor);
+        drop(state);
+        self.free(floor, keep_from)?;
         let mut state = self.state()?;
         while state.first < floor && state.slots.pop_front().is_some() {
             state.first = state.first + 1;
         }
-        // A segment that holds trimmed batches is not written further, so the next trim frees it.
-        let keep_from = state.slots.front().map_or(state.first, |slot| slot.segment);
-        state.open.take_if(|open| open.first < floor);
-        drop(state);
-        self.delete_segments(|first| first < keep_from)
+        Ok(())
     }
 
     pub(super) fn discard(&self, end: WalPosition) -> Result<(), WalError> {
         let _turn = self.freeing.lock();
-        self.raise_floor(end)?;
-        self.delete_segments(|_| true)
+        self.free(end, WalPosition(u64::MAX))
     }
 
-    fn raise_floor(&self, floor: WalPosition) -> Result<(), WalError> {
-        match self.floor()?.is_some_and(|old| old < floor) {
-            true => self.write_small("floor", &Floor { floor, ..Floor::default() }.encode()),
-            false => Ok(()),
-        }
-    }
-
-    fn delete_segments(&self, doomed: impl Fn(WalPosition) -> bool) -> Result<(), WalError> {
-        for first in scan::segments(&self.folder)?.into_iter().filter(|&first| doomed(first)) {
+    /// Raises the floor, and then deletes the segments that begin below `keep_from`.
+    fn free(&self, floor: WalPosition, keep_from: WalPosition) -> Result<(), WalError> {
+        self.change_marker(|marker| {
+            marker.floor = marker.floor.max(floor);
+            marker.segment.take_if(|newest| newest.first < keep_from);
+        })?;
+        for first in self.segments()?.into_iter().filter(|&first| first < keep_from) {
             let path = scan::segment_path(&self.folder, first);
             fs::remove_file(&path).map_err(failed(&path))?;
         }
         Ok(())
+    }
+
+    fn change_marker(&self, change: impl FnOnce(&mut Floor)) -> Result<(), WalError> {
+        let _turn = self.marking.lock();
+        let old = self.marker()?;
+        let mut new = old.unwrap_or_default();
+        change(&mut new);
+        if old == Some(new) { Ok(()) } else { self.write_small("floor", &new.encode()) }
     }
 
     /// Replaces a small file, atomically and durably.
@@ -211,15 +257,19 @@ impl Log {
         decode: impl FnOnce(Bytes) -> Result<T, Malformed>,
     ) -> Result<Option<T>, WalError> {
         let path = self.folder.join(name);
-        match fs::read(&path) {
-            Ok(bytes) => decode(bytes.into()).map(Some).map_err(corrupt(&path)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(failed(&path)(error)),
-        }
+        read_file(&path)?.map(decode).transpose().map_err(corrupt(&path))
     }
 
     fn sync_folder(&self) -> Result<(), WalError> {
         File::open(&self.folder).and_then(|folder| folder.sync_all()).map_err(failed(&self.folder))
+    }
+}
+
+fn read_file(path: &Path) -> Result<Option<Bytes>, WalError> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(bytes.into())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(failed(path)(error)),
     }
 }
 

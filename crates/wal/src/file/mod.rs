@@ -13,11 +13,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use pico_record::{NodeEpoch, WalPosition};
 use pico_runtime::{create_folder, offload};
 
 use self::log::{Log, failed};
+pub(crate) use self::scan::ALIGN_BYTES;
 use crate::{Backend, Frame, Tuning, WalError};
 
 /// Keeps every epoch's WAL in a subfolder of its own.
@@ -48,6 +50,16 @@ impl FileWal {
         Ok(Self { folder: folder.to_owned(), logs: Mutex::default(), lock: Arc::new(lock) })
     }
 
+    /// Whether a folder that no process is using holds batches which were never checkpointed.
+    pub fn has_unrecovered_batches(folder: &Path) -> bool {
+        let is_unused = File::open(folder).is_ok_and(|lock| lock.try_lock().is_ok());
+        let epochs = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let mut logs = epochs.filter_map(|entry| {
+            Some(Log::new(entry.path(), NodeEpoch(entry.file_name().to_str()?.parse().ok()?)))
+        });
+        is_unused && logs.any(|log| log.numbers().map_or(true, |numbers| !numbers.is_empty()))
+    }
+
     async fn with_log<T: Send + 'static>(
         &self,
         epoch: NodeEpoch,
@@ -76,6 +88,18 @@ impl Backend for FileWal {
         self.with_log(epoch, move |log| log.get(number)).await
     }
 
+    async fn pieces(&self, epoch: NodeEpoch) -> Result<Vec<WalPosition>, WalError> {
+        self.with_log(epoch, Log::segments).await
+    }
+
+    async fn piece(&self, epoch: NodeEpoch, first: WalPosition) -> Result<Option<Bytes>, WalError> {
+        self.with_log(epoch, move |log| log.segment(first)).await
+    }
+
+    async fn numbers(&self, epoch: NodeEpoch) -> Result<Vec<WalPosition>, WalError> {
+        self.with_log(epoch, Log::numbers).await
+    }
+
     async fn floor(&self, epoch: NodeEpoch) -> Result<Option<WalPosition>, WalError> {
         self.with_log(epoch, Log::floor).await
     }
@@ -88,6 +112,15 @@ impl Backend for FileWal {
         self.with_log(epoch, move |log| log.discard(end)).await?;
         self.logs.lock().remove(&epoch);
         Ok(())
+    }
+
+    fn location(&self) -> String {
+        let folder = std::path::absolute(&self.folder).unwrap_or_else(|_| self.folder.clone());
+        format!("file://{}", folder.display())
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.folder)
     }
 }
 

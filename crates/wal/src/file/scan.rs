@@ -1,7 +1,8 @@
 //! Finds the batches in an epoch's segment files, and tells a torn write from damage.
 //!
 //! Only one batch is ever in flight, so only the very last can be torn. Bad bytes that come before
-//! a good batch were once acknowledged, and are reported, never skipped.
+//! a good batch were once acknowledged, and are reported, never skipped. The floor marker names the
+//! newest segment and its size, so one that is cut or missing is not taken for the end either.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -12,10 +13,13 @@ use bytes::Bytes;
 use pico_record::{Malformed, NodeEpoch, WalPosition};
 
 use super::log::{corrupt, failed};
+use crate::floor::{Floor, Segment};
 use crate::{Frame, WalError};
 
 /// Each batch begins on a page of its own, so a torn write cannot reach the batch before it.
-pub(super) const ALIGN_BYTES: u64 = 4096;
+pub(crate) const ALIGN_BYTES: u64 = 4096;
+
+const ZEROS: &[u8] = &[0; ALIGN_BYTES as usize];
 
 /// Where a batch lies.
 #[derive(Clone, Copy, Debug)]
@@ -45,12 +49,13 @@ pub(super) fn segments(folder: &Path) -> Result<Vec<WalPosition>, WalError> {
     Ok(segments)
 }
 
-/// The slot of each batch from `floor` on.
+/// The slot of each batch from the floor on.
 pub(super) fn batches(
     folder: &Path,
     epoch: NodeEpoch,
-    floor: WalPosition,
+    Floor { floor, segment: newest, .. }: Floor,
 ) -> Result<VecDeque<Slot>, WalError> {
+    newest.map(|newest| check_size(folder, newest)).transpose()?;
     let segments = segments(folder)?;
     let needed = segments.partition_point(|&first| first <= floor).saturating_sub(1);
     let mut slots = VecDeque::new();
@@ -69,9 +74,7 @@ pub(super) fn batches(
         while position < bytes.len() {
             let next = floor + slots.len() as u64;
             let rest = bytes.slice(position..);
-            let size_bytes = Frame::claimed_size(&rest).filter(|&size| size <= rest.len());
-            let frame = size_bytes.and_then(|size| Frame::verify(rest.slice(..size)).ok());
-            let frame = frame.transpose().map_err(corrupt(&path))?;
+            let frame = Frame::at_start_of(&rest).map_err(corrupt(&path))?;
             let step = match frame.filter(|frame| frame.epoch() == epoch) {
                 Some(frame) if frame.number() > next => return Err(lost(&path, next)),
                 Some(frame) => {
@@ -83,7 +86,7 @@ pub(super) fn batches(
                     size_bytes
                 }
                 None => {
-                    if rest.iter().take(ALIGN_BYTES as usize).any(|&byte| byte != 0) {
+                    if !ZEROS.starts_with(&rest[..rest.len().min(ZEROS.len())]) {
                         damaged.get_or_insert_with(|| path.clone());
                     }
                     1
@@ -93,11 +96,28 @@ pub(super) fn batches(
         }
         last_path = path;
     }
+    if let Some(Segment { first, .. }) =
+        newest.filter(|newest| newest.first >= floor + slots.len() as u64)
+    {
+        let reason = format!("batch {first} was synced to it, and is damaged or gone");
+        return Err(corrupt(&segment_path(folder, first))(Malformed::new(reason)));
+    }
     if let Some(path) = damaged {
         let (number, path) = (floor + slots.len() as u64, path.display());
         tracing::warn!("dropping batch {number}, the last in {path}: a crash tore it");
     }
     Ok(slots)
+}
+
+fn check_size(folder: &Path, Segment { first, size_bytes }: Segment) -> Result<(), WalError> {
+    let path = segment_path(folder, first);
+    let reason = match fs::metadata(&path) {
+        Ok(found) if found.len() >= size_bytes => return Ok(()),
+        Ok(found) => format!("it is cut short, to {} of its {size_bytes} bytes", found.len()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => "it is missing".to_owned(),
+        Err(error) => return Err(failed(&path)(error)),
+    };
+    Err(corrupt(&path)(Malformed::new(reason)))
 }
 
 fn lost(path: &Path, number: WalPosition) -> WalError {

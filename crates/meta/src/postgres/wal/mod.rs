@@ -4,6 +4,9 @@
 //! A key is unique only within a table, so a seal goes into all of them in one statement. It then
 //! collides with a batch of its number wherever that goes, and writers need no lock. When an epoch
 //! is discarded its tables are dropped, and their absence is the seal.
+//!
+//! Each insert requires the batch that was confirmed before it, so a server that has gone back in time
+//! takes no more.
 
 mod ring;
 
@@ -12,6 +15,7 @@ use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use pico_object::{InvalidUri, Parameters};
 use pico_record::{ClusterId, NodeEpoch, WalPosition};
@@ -89,15 +93,30 @@ impl PostgresWal {
         options: PostgresWalOptions,
         in_flight_max: usize,
     ) -> Result<Self, MetaError> {
-        let pool = Pool::new(url, in_flight_max + SPARE_CONNECTIONS, PATIENCE);
+        let wal = Self::new(url, cluster, options, in_flight_max);
         let sql = concat!(
             prepare_schema!(),
             "CREATE TABLE IF NOT EXISTS pico.wal_floor (
                  cluster text, epoch bigint, tables bigint NOT NULL, floor bigint NOT NULL,
                  PRIMARY KEY (cluster, epoch))"
         );
-        pool.connect().await?.script(sql).await?;
-        Ok(Self { pool, cluster, options, rings: Mutex::default() })
+        wal.pool.connect().await?.script(sql).await?;
+        Ok(wal)
+    }
+
+    /// For recovering the WALs that other nodes keep there. It creates nothing.
+    pub fn of_others(url: &PostgresUrl, cluster: ClusterId) -> Self {
+        Self::new(url, cluster, PostgresWalOptions::default(), 0)
+    }
+
+    fn new(
+        url: &PostgresUrl,
+        cluster: ClusterId,
+        options: PostgresWalOptions,
+        in_flight_max: usize,
+    ) -> Self {
+        let pool = Pool::new(url, in_flight_max + SPARE_CONNECTIONS, PATIENCE);
+        Self { pool, cluster, options, rings: Mutex::default() }
     }
 
     /// The parent of an epoch's tables, whose names add `_0`, `_1`….
@@ -118,6 +137,14 @@ impl PostgresWal {
         self.pool.connect().await?.query(sql, values).await
     }
 
+    /// A query with no values, or `None` if its table is not there.
+    async fn query_if_there(&self, sql: &str) -> Result<Option<Vec<Row>>, Failure> {
+        match self.query(sql, &[]).await {
+            Err(Failure { state: Some(SqlState::UNDEFINED_TABLE), .. }) => Ok(None),
+            rows => rows.map(Some),
+        }
+    }
+
     /// One message and one transaction, so a node that is paused holds no lock.
     async fn script(&self, sql: &str) -> Result<(), Failure> {
         let sql = format!("{SCRIPT_SETTINGS} {}; {sql}", self.options.synchronous_commit);
@@ -133,28 +160,77 @@ impl PostgresWal {
 
     async fn column(&self, epoch: NodeEpoch, name: &str) -> Result<Option<u64>, Failure> {
         let sql = format!("SELECT {name} FROM pico.wal_floor WHERE {}", self.row_of(epoch));
-        Ok(self.query(&sql, &[]).await?.first().map(|row| row.get::<_, i64>(0) as u64))
+        let rows = self.query_if_there(&sql).await?.unwrap_or_default();
+        Ok(rows.first().map(|row| row.get::<_, i64>(0) as u64))
     }
 
     fn with_ring<T>(&self, epoch: NodeEpoch, work: impl FnOnce(&mut Ring) -> T) -> T {
         work(self.rings.lock().entry(epoch).or_insert_with(|| Ring::new(self.options.tables)))
     }
 
-    async fn put_batch(&self, frame: &Frame) -> Result<bool, Failure> {
+    fn last_stored(&self, epoch: NodeEpoch) -> Option<(WalPosition, u32)> {
+        self.rings.lock().get(&epoch)?.last_stored
+    }
+
+    /// A query that has a row if this batch is in this table.
+    fn find(&self, epoch: NodeEpoch, (number, table): (WalPosition, u32)) -> String {
+        format!("SELECT FROM {}_{table} WHERE number = {number}", self.parent(epoch))
+    }
+
+    async fn put_batch(&self, frame: &Frame) -> Result<bool, WalError> {
+        let (epoch, number) = (frame.epoch(), frame.number());
         let (size_bytes, max_bytes) = (frame.bytes().len() as u64, self.options.table_max_bytes);
-        let table =
-            self.with_ring(frame.epoch(), |ring| ring.place(frame.number(), size_bytes, max_bytes));
-        // A retry writes again: the first attempt may be visible, yet not have reached a standby.
-        let sql = format!(
-            "INSERT INTO {}_{table} AS t SELECT $1, $2 FROM set_config('synchronous_commit', $3, true)
-             ON CONFLICT (number) DO UPDATE SET frame = excluded.frame WHERE t.frame = excluded.frame
-             RETURNING number",
-            self.parent(frame.epoch())
-        );
-        match self.insert(&sql, frame).await {
-            Err(Failure { state: Some(SqlState::UNDEFINED_TABLE), .. }) => Ok(false),
-            inserted => Ok(!inserted?.is_empty()),
+        let table = self.with_ring(epoch, |ring| ring.place(number, size_bytes, max_bytes));
+        loop {
+            let required = self.last_stored(epoch);
+            let condition =
+                required.map(|batch| format!("WHERE EXISTS ({})", self.find(epoch, batch)));
+            // A retry writes again: the first attempt may be visible, yet not have reached a standby.
+            let sql = format!(
+                "INSERT INTO {}_{table} AS t SELECT $1, $2 FROM set_config('synchronous_commit', $3, true) {}
+                 ON CONFLICT (number) DO UPDATE SET frame = excluded.frame WHERE t.frame = excluded.frame
+                 RETURNING number",
+                self.parent(epoch),
+                condition.unwrap_or_default()
+            );
+            let is_stored = match self.insert(&sql, frame).await {
+                Err(Failure { state: Some(SqlState::UNDEFINED_TABLE), .. }) => false,
+                inserted => !inserted?.is_empty(),
+            };
+            if is_stored {
+                self.with_ring(epoch, |ring| ring.last_stored = Some((number, table)));
+                return Ok(true);
+            }
+            self.check_stored(epoch, required).await?;
+            // Otherwise a trim may have taken the required batch from under the insert.
+            if self.last_stored(epoch) == required {
+                return Ok(false);
+            }
         }
+    }
+
+    /// Fails unless the server knows the epoch, and has that batch or has been told to free it.
+    async fn check_stored(
+        &self,
+        epoch: NodeEpoch,
+        batch: Option<(WalPosition, u32)>,
+    ) -> Result<(), WalError> {
+        if let Some(batch) = batch
+            && self
+                .query_if_there(&self.find(epoch, batch))
+                .await?
+                .is_some_and(|rows| !rows.is_empty())
+        {
+            return Ok(());
+        }
+        let lost = match (self.floor(epoch).await?, batch) {
+            (None, _) => format!("the tables of epoch {epoch} are"),
+            (Some(floor), Some((number, _))) if floor <= number => {
+                format!("batch {number} of epoch {epoch} is")
+            }
+            _ => return Ok(()),
+        };
+        Err(WalError::Behind(format!("the WAL in {self} has lost commits: {lost} no longer there")))
     }
 
     async fn put_seal(&self, seal: &Frame) -> Result<bool, Failure> {
@@ -207,25 +283,43 @@ impl Backend for PostgresWal {
     }
 
     async fn put_if_absent(&self, frame: &Frame) -> Result<bool, WalError> {
-        Ok(if frame.is_seal() { self.put_seal(frame).await } else { self.put_batch(frame).await }?)
+        if frame.is_seal() { Ok(self.put_seal(frame).await?) } else { self.put_batch(frame).await }
     }
 
     async fn get(&self, epoch: NodeEpoch, number: WalPosition) -> Result<Option<Frame>, WalError> {
-        let parent = self.parent(epoch);
-        let sql = format!("SELECT frame FROM {parent} WHERE number = {number} LIMIT 1");
-        let rows = match self.query(&sql, &[]).await {
-            Err(Failure { state: Some(SqlState::UNDEFINED_TABLE), .. }) => {
-                let end = self.floor(epoch).await?;
-                return Ok(end.filter(|&end| end <= number).map(|end| Frame::seal(epoch, end)));
-            }
-            rows => rows?,
-        };
         let frame =
-            rows.first().map(|row| Frame::decode(row.get::<_, Vec<u8>>(0).into(), epoch, number));
+            self.piece(epoch, number).await?.map(|bytes| Frame::decode(bytes, epoch, number));
         frame.transpose().map_err(|reason| WalError::Corrupt {
-            place: format!("batch {number} in {parent} of {self}"),
+            place: format!("batch {number} in {} of {self}", self.parent(epoch)),
             reason,
         })
+    }
+
+    async fn pieces(&self, epoch: NodeEpoch) -> Result<Vec<WalPosition>, WalError> {
+        let sql = format!("SELECT DISTINCT number FROM {} ORDER BY number", self.parent(epoch));
+        let rows = self.query_if_there(&sql).await?.unwrap_or_default();
+        Ok(rows.iter().map(|row| WalPosition(row.get::<_, i64>(0) as u64)).collect())
+    }
+
+    async fn piece(
+        &self,
+        epoch: NodeEpoch,
+        number: WalPosition,
+    ) -> Result<Option<Bytes>, WalError> {
+        let sql =
+            format!("SELECT frame FROM {} WHERE number = {number} LIMIT 1", self.parent(epoch));
+        let Some(rows) = self.query_if_there(&sql).await? else {
+            let end = self.floor(epoch).await?.filter(|&end| end <= number);
+            return Ok(end.map(|end| Frame::seal(epoch, end).bytes().clone()));
+        };
+        Ok(rows.first().map(|row| row.get::<_, Vec<u8>>(0).into()))
+    }
+
+    async fn verify(&self, epoch: NodeEpoch) -> Result<(), WalError> {
+        match self.last_stored(epoch) {
+            None => Ok(()),
+            batch => self.check_stored(epoch, batch).await,
+        }
     }
 
     async fn floor(&self, epoch: NodeEpoch) -> Result<Option<WalPosition>, WalError> {
@@ -234,6 +328,7 @@ impl Backend for PostgresWal {
 
     async fn trim(&self, epoch: NodeEpoch, floor: WalPosition) -> Result<(), WalError> {
         self.script(&self.raise_floor(epoch, floor)).await?;
+        self.with_ring(epoch, |ring| ring.last_stored.take_if(|(number, _)| *number < floor));
         while let Some(index) = self.with_ring(epoch, |ring| ring.spent(floor)) {
             // What is at or above the floor, in a table that this writer is done with, is a seal.
             let table = format!("{}_{index}", self.parent(epoch));
@@ -258,6 +353,14 @@ impl Backend for PostgresWal {
         self.script(&sql).await?;
         self.rings.lock().remove(&epoch);
         Ok(())
+    }
+
+    fn location(&self) -> String {
+        self.pool.url().location()
+    }
+
+    fn is_in_database(&self) -> bool {
+        true
     }
 }
 

@@ -14,12 +14,21 @@ pub(super) struct Ring {
     size_bytes: u64,
     /// No number from here on has a table yet.
     next: WalPosition,
+    /// The batch that the server confirmed last, and its table, until it is trimmed. A server that has
+    /// gone back in time has lost this one first.
+    pub(super) last_stored: Option<(WalPosition, u32)>,
 }
 
 impl Ring {
     pub(super) fn new(tables: u32) -> Self {
         let spans = VecDeque::from([(0, WalPosition(0))]);
-        Self { spans, free: (1..tables).collect(), size_bytes: 0, next: WalPosition(0) }
+        Self {
+            spans,
+            free: (1..tables).collect(),
+            size_bytes: 0,
+            next: WalPosition(0),
+            last_stored: None,
+        }
     }
 
     /// The same number always gets the same table. If none is free, the newest grows on.

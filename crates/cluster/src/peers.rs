@@ -1,0 +1,38 @@
+//! What one node asks another directly, because the database cannot be trusted to answer it.
+
+use std::fmt::Debug;
+use std::panic::RefUnwindSafe;
+
+use async_trait::async_trait;
+use pico_record::NodeEpoch;
+use serde::{Deserialize, Serialize};
+
+use crate::{NodeInfo, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
+    /// Does your database have this join? If not, the two nodes are on different copies of it.
+    SeesJoin { epoch: NodeEpoch, nonce: u64 },
+    /// Could you recover this epoch's WAL?
+    ReachesWal { epoch: NodeEpoch },
+    /// This epoch was fenced. If it is yours, have you stopped answering as it?
+    HasStopped { epoch: NodeEpoch },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Yes,
+    No,
+    /// Nothing listens at its address.
+    Gone,
+    /// It could not tell, or gave no answer. It may be paused, cut off, or too old to know the question.
+    Unknown,
+}
+
+/// How a node reaches the others. The caller sets the time-out.
+#[async_trait]
+pub trait Peers: Debug + RefUnwindSafe + Send + Sync {
+    /// `cluster` is the asker's view, which has the secret that signs the question.
+    async fn ask(&self, cluster: &State, node: &NodeInfo, question: Question) -> Reply;
+}

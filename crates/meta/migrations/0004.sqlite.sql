@@ -1,0 +1,16 @@
+-- Format level 2. It only adds, so that nodes at level 1 run on unharmed.
+-- Keep this in step with 0004.postgres.sql.
+
+ALTER TABLE node_epoch ADD COLUMN format_level INTEGER;
+ALTER TABLE node_epoch ADD COLUMN nonce INTEGER;
+ALTER TABLE node_epoch ADD COLUMN replaced INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE node_epoch ADD COLUMN loss_accepted INTEGER NOT NULL DEFAULT 0;
+
+CREATE TABLE commit_count (
+    epoch INTEGER NOT NULL,
+    lane INTEGER NOT NULL,
+    commits INTEGER NOT NULL,
+    PRIMARY KEY (epoch, lane)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE late_upload (object_id INTEGER PRIMARY KEY, since_ms INTEGER NOT NULL) STRICT;

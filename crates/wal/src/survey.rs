@@ -1,0 +1,82 @@
+//! Looks for signs that a WAL has lost a piece, without changing it.
+//!
+//! Its writer may still be writing and trimming. So whatever seems to be missing is looked for again
+//! after the evidence for it was read, and then the floor is, since a trim raises that first.
+
+use pico_record::{Malformed, NodeEpoch, WalPosition};
+
+use crate::{Backend, Evidence, Tuning, WalError};
+
+/// What an epoch's WAL held at one moment.
+pub struct Survey {
+    epoch: NodeEpoch,
+    pub floor: WalPosition,
+    /// That of the last frame, unless it is a seal or was written at format level 1.
+    pub evidence: Option<Evidence>,
+    numbers: Vec<WalPosition>,
+    /// Every batch below this was once stored.
+    reached: WalPosition,
+}
+
+impl Survey {
+    pub async fn take(backend: &dyn Backend, epoch: NodeEpoch) -> Result<Self, WalError> {
+        let floor = backend.floor(epoch).await?.ok_or_else(|| {
+            WalError::Fatal(format!("{backend} does not hold the WAL of epoch {epoch}"))
+        })?;
+        let numbers = backend.numbers(epoch).await?;
+        let last = match numbers.last() {
+            Some(&number) => backend.get(epoch, number).await?,
+            None => None,
+        };
+        let reached = last.as_ref().map_or(floor, |frame| match frame.evidence() {
+            Some(evidence) => evidence.acknowledged,
+            None if frame.is_seal() => frame.number(),
+            None => {
+                WalPosition((frame.number().0 + 1).saturating_sub(Tuning::IN_FLIGHT_LIMIT as u64))
+            }
+        });
+        let evidence = last.and_then(|frame| frame.evidence().cloned());
+        Ok(Self { epoch, floor, evidence, numbers, reached })
+    }
+
+    /// Fails unless the WAL can be replayed in full from `committed`, below which the catalog has
+    /// everything. `acknowledged` is how far its writer is known from elsewhere to have come.
+    pub async fn check(
+        &self,
+        backend: &dyn Backend,
+        committed: WalPosition,
+        acknowledged: WalPosition,
+    ) -> Result<(), WalError> {
+        let Self { epoch, floor, .. } = *self;
+        if floor > committed {
+            return Err(WalError::Behind(format!(
+                "the metadata database has lost commits: the WAL of epoch {epoch} was trimmed to batch \
+                 {floor}, and the database only knows of {committed}"
+            )));
+        }
+        // The last batch that the catalog has shows whether the WAL is as recent as the catalog.
+        let first = floor.max(WalPosition(committed.0.saturating_sub(1)));
+        let end = self.reached.max(committed).max(acknowledged);
+        let mut needed = (first.0..end.0).map(WalPosition);
+        let Some(number) = needed.find(|number| self.numbers.binary_search(number).is_err()) else {
+            return Ok(());
+        };
+        if backend.get(epoch, number).await?.is_some() || backend.floor(epoch).await? > Some(number)
+        {
+            return Ok(());
+        }
+        Err(match number < self.reached {
+            true => WalError::Corrupt {
+                place: format!("the WAL of epoch {epoch} in {backend}"),
+                reason: Malformed::new(format!(
+                    "batch {number} ({epoch}/{:020}) is missing, and later batches show that it was acknowledged",
+                    number.0
+                )),
+            },
+            false => WalError::Behind(format!(
+                "the WAL in {backend} has lost commits: epoch {epoch} had {end} batches acknowledged, \
+                 and batch {number} is not there"
+            )),
+        })
+    }
+}
