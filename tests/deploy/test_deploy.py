@@ -74,7 +74,7 @@ def assert_names_its_stores(services, settings):
 
 def make_certificate(network):
     """By the command in the docs, with the names that it covers mapped like any others."""
-    blocks = code_blocks((ROOT / "docs/deployment.md").read_text())
+    blocks = code_blocks((ROOT / "docs/reference/deployment.md").read_text())
     (script,) = (text for _, text in blocks if "openssl" in text)
     for name, address in network.hosts.items():
         script = script.replace(f"DNS:{name},", f"IP:{address},")

@@ -100,7 +100,9 @@ def unlisted_candidates(pico: str, tree: Path) -> Iterator[str]:
     source = "".join(path.read_text() for path in tree.glob("crates/cli/src/**/*.rs"))
     aliases = set(re.findall(r'\balias = "([^"]+)"', source))
     hidden = {name.replace("_", "-") for name in re.findall(r"\bhide = true.*\n\s*(\w+):", source)}
-    operations = set(re.findall(r"`([a-z_]+)`", (tree / "docs/security.md").read_text()))
+    # The tree may be a release's, whose pages are arranged differently.
+    (security,) = tree.glob("docs/**/security.md")
+    operations = set(re.findall(r"`([a-z_]+)`", security.read_text()))
     global_flags = {name for name, _, _ in entries_of(help_of(pico, []) or "")}
     for words, text in helps(pico):
         entries = {name: (properties, about) for name, properties, about in entries_of(text)}
