@@ -12,7 +12,7 @@ use crate::call::Call;
 pub(crate) async fn respond(call: &Call<'_>) -> Result<Response, ApiError> {
     let (engine, deep) = (call.engine.clone(), call.flag("deep") == Some(true));
     let (sender, mut events) = mpsc::channel(64);
-    let check = tokio::spawn(async move { engine.check(deep, sender).await });
+    let check = tokio::spawn(async move { engine.operator().check(deep, sender).await });
     let events =
         stream::poll_fn(move |context| events.poll_recv(context)).map(|event| json!(event));
     let last = stream::once(check).map(|outcome| match outcome {

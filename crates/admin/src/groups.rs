@@ -58,13 +58,13 @@ fn summary(id: &GroupId, group: &GroupView, coordinator: Option<NodeId>) -> Valu
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
-    let group = call.front.groups.describe(&call.engine, id).await?;
+    let group = call.front.groups.describe(call.engine.coordinator(), id).await?;
     ok(&summary(id, &group, call.cluster.id_of(call.engine.epoch())))
 }
 
 pub(crate) async fn members(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
-    let group = call.front.groups.describe(&call.engine, id).await?;
+    let group = call.front.groups.describe(call.engine.coordinator(), id).await?;
     let share = |topic: &str, partitions: &[i32]| {
         call.caller
             .may(Op::Head, Some(topic))
@@ -99,7 +99,7 @@ pub(crate) async fn members(call: &Call<'_>) -> Result<Response, ApiError> {
 
 pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
-    call.front.groups.delete(&call.engine, id).await?;
+    call.front.groups.delete(call.engine.coordinator(), id).await?;
     Ok(empty(StatusCode::NO_CONTENT))
 }
 
@@ -143,7 +143,7 @@ async fn readable_rows(
         let mut page = call
             .front
             .groups
-            .offsets_from(&call.engine, call.subject.group(), from, page_rows)
+            .offsets_from(call.engine.coordinator(), call.subject.group(), from, page_rows)
             .await?;
         page.retain(|row| only.is_none_or(|only| row.id.stream == only));
         let last = page.get(page_rows - 1).map(|row| row.id);
@@ -163,6 +163,7 @@ async fn with_lag(call: &Call<'_>, OffsetRow { id, name, committed }: OffsetRow)
         Some(bounds) => Some(bounds.start_offset..bounds.next_offset),
         None => call
             .engine
+            .operator()
             .inspect(&name, id.partition)
             .await
             .ok()
@@ -200,7 +201,7 @@ pub(crate) async fn reset(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
     let Reset { topic, partitions, to } = call.json()?;
     let name = readable(call, &topic)?;
-    call.engine.coordinate(id.as_str()).await?;
+    call.engine.coordinator().coordinate(id.as_str()).await?;
     let stream = &call.engine.describe_one(&name).await?;
     let count = stream.settings.partitions;
     let locate = |partition: Partition| async move {
@@ -222,7 +223,7 @@ pub(crate) async fn reset(call: &Call<'_>) -> Result<Response, ApiError> {
     let offsets = found.iter().map(|(&partition, &next)| {
         (PartitionId { stream: stream.id, partition }, Some(Committed { next, metadata: None }))
     });
-    call.front.groups.commit(&call.engine, id, None, offsets.collect()).await?;
+    call.front.groups.commit(call.engine.coordinator(), id, None, offsets.collect()).await?;
     let items =
         found.iter().map(|(partition, offset)| json!({ "partition": partition, "offset": offset }));
     ok(&json!({ "partitions": Vec::from_iter(items) }))
@@ -230,18 +231,23 @@ pub(crate) async fn reset(call: &Call<'_>) -> Result<Response, ApiError> {
 
 pub(crate) async fn delete_offsets(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
-    if !call.front.groups.describe(&call.engine, id).await?.members.is_empty() {
+    if !call.front.groups.describe(call.engine.coordinator(), id).await?.members.is_empty() {
         return Err(GroupError::NotEmpty.into());
     }
     let only = call
         .query("topic")
         .map(|topic| readable(call, &topic).map(|name| [name].into()))
         .transpose()?;
-    let mut rows = call.front.groups.offsets(&call.engine, id, only).await?;
+    let mut rows = call.front.groups.offsets(call.engine.coordinator(), id, only).await?;
     rows.retain(|row| call.caller.may(Op::Read, Some(row.name.as_str())));
     call.front
         .groups
-        .commit(&call.engine, id, None, rows.iter().map(|row| (row.id, None)).collect())
+        .commit(
+            call.engine.coordinator(),
+            id,
+            None,
+            rows.iter().map(|row| (row.id, None)).collect(),
+        )
         .await?;
     Ok(empty(StatusCode::NO_CONTENT))
 }

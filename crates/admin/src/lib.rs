@@ -25,8 +25,8 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use pico_auth::Audience;
 use pico_http::{
-    ApiError, Door, Front, Handler, Hosts, Response, Router, Unread, empty, json_response,
-    with_body,
+    ApiError, Front, Handler, Hosts, ListenerPolicy, Response, Router, Unread, empty,
+    json_response, with_body,
 };
 use pico_metrics::{METRICS, Operation, Outcome, Protocol};
 use pico_record::NodeId;
@@ -58,7 +58,7 @@ impl Handler for Admin {
         let began = Instant::now();
         let answer = match self.open_route(&head) {
             Some(response) => {
-                self.front.check_page(self.door(), &head).map(|()| response).map_err(Into::into)
+                self.front.check_page(self.policy(), &head).map(|()| response).map_err(Into::into)
             }
             None => self.answer(&head, body).await,
         };
@@ -88,8 +88,8 @@ impl Admin {
         Self { node_id, front, draining, hosts, router: Router::new(table::ROUTES) }
     }
 
-    fn door(&self) -> Door<'_> {
-        Door {
+    fn policy(&self) -> ListenerPolicy<'_> {
+        ListenerPolicy {
             audience: Audience::Admin,
             hosts: &self.hosts,
             origins: None,
@@ -112,9 +112,9 @@ impl Admin {
 
     async fn answer(&self, head: &Parts, body: Unread) -> Result<Response, ApiError> {
         let found = self.router.find(&head.method, head.uri.path());
-        let (request, handler) = self.front.admit(self.door(), head, body, found).await?;
+        let (request, handler) = self.front.admit(self.policy(), head, body, found).await?;
         // So that what an operator has just done through one node shows at any other.
-        request.engine.catch_up().await;
+        request.engine.coordinator().catch_up().await;
         self.front.authority.confirm(&request.engine, &request.caller)?;
         let call = Call { front: &self.front, cluster: request.engine.cluster(), request };
         let answer = async {
@@ -133,6 +133,10 @@ impl Admin {
         let serving = view.is_some() && !self.draining.is_cancelled();
         let fenced = view.as_ref().is_some_and(|(epoch, cluster)| !cluster.is_live(*epoch));
         let ready = serving && !fenced;
+        let jobs =
+            self.front.engine.borrow().as_ref().map(|engine| engine.operator().vitals().jobs);
+        let failing =
+            jobs.into_iter().flatten().filter_map(|(job, is_failing)| is_failing.then_some(job));
         let body = json!({
             "ready": ready,
             "serving": serving,
@@ -140,6 +144,7 @@ impl Admin {
             "fenced": fenced,
             "appliedIndex": view.map_or(0, |(_, cluster)| cluster.applied),
             "nodeId": self.node_id,
+            "failingJobs": Vec::from_iter(failing),
         });
         json_response(if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, &body)
     }

@@ -33,7 +33,7 @@ pub(crate) async fn own(call: &Call<'_>) -> Result<Response, ApiError> {
 }
 
 fn add_node(call: &Call<'_>, scrape: &Scrape) {
-    let (vitals, cluster) = (call.engine.vitals(), &call.cluster);
+    let (vitals, cluster) = (call.engine.operator().vitals(), &call.cluster);
     scrape.gauge("loaded_streams", "Streams that are in memory", vitals.loaded_streams as u64);
     scrape.gauge("memtable_bytes", "Records that await a checkpoint", vitals.memtable_bytes as u64);
     scrape.gauge("memtable_max_bytes", "Past this, appends wait", vitals.memtable_max_bytes as u64);
@@ -49,6 +49,13 @@ fn add_node(call: &Call<'_>, scrape: &Scrape) {
         "Whether a store has been failing for a while",
         "store",
         outages,
+    );
+    let jobs = vitals.jobs.iter().map(|&(job, is_failing)| (job, is_failing.into()));
+    scrape.gauges(
+        "job_failing",
+        "Whether a background job has been failing for a while",
+        "job",
+        jobs,
     );
     let (shards, pins) = cluster.holdings(|held| held.owner == Some(call.engine.epoch()));
     scrape.gauge(
@@ -74,8 +81,8 @@ fn add_node(call: &Call<'_>, scrape: &Scrape) {
 
 /// One node speaks for the cluster, so that a sum over nodes is right.
 async fn add_census(call: &Call<'_>, scrape: &Scrape) -> Option<()> {
-    call.cluster.steward().filter(|&steward| steward == call.engine.epoch())?;
-    let census = call.engine.census().await.ok()?;
+    call.cluster.first_shard_owner().filter(|&steward| steward == call.engine.epoch())?;
+    let census = call.engine.operator().census().await.ok()?;
     let age_ms = census.garbage_since.map_or(0, |since| call.engine.now().0 - since.0);
     scrape.gauge("streams", "Streams in the cluster", census.streams);
     scrape.gauge("objects", "Data objects in the bucket", census.objects);
@@ -106,7 +113,7 @@ async fn add_lag(call: &Call<'_>, scrape: &Scrape) -> Option<()> {
     let own = Vec::from_iter(
         groups.iter().filter(|group| group.coordinator == here).map(|group| group.id.as_str()),
     );
-    let lags = call.engine.meta().lags(&own).await.ok()?;
+    let lags = call.engine.coordinator().meta().groups.lags(&own).await.ok()?;
     let lags = lags.iter().map(|(group, lag)| (group.as_str(), *lag));
     scrape.gauges(
         "group_lag_records",

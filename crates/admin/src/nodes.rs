@@ -18,7 +18,8 @@ use crate::transfers;
 const SQL_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
-    let (state, epoch, census) = (&call.cluster, call.engine.epoch(), call.engine.census().await?);
+    let (state, epoch, census) =
+        (&call.cluster, call.engine.epoch(), call.engine.operator().census().await?);
     let me = &state.nodes.get(&epoch).ok_or(Error::Fenced)?.info;
     let pending = transfers::pending(state);
     let body = json!({
@@ -36,7 +37,7 @@ pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
         "gc": { "backlog": census.dead_objects },
         "compaction": { "backlog": census.unmerged_objects },
         "purge": { "backlogBytes": census.garbage_bytes, "sinceMs": census.garbage_since },
-        "leaseHolder": state.steward() == Some(epoch),
+        "leaseHolder": state.first_shard_owner() == Some(epoch),
         "pendingTransferCount": pending.len(),
         "pendingTransfers": pending,
     });
@@ -66,13 +67,13 @@ pub(crate) async fn set_slots(call: &Call<'_>) -> Result<Response, ApiError> {
     }
 
     let id = node_id(call)?;
-    call.engine.set_slots(id, call.json::<Change>()?.slots).await?;
+    call.engine.operator().set_slots(id, call.json::<Change>()?.slots).await?;
     reply(call, StatusCode::OK, id).await
 }
 
 pub(crate) async fn drain(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = node_id(call)?;
-    call.engine.drain(id).await?;
+    call.engine.operator().drain(id).await?;
     reply(call, StatusCode::ACCEPTED, id).await
 }
 
@@ -93,7 +94,7 @@ struct FormatLevels(BTreeMap<NodeEpoch, u32>);
 
 impl FormatLevels {
     async fn read(call: &Call<'_>) -> Self {
-        let rows = timeout(SQL_PATIENCE, call.engine.meta().epochs()).await;
+        let rows = timeout(SQL_PATIENCE, call.engine.coordinator().meta().epochs.epochs()).await;
         let rows = rows.ok().and_then(Result::ok).unwrap_or_default();
         Self(rows.iter().map(|row| (row.epoch, row.format_level)).collect())
     }

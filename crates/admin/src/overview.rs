@@ -24,7 +24,7 @@ struct Rate {
 /// Each node knows its own rates, and gives just those when another asks.
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let is_visible = |(name, _): &(StreamName, _)| call.caller.may(Op::Head, Some(name.as_str()));
-    let own = call.engine.vitals().hottest.into_iter().filter(is_visible);
+    let own = call.engine.operator().vitals().hottest.into_iter().filter(is_visible);
     let own = own.map(|(topic, records_per_second)| Rate { topic, records_per_second });
     if !call.hops.is_none() {
         return ok(&json!(Vec::from_iter(own)));
@@ -45,7 +45,7 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     rates.sort_by(|one, other| other.records_per_second.total_cmp(&one.records_per_second));
     rates.truncate(TOP);
 
-    let mut sizes = call.engine.largest_streams(TOP * 10).await?;
+    let mut sizes = call.engine.operator().largest_streams(TOP * 10).await?;
     sizes.retain(|(name, _)| call.caller.may(Op::Head, Some(name.as_str())));
     let sizes = sizes
         .iter()

@@ -69,7 +69,7 @@ async fn view(call: &Call<'_>, name: &StreamName, partition: Partition) -> Resul
         is_loaded,
         stored_bytes,
         ..
-    } = call.engine.inspect(name, partition).await?;
+    } = call.engine.operator().inspect(name, partition).await?;
     let state = &call.cluster;
     let owner = assignment.owner.and_then(|epoch| state.nodes.get(&epoch)).map(|node| &node.info);
     let is_local = assignment.owner == Some(call.engine.epoch());

@@ -57,6 +57,6 @@ fn describe(subscription: &Subscription, status: &Status) -> Value {
 pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
     let text = call.subject.segment("subscription")?;
     let name = format!("/{}", text.strip_prefix('/').unwrap_or(&text));
-    call.front.desk(&call.engine).delete(&call.caller, &name).await?;
+    call.front.subscriptions(&call.engine).delete(&call.caller, &name).await?;
     Ok(empty(StatusCode::NO_CONTENT))
 }

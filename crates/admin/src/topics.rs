@@ -124,14 +124,14 @@ pub(crate) async fn create(call: &Call<'_>) -> Result<Response, ApiError> {
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let stream = call.engine.describe_one(call.subject.stream()).await?;
-    let closed = call.engine.inspect(&stream.name, Partition(0)).await?.tail.closed;
+    let closed = call.engine.operator().inspect(&stream.name, Partition(0)).await?.tail.closed;
     let mut owners = BTreeMap::<_, u32>::new();
     for partition in (0..stream.settings.partitions).map(Partition) {
         let owner = call.cluster.assignment(&stream.name, partition).owner;
         *owners.entry(owner.and_then(|owner| call.cluster.id_of(owner))).or_default() += 1;
     }
     let mut body = describe(&stream, closed);
-    body["storedBytes"] = call.engine.stored_bytes(stream.id).await?.into();
+    body["storedBytes"] = call.engine.operator().stored_bytes(stream.id).await?.into();
     body["owners"] =
         owners.iter().map(|(node, count)| json!({ "nodeId": node, "partitions": count })).collect();
     ok(&body)

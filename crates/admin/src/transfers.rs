@@ -46,7 +46,7 @@ pub(crate) async fn begin(call: &Call<'_>) -> Result<Response, ApiError> {
 
     let Transfer { topic, partition, to_node } = call.json()?;
     let name = stream_or_topic(&topic)?;
-    let view = call.engine.inspect(&name, partition.unwrap_or_default()).await?;
+    let view = call.engine.operator().inspect(&name, partition.unwrap_or_default()).await?;
     if partition.is_none() && view.settings.partitions > 1 {
         return Err(ApiError::bad_request(format!(
             "{name} has {} partitions; name one",
@@ -54,7 +54,7 @@ pub(crate) async fn begin(call: &Call<'_>) -> Result<Response, ApiError> {
         )));
     }
     let partition = partition.unwrap_or_default();
-    call.engine.transfer(&name, partition, to_node).await?;
+    call.engine.operator().transfer(&name, partition, to_node).await?;
     let body = json!({
         "log": { "topic": name, "partition": partition },
         "fromNode": view.assignment.owner.and_then(|owner| call.cluster.id_of(owner)),

@@ -78,7 +78,7 @@ impl Authority {
     ) -> Result<Caller, Denied> {
         let Some(checks) = &self.0 else { return Ok(Caller::root()) };
         let mut found = checks.find(&engine.cluster(), credentials)?;
-        if found.is_none() && !engine.meta().is_exclusive() {
+        if found.is_none() && !engine.coordinator().meta().is_exclusive() {
             // It may have been issued through another node a moment ago.
             Box::pin(checks.catch_up(engine)).await;
             found = checks.find(&engine.cluster(), credentials)?;
@@ -108,7 +108,7 @@ impl Authority {
             let death = async {
                 let Some(engine) = &engine else { return std::future::pending().await };
                 tokio::select! {
-                    () = engine.until_cluster(|state| !is_current(state, &grant.record)) => {}
+                    () = engine.coordinator().until_cluster(|state| !is_current(state, &grant.record)) => {}
                     () = sleep_until(engine, grant.end()) => {}
                 }
             };
@@ -182,7 +182,7 @@ impl Checks {
             .compare_exchange(begun, begun + 1, Ordering::AcqRel, Ordering::Acquire)
             .is_ok()
         {
-            engine.catch_up().await;
+            engine.coordinator().catch_up().await;
         }
     }
 }

@@ -49,7 +49,7 @@ impl Caller {
         }
         let record =
             Arc::new(token.record(scope, engine.now(), self.token().map(|own| own.id.clone())));
-        engine.command(|state| storing(state, &record)).await?;
+        engine.coordinator().command(|state| storing(state, &record)).await?;
         Ok((token, record))
     }
 
@@ -58,7 +58,7 @@ impl Caller {
         self.check(Op::RevokeToken, Some(id))?;
         let seen = engine.cluster().tokens.get(id).cloned();
         let seen = seen.ok_or_else(|| TokenError::NotFound(id.to_owned()))?;
-        let revoked = engine.command(|state| match state.tokens.get(id) {
+        let revoked = engine.coordinator().command(|state| match state.tokens.get(id) {
             None => Ok(None),
             Some(current) if current.is_same(&seen) => {
                 Ok(Some(Command::RevokeToken { id: id.to_owned() }))

@@ -1,4 +1,4 @@
-//! Access control for every protocol. `docs/security.md` describes it.
+//! Access control for every protocol. `docs/reference/security.md` describes it.
 //!
 //! The [`Authority`] turns what a request presents into a [`Caller`], and [`Caller::check`] decides
 //! all that follows. Tokens are in the cluster's state, so neither reads the database.

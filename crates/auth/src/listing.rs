@@ -44,7 +44,7 @@ impl Caller {
         limit: usize,
     ) -> Result<Page<ListedGroup>, GroupError> {
         let fetch = |prefix: String, limit| async move {
-            let page = groups.list(engine, &prefix, after, limit).await?;
+            let page = groups.list(engine.coordinator(), &prefix, after, limit).await?;
             Ok((page.groups, page.next.map(|id| id.to_string())))
         };
         let ranges = self.ranges(Op::DescribeGroup, prefix);

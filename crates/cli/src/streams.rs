@@ -187,7 +187,7 @@ fn report_created(is_new: bool, name: &StreamName) {
     notice!("created={is_new}");
     if name.kafka_topic().is_none() {
         notice!(
-            "note: this name is HTTP-only; a Kafka topic's has up to 249 letters, digits, `_`, `-` and `/`"
+            "note: this name is HTTP-only; a Kafka topic's has up to 249 records, digits, `_`, `-` and `/`"
         );
     }
 }

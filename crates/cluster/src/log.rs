@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use pico_meta::{FORMAT_LEVEL, LogIndex, Meta, MetaError, settle};
+use pico_meta::{FORMAT_LEVEL, LogIndex, LogStore, Meta, MetaError};
 use pico_record::{ClusterId, NodeEpoch};
-use pico_runtime::Backoff;
+use pico_runtime::{Backoff, retry};
 use tokio::sync::{Mutex, Notify};
 
 use crate::route::{HASH, SHARD_COUNT};
@@ -33,7 +33,7 @@ pub async fn identify(meta: &Meta, id: ClusterId, secret: Secret) -> Result<Clus
 
 /// A node's view of the cluster, which may lag the log but never leaves it.
 pub struct Cluster {
-    meta: Meta,
+    log: LogStore,
     state: RwLock<Arc<State>>,
     /// Unlike a `watch`, this wakes in order, which keeps a simulation repeatable.
     changed: Notify,
@@ -44,7 +44,12 @@ pub struct Cluster {
 impl Cluster {
     /// A view that has read nothing yet.
     pub fn new(meta: Meta) -> Self {
-        Self { meta, state: RwLock::default(), changed: Notify::new(), proposing: Mutex::new(()) }
+        Self {
+            log: meta.log,
+            state: RwLock::default(),
+            changed: Notify::new(),
+            proposing: Mutex::new(()),
+        }
     }
 
     pub fn state(&self) -> Arc<State> {
@@ -71,7 +76,7 @@ impl Cluster {
     pub async fn refresh(&self) -> Result<Arc<State>, MetaError> {
         loop {
             let mut state = self.state();
-            let commands = self.meta.commands(LogIndex(state.applied), PAGE_COMMANDS).await?;
+            let commands = self.log.commands(LogIndex(state.applied), PAGE_COMMANDS).await?;
             let mut is_behind = commands.len() == PAGE_COMMANDS;
             for (index, body) in commands {
                 if index.0 != state.applied + 1 {
@@ -93,7 +98,7 @@ impl Cluster {
 
     /// The snapshot that has taken the place of the commands before `index`.
     async fn snapshot_up_to(&self, index: LogIndex) -> Result<Arc<State>, MetaError> {
-        let snapshot = self.meta.snapshot().await?.map(|body| serde_json::from_str::<State>(&body));
+        let snapshot = self.log.snapshot().await?.map(|body| serde_json::from_str::<State>(&body));
         let state = snapshot.transpose().map_err(|error| too_new(&error))?;
         let missing = || MetaError::Corrupt(format!("the command before {} is missing", index.0));
         state.filter(|state| state.applied >= index.0).map(Arc::new).ok_or_else(missing)
@@ -117,7 +122,7 @@ impl Cluster {
     ) -> Result<Arc<State>, MetaError> {
         const DOING: &str = "appending to the command log";
         let _turn = self.proposing.lock().await;
-        settle(DOING, || async {
+        retry(DOING, || async {
             let mut backoff = Backoff::between(DOING, FIRST_PAUSE, LONGEST_PAUSE);
             loop {
                 let state = self.refresh().await?;
@@ -133,15 +138,15 @@ impl Cluster {
     /// Logs a command if the log still ends at `state`, and returns whether it did.
     pub async fn attempt(&self, state: &State, command: &Command) -> Result<bool, MetaError> {
         let body = serde_json::to_string(command).expect("a command is plain data");
-        self.meta.append_command(LogIndex(state.applied), &body, &command.epoch_changes()).await
+        self.log.append_command(LogIndex(state.applied), &body, &command.epoch_changes()).await
     }
 
     /// Puts a snapshot in place of the commands so far, if there are at least `commands` of them.
     pub async fn truncate(&self, writer: NodeEpoch, commands: u64) -> Result<(), MetaError> {
         let state = self.state();
-        if state.applied >= self.meta.snapshot_index().await?.0 + commands {
+        if state.applied >= self.log.snapshot_index().await?.0 + commands {
             let body = serde_json::to_string(&*state).expect("the state is plain data");
-            self.meta.save_snapshot(writer, LogIndex(state.applied), &body).await?;
+            self.log.save_snapshot(writer, LogIndex(state.applied), &body).await?;
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ impl State {
     }
 
     /// The owner of the first shard looks after what belongs to no node in particular.
-    pub fn steward(&self) -> Option<NodeEpoch> {
+    pub fn first_shard_owner(&self) -> Option<NodeEpoch> {
         self.shards.first()?.owner
     }
 

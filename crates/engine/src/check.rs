@@ -11,8 +11,8 @@ use pico_wal::Frame;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use crate::Error;
-use crate::shared::Shared;
+use crate::error::Error;
+use crate::member::Member;
 
 const PAGE_ROWS: usize = 1000;
 
@@ -41,17 +41,19 @@ pub struct CheckProgress {
 }
 
 struct Check<'a> {
-    shared: &'a Shared,
+    member: &'a Member,
+    bucket: &'a Bucket,
     events: mpsc::Sender<CheckEvent>,
     progress: CheckProgress,
 }
 
 pub(crate) async fn run(
-    shared: &Shared,
+    member: &Member,
+    bucket: &Bucket,
     deep: bool,
     events: mpsc::Sender<CheckEvent>,
 ) -> Result<(), Error> {
-    let mut check = Check { shared, events, progress: CheckProgress::default() };
+    let mut check = Check { member, bucket, events, progress: CheckProgress::default() };
     check.heads().await?;
     check.extents().await?;
     check.objects(deep).await?;
@@ -60,7 +62,7 @@ pub(crate) async fn run(
 
 impl Check<'_> {
     async fn say(&self, event: CheckEvent) -> Result<(), Error> {
-        self.shared.check_serving()?;
+        self.member.tasks.check_serving()?;
         self.events
             .send(event)
             .await
@@ -81,7 +83,7 @@ impl Check<'_> {
     async fn heads(&mut self) -> Result<(), Error> {
         let mut after = None;
         loop {
-            let mut page = self.shared.meta.audit_heads(after.as_ref(), PAGE_ROWS).await?;
+            let mut page = self.member.meta.audit.audit_heads(after.as_ref(), PAGE_ROWS).await?;
             for AuditedHead { id, name, offsets, covered_to } in &page {
                 let covered_to = covered_to.unwrap_or(offsets.start);
                 if covered_to != offsets.end {
@@ -103,7 +105,7 @@ impl Check<'_> {
     async fn extents(&mut self) -> Result<(), Error> {
         let mut after = None;
         loop {
-            let mut page = self.shared.meta.audit_extents(after.as_ref(), PAGE_ROWS).await?;
+            let mut page = self.member.meta.audit.audit_extents(after.as_ref(), PAGE_ROWS).await?;
             for audited in &page {
                 if let Some(what) = fault_of(audited) {
                     self.damage(audited.id, &audited.name, what).await?;
@@ -118,11 +120,11 @@ impl Check<'_> {
 
     /// An object has a row from before its upload until after its deletion, so the listing goes first.
     async fn objects(&mut self, deep: bool) -> Result<(), Error> {
-        let Shared { meta, bucket, .. } = self.shared;
+        let (meta, bucket) = (&self.member.meta, self.bucket);
         let mut listed = BTreeMap::from_iter(bucket.list("data").await?);
         let mut first = ObjectId(0);
         loop {
-            let page = meta.audit_objects(first, PAGE_ROWS).await?;
+            let page = meta.audit.audit_objects(first, PAGE_ROWS).await?;
             let Some(last) = page.last() else { break };
             first = ObjectId(last.id.0 + 1);
             for object in page {
@@ -140,7 +142,7 @@ impl Check<'_> {
                 .next()
                 .and_then(|hex| u64::from_str_radix(hex, 16).ok())
                 .map(ObjectId);
-            let late = meta.late_uploads(id.unwrap_or_default(), 1).await?.pop();
+            let late = meta.objects.late_uploads(id.unwrap_or_default(), 1).await?.pop();
             if late.is_none_or(|late| Some(late.object) != id) {
                 self.leak(&key).await?;
             }
@@ -154,7 +156,7 @@ impl Check<'_> {
         listed_bytes: Option<u64>,
         deep: bool,
     ) -> Result<(), Error> {
-        let Shared { meta, bucket, .. } = self.shared;
+        let (meta, bucket) = (&self.member.meta, self.bucket);
         let key = Bucket::data_key(object.id);
         let size_bytes =
             if listed_bytes.is_some() { listed_bytes } else { bucket.size(&key).await? };
@@ -167,7 +169,8 @@ impl Check<'_> {
         self.progress.objects += 1;
         let Some(fault) = fault else { return Ok(()) };
         // One that has been emptied meanwhile may be gone for a good reason.
-        let Some((_, name)) = meta.extents_in(object.id, None, 1).await?.pop() else {
+        let rows = meta.compaction.extents_in(object.id, None, PAGE_ROWS).await?;
+        let Some(name) = rows.into_iter().find_map(|(_, name)| name) else {
             return Ok(());
         };
         self.say(CheckEvent::Damage(format!(
@@ -179,7 +182,7 @@ impl Check<'_> {
 
     /// Verifies every checksum of an object, and that its index agrees with the catalog.
     async fn contents(&mut self, object: ObjectId) -> Result<Option<String>, Error> {
-        let Some(bytes) = self.shared.bucket.get(&Bucket::data_key(object)).await? else {
+        let Some(bytes) = self.bucket.get(&Bucket::data_key(object)).await? else {
             return Ok(Some("is missing".to_owned()));
         };
         self.progress.verified_bytes += bytes.len() as u64;
@@ -190,8 +193,10 @@ impl Check<'_> {
         };
         let mut after = None;
         loop {
-            let mut page = self.shared.meta.extents_in(object, after.as_ref(), PAGE_ROWS).await?;
+            let mut page =
+                self.member.meta.compaction.extents_in(object, after.as_ref(), PAGE_ROWS).await?;
             for (ExtentRow { id, origin, extent }, name) in &page {
+                let Some(name) = name else { continue };
                 let own = index.get(&extent.byte_range(0..0).start);
                 let owner = PartitionId { stream: *origin, ..*id };
                 if !own.is_some_and(|(id, own)| {
@@ -210,8 +215,8 @@ impl Check<'_> {
 
     /// Of an epoch that is forgotten, only the seal and the floor marker should be left.
     async fn wals(&self) -> Result<(), Error> {
-        let listed = self.shared.bucket.list("wal").await?;
-        let known = self.shared.meta.epochs().await?;
+        let listed = self.bucket.list("wal").await?;
+        let known = self.member.meta.epochs.epochs().await?;
         for (key, _) in
             listed.iter().filter(|(_, size_bytes)| *size_bytes > Frame::HEADER_BYTES as u64)
         {
@@ -224,7 +229,7 @@ impl Check<'_> {
     }
 
     async fn leak(&self, key: &str) -> Result<(), Error> {
-        let bucket = &self.shared.bucket;
+        let bucket = self.bucket;
         let Some(size_bytes) = bucket.size(key).await? else { return Ok(()) };
         self.say(CheckEvent::Leak(format!(
             "{} ({size_bytes} bytes) is not in the catalog",

@@ -1,4 +1,4 @@
-//! The engine's knobs. Every bound on memory is here.
+//! The engine's settings. Every bound on memory is here.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use pico_cluster::{NodeInfo, Peers};
 use pico_record::NodeId;
 use pico_runtime::Clock;
 
-use crate::Limits;
+use crate::request::Limits;
 
 /// Start from `Config::default()` and set what differs.
 #[derive(Clone, Debug)]

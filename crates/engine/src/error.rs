@@ -1,5 +1,5 @@
-//! What can go wrong. Only after [`Error::Unsettled`] and [`Error::WalFailed`] may a write have
-//! happened; after any other error it has not.
+//! What can go wrong. [`Error::kind`] says what to do about it, and [`Error::outcome`] whether a write may
+//! have happened all the same.
 
 use pico_cluster::NodeInfo;
 use pico_meta::MetaError;
@@ -7,7 +7,7 @@ use pico_object::BucketError;
 use pico_record::{
     InvalidBatch, InvalidSettings, Malformed, NodeId, Offset, Partition, StreamName,
 };
-use pico_runtime::Backoff;
+use pico_runtime::Retryable;
 use pico_wal::WalError;
 
 /// What an operator can do about a store that has lost something.
@@ -95,7 +95,65 @@ pub enum Rejection {
     TooManyProducers { max: usize },
 }
 
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request is wrong, or does not fit the stream. The same one would fail again.
+    Request,
+    /// It may succeed later, or at another node.
+    Transient,
+    /// A store is damaged or cannot be used, which takes an operator.
+    Storage,
+}
+
+/// What became of the write that returned an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    NotApplied,
+    /// Repeat it only if it is idempotent.
+    Unknown,
+}
+
 impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NotFound(_)
+            | Self::Gone(_)
+            | Self::NoPartition { .. }
+            | Self::Invalid(_)
+            | Self::TooLarge(_)
+            | Self::TooMany(_)
+            | Self::NotJson { .. }
+            | Self::InvalidBatch(_)
+            | Self::Conflict(_)
+            | Self::Rejected(_)
+            | Self::Trimmed { .. }
+            | Self::PastEnd { .. }
+            | Self::NoNode(_) => ErrorKind::Request,
+            Self::NotOwner(_)
+            | Self::Unavailable(_)
+            | Self::Unsettled(_)
+            | Self::Fenced
+            | Self::Replaced => ErrorKind::Transient,
+            Self::WalFailed(_) | Self::Corrupt(_) | Self::Unusable(_) | Self::LostData(_) => {
+                ErrorKind::Storage
+            }
+        }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Unsettled(_) | Self::WalFailed(_) => Outcome::Unknown,
+            _ => Outcome::NotApplied,
+        }
+    }
+
+    /// Whether the epoch that meets this error has to end.
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self, Self::Fenced | Self::LostData(_))
+    }
+
     pub(crate) fn stopping() -> Self {
         Self::Unavailable("this node is stopping".to_owned())
     }
@@ -136,6 +194,7 @@ impl From<MetaError> for Error {
             MetaError::Corrupt(_) => Self::Corrupt(error.to_string()),
             MetaError::Unusable(cause) => Self::Unusable(cause),
             MetaError::Behind(cause) => Self::LostData(cause),
+            MetaError::NeedsUpgrade(cause) => Self::Unavailable(cause),
             MetaError::Refused(_) => Self::Unusable(error.to_string()),
             MetaError::InDoubt(_) => Self::Unsettled(error.to_string()),
             MetaError::Unavailable(_) | MetaError::Conflict(_) => {
@@ -166,18 +225,15 @@ impl From<WalError> for Error {
     }
 }
 
-/// Repeats `attempt` while it fails with [`Error::Unavailable`].
-pub(crate) async fn retry<T, F>(doing: &'static str, attempt: impl Fn() -> F) -> Result<T, Error>
-where
-    F: Future<Output = Result<T, Error>>,
-{
-    let mut backoff = Backoff::new(doing);
-    loop {
-        match attempt().await {
-            Err(error @ Error::Unavailable(_)) => backoff.wait(&error).await,
-            settled => return settled,
-        }
+impl Retryable for Error {
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
     }
+}
+
+/// The catalog's rows for a stream do not parse.
+pub(crate) fn bad_rows(name: &StreamName, reason: Malformed) -> Error {
+    Error::Corrupt(format!("the catalog's rows for {name} are corrupt: {reason}"))
 }
 
 /// A stored batch passed its checksum, yet does not parse.

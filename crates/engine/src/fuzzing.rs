@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use pico_meta::Head;
 
-use crate::state::Producers;
-use crate::write::Entry;
+use crate::state::{Entry, Producers};
 
 /// Reads the entries of a WAL batch as recovery does, and counts them.
 /// Each must read the same when written again.

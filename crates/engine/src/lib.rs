@@ -16,58 +16,47 @@
 //! # Ok(()) }
 //! ```
 //!
-//! | module | its job |
-//! | --- | --- |
-//! | `state` | what is in memory for a loaded stream |
-//! | `directory` | loads, creates, deletes and evicts streams |
-//! | `write` | decides appends, and logs them |
-//! | `read` | reads from the memtable and the bucket, and waits at the tail |
-//! | `durability` | checkpoints, and recovers a WAL |
-//! | `loss` | finds that a store has lost data, and goes on without it if told to |
-//! | `disk` | keeps a reserve on a local disk |
-//! | `membership` | joins and leaves the cluster, watches the other nodes, hands over and takes over |
-//! | `peers` | the questions that nodes ask each other directly |
-//! | `compaction` | merges small extents, and moves live ones out of dying objects |
-//! | `upkeep` | the other background work: expiry, retention and collection |
-//! | `outbox` | appends what `pico.append` has left in Postgres |
-//! | `links` | tells the catalog which partitions have grown, for subscriptions |
-//! | `vitals`, `hottest` | how the node is doing, and which streams are busiest |
-//! | `check` | compares the catalog with the bucket |
+//! An [`Engine`] finds and creates [`Stream`]s. It gives services a [`Coordinator`], and operators an
+//! [`Operator`]. `docs/architecture.md` draws the modules, each of which uses only those below it.
 
 mod check;
+mod checkpoint;
 mod compaction;
 mod config;
+mod coordinator;
 mod directory;
 mod disk;
-mod durability;
 mod engine;
 mod error;
+mod evidence;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 mod hottest;
 mod links;
-mod loss;
+mod log;
+mod member;
 mod membership;
+mod operator;
 mod outbox;
 mod peers;
-mod read;
-mod shared;
+mod recovery;
+mod request;
 mod state;
 mod stores;
 mod stream;
 mod upkeep;
-mod vitals;
-mod write;
+mod upload;
+mod volume;
 
 pub use check::{CheckEvent, CheckProgress};
 pub use config::Config;
-pub use directory::{Create, Created, Description, Fork, Listed, Listing};
+pub use coordinator::Coordinator;
 pub use engine::Engine;
-pub use error::{Error, Rejection};
-pub use membership::PartitionView;
-pub use read::{Page, Position};
+pub use error::{Error, ErrorKind, Outcome, Rejection};
+pub use operator::{Operator, PartitionView, Vitals};
+pub use request::{Append, Appended, Limits, ProducerTag};
 pub use stores::{StoreUris, Stores};
-pub use stream::{Stream, Tail};
-pub use vitals::Vitals;
-pub use write::{Append, Appended, Limits, ProducerTag, Submitted};
+pub use stream::{
+    Create, Created, Description, Fork, Listed, Listing, Page, Position, Stream, Submitted, Tail,
+};

@@ -9,21 +9,22 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pico_cluster::Subscriptions;
-use pico_meta::{Growth, PartitionId, settle};
+use pico_meta::{Growth, PartitionId};
 use pico_record::{Offset, StreamName};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::shared::Shared;
+use crate::error::Error;
+use crate::member::Member;
 use crate::state::Signal;
-use crate::{Engine, Error};
+use pico_runtime::retry;
 
 /// Between writes, so that a busy node gathers many changes into each.
 const PAUSE: Duration = Duration::from_millis(20);
 const CHUNK_LINKS: usize = 1000;
 
-#[derive(Default)]
 pub(crate) struct Links {
+    member: Arc<Member>,
     queue: Mutex<Queue>,
     work: Notify,
     written: Notify,
@@ -32,9 +33,9 @@ pub(crate) struct Links {
 #[derive(Default)]
 struct Queue {
     waiting: Growth,
-    /// Fires when those are written.
+    /// Fires when `waiting` is written.
     done: Signal,
-    /// That of the write before.
+    /// Fires when the write that has already begun is done.
     last: Option<Signal>,
 }
 
@@ -54,6 +55,10 @@ pub(crate) fn note(
 }
 
 impl Links {
+    pub(crate) fn new(member: Arc<Member>) -> Self {
+        Self { member, queue: Mutex::default(), work: Notify::new(), written: Notify::new() }
+    }
+
     /// Whoever sees the records that `commit` makes readable, and then flushes, covers what it notes.
     pub(crate) fn noting(&self, commit: impl FnOnce(&mut Growth)) {
         let waiting = &mut self.queue.lock().waiting;
@@ -73,43 +78,38 @@ impl Links {
             signal.wait().await;
         }
     }
-}
 
-pub(crate) async fn run(shared: Arc<Shared>) -> Result<(), Error> {
-    let links = &shared.links;
-    loop {
-        links.work.notified().await;
-        let (growth, done) = {
-            let queue = &mut *links.queue.lock();
-            let done = std::mem::take(&mut queue.done);
-            queue.last = Some(done.clone());
-            (std::mem::take(&mut queue.waiting), done)
-        };
-        write(&shared, growth).await?;
-        let _ = done.set(());
-        links.written.notify_waiters();
-        sleep(PAUSE).await;
+    /// Resolves when some links have next been written.
+    pub(crate) async fn written(&self) {
+        self.written.notified().await;
     }
-}
 
-pub(crate) async fn write(shared: &Shared, growth: Growth) -> Result<(), Error> {
-    let mut rest = growth.into_iter();
-    while rest.len() > 0 {
-        let chunk = Growth::from_iter(rest.by_ref().take(CHUNK_LINKS));
-        settle("linking streams", || shared.meta.grow_links(shared.epoch, &chunk, shared.now()))
+    pub(crate) async fn run(self: Arc<Self>) -> Result<(), Error> {
+        loop {
+            self.work.notified().await;
+            let (growth, done) = {
+                let queue = &mut *self.queue.lock();
+                let done = std::mem::take(&mut queue.done);
+                queue.last = Some(done.clone());
+                (std::mem::take(&mut queue.waiting), done)
+            };
+            self.write(growth).await?;
+            let _ = done.set(());
+            self.written.notify_waiters();
+            sleep(PAUSE).await;
+        }
+    }
+
+    pub(crate) async fn write(&self, growth: Growth) -> Result<(), Error> {
+        let member = &self.member;
+        let mut rest = growth.into_iter();
+        while rest.len() > 0 {
+            let chunk = Growth::from_iter(rest.by_ref().take(CHUNK_LINKS));
+            retry("linking streams", || {
+                member.meta.links.grow_links(member.epoch, &chunk, member.now())
+            })
             .await?;
-    }
-    Ok(())
-}
-
-impl Engine {
-    /// Returns once subscriptions' links cover every append that this node has acknowledged.
-    pub async fn flush_links(&self) -> Result<(), Error> {
-        self.shared().in_time("the metadata database", self.shared().links.flush()).await
-    }
-
-    /// Resolves when this node has next written some links. Other nodes' give no such hint.
-    pub async fn links_written(&self) {
-        self.shared().links.written.notified().await;
+        }
+        Ok(())
     }
 }

@@ -3,33 +3,36 @@
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use pico_cluster::{NodeInfo, Question, Reply};
-use pico_meta::{EpochState, settle};
+use pico_meta::EpochState;
 use pico_record::NodeEpoch;
+use pico_wal::Backend;
 use tokio::time::{Duration, Instant, sleep_until, timeout, timeout_at};
 
-use crate::shared::Shared;
-use crate::{Engine, Error};
+use crate::error::Error;
+use crate::member::Member;
+use crate::stores::Stores;
+use pico_runtime::retry;
 
-async fn ask(shared: &Shared, node: &NodeInfo, question: Question) -> Reply {
-    let Some(peers) = &shared.config.peers else { return Reply::Unknown };
-    let state = shared.cluster.state();
-    let reply = timeout(shared.config.node_timeout(), peers.ask(&state, node, question));
+async fn ask(member: &Member, node: &NodeInfo, question: Question) -> Reply {
+    let Some(peers) = &member.config.peers else { return Reply::Unknown };
+    let state = member.cluster.state();
+    let reply = timeout(member.config.node_timeout(), peers.ask(&state, node, question));
     reply.await.unwrap_or(Reply::Unknown)
 }
 
 /// Fails if a node that this database takes for a member does not see this node's join. That node is
 /// then running on another database, of which this one is a copy.
-pub(crate) async fn check_same_database(shared: &Shared) -> Result<(), Error> {
-    let (Shared { config, meta, .. }, epoch) = (shared, shared.epoch);
+pub(crate) async fn check_same_database(member: &Member) -> Result<(), Error> {
+    let (config, meta, epoch) = (&member.config, &member.meta, member.epoch);
     let (state, question) =
-        (shared.cluster.state(), Question::SeesJoin { epoch, nonce: config.seed });
+        (member.cluster.state(), Question::SeesJoin { epoch, nonce: config.seed });
     let others = state
         .nodes
         .values()
         .map(|node| &node.info)
         .filter(|node| node.address != config.node.address);
     let mut replies: FuturesUnordered<_> =
-        others.map(async |node| (node, ask(shared, node, question).await)).collect();
+        others.map(async |node| (node, ask(member, node, question).await)).collect();
     while let Some((node, reply)) = replies.next().await {
         match reply {
             Reply::Yes => break,
@@ -47,19 +50,19 @@ pub(crate) async fn check_same_database(shared: &Shared) -> Result<(), Error> {
 }
 
 /// Fails if another node could not recover this one's WAL, since its streams would be stranded if it died.
-pub(crate) async fn check_wal_is_reached(shared: &Shared) -> Result<(), Error> {
-    let (Shared { meta, wal_backend: wal, .. }, state) = (shared, shared.cluster.state());
-    for row in settle("reading node epochs", || meta.epochs()).await? {
+pub(crate) async fn check_wal_is_reached(member: &Member, wal: &dyn Backend) -> Result<(), Error> {
+    let (meta, state) = (&member.meta, member.cluster.state());
+    for row in retry("reading node epochs", || meta.epochs.epochs()).await? {
         let is_running = row.state == EpochState::Live && row.wal.is_some();
         let Some(node) = state.nodes.get(&row.epoch).filter(|_| is_running) else { continue };
-        if pico_wal::retry("opening the WAL", || wal.floor(row.epoch)).await?.is_some() {
+        if retry("opening the WAL", || wal.floor(row.epoch)).await?.is_some() {
             continue;
         }
         let id = node.info.id;
         let advice = match row.format_level {
             1 => "upgrade that node first",
             _ => {
-                match ask(shared, &node.info, Question::ReachesWal { epoch: shared.epoch }).await {
+                match ask(member, &node.info, Question::ReachesWal { epoch: member.epoch }).await {
                     Reply::Yes => continue,
                     Reply::No => "give that node the credentials for it",
                     Reply::Gone | Reply::Unknown => {
@@ -81,61 +84,58 @@ pub(crate) async fn check_wal_is_reached(shared: &Shared) -> Result<(), Error> {
 
 /// Returns once an epoch that a join has fenced, no later than `fenced_by`, has stopped saying where its
 /// streams end. It has if it says so, if its process is gone, or when its last heartbeat has run out.
-pub(crate) async fn silence(shared: &Shared, epoch: NodeEpoch, fenced_by: Instant) {
-    let state = shared.cluster.state();
+pub(crate) async fn silence(member: &Member, epoch: NodeEpoch, fenced_by: Instant) {
+    let state = member.cluster.state();
     let Some(old) = state.nodes.get(&epoch).map(|node| &node.info) else { return };
     let mut later = state.nodes.range(epoch..).skip(1);
     let has_lost_address =
         !old.address.is_empty() && later.any(|(_, node)| node.info.address == old.address);
-    if shared.meta.is_exclusive() || has_lost_address {
+    if member.meta.is_exclusive() || has_lost_address {
         return;
     }
     let run_out = fenced_by + Duration::from_millis(old.timeout_ms);
     if !matches!(
-        timeout_at(run_out, ask(shared, old, Question::HasStopped { epoch })).await,
+        timeout_at(run_out, ask(member, old, Question::HasStopped { epoch })).await,
         Ok(Reply::Yes | Reply::Gone)
     ) {
         sleep_until(run_out).await;
     }
 }
 
-impl Engine {
-    /// Answers another node of the cluster.
-    #[doc(hidden)]
-    pub async fn answer(&self, question: Question) -> Result<bool, Error> {
-        let shared = self.shared();
-        match question {
-            Question::HasStopped { epoch } => {
-                if epoch == shared.epoch {
-                    shared.end(Error::Fenced);
-                }
-                Ok(true)
+/// Answers another node of the cluster.
+pub(crate) async fn answer(
+    member: &Member,
+    stores: &Stores,
+    question: Question,
+) -> Result<bool, Error> {
+    match question {
+        Question::HasStopped { epoch } => {
+            if epoch == member.epoch {
+                member.tasks.end(Error::Fenced);
             }
-            Question::SeesJoin { epoch, nonce } => {
-                let row = shared.meta.epoch(epoch).await?;
-                shared.meta.confirm_reads(shared.epoch).await?;
-                Ok(row.is_some_and(|row| row.nonce == Some(nonce)))
-            }
-            Question::ReachesWal { epoch } => {
-                let wal = shared.meta.epoch(epoch).await?.and_then(|row| row.wal);
-                let Some((location, _)) = wal else { return Ok(false) };
-                let stores = shared.stores();
-                // A store that gives no answer is as far out of reach as one that refuses.
-                let found = timeout(
-                    shared.config.node_timeout() / 2,
-                    stores.wal_of(shared.cluster.id(), epoch, &location),
-                );
-                match found.await {
-                    Ok(Ok(_)) => Ok(true),
-                    Ok(Err(error @ Error::Unavailable(_))) => Err(error),
-                    Ok(Err(error)) => {
-                        tracing::warn!(
-                            "a node that wants to join cannot be taken over from: {error}"
-                        );
-                        Ok(false)
-                    }
-                    Err(_) => Ok(false),
+            Ok(true)
+        }
+        Question::SeesJoin { epoch, nonce } => {
+            let row = member.meta.epochs.epoch(epoch).await?;
+            member.meta.commits.confirm_reads(member.epoch).await?;
+            Ok(row.is_some_and(|row| row.nonce == Some(nonce)))
+        }
+        Question::ReachesWal { epoch } => {
+            let wal = member.meta.epochs.epoch(epoch).await?.and_then(|row| row.wal);
+            let Some((location, _)) = wal else { return Ok(false) };
+            // A store that gives no answer is as far out of reach as one that refuses.
+            let found = timeout(
+                member.config.node_timeout() / 2,
+                stores.wal_of(member.cluster.id(), epoch, &location),
+            );
+            match found.await {
+                Ok(Ok(_)) => Ok(true),
+                Ok(Err(error @ Error::Unavailable(_))) => Err(error),
+                Ok(Err(error)) => {
+                    tracing::warn!("a node that wants to join cannot be taken over from: {error}");
+                    Ok(false)
                 }
+                Err(_) => Ok(false),
             }
         }
     }

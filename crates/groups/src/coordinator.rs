@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pico_engine::{Engine, Error};
+use pico_engine::{Coordinator, Error};
 use pico_meta::GroupWrite;
 use pico_record::{Malformed, NodeEpoch, StreamEpoch};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use crate::group::Group;
 use crate::writer::{Queued, Writer};
@@ -25,9 +25,9 @@ pub(crate) const SQL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A node's consumer groups. Cloning is cheap. It outlives the node's epochs, so each call says
 /// which engine it is for.
 #[derive(Clone)]
-pub struct Groups(Arc<Coordinator>);
+pub struct Groups(Arc<Registry>);
 
-struct Coordinator {
+struct Registry {
     groups_max: usize,
     table: Mutex<Table>,
     writer: Writer,
@@ -55,7 +55,7 @@ pub(crate) struct Held<'a> {
     pub(crate) group: &'a mut Group,
     pub(crate) now: Instant,
     id: &'a GroupId,
-    engine: &'a Engine,
+    coordinator: &'a Coordinator,
     stamp: StreamEpoch,
     writer: &'a Writer,
     room_bytes: usize,
@@ -65,7 +65,7 @@ pub(crate) struct Held<'a> {
 
 impl Held<'_> {
     pub(crate) fn write(&self, write: GroupWrite) -> Result<Queued, GroupError> {
-        self.writer.queue(self.engine, self.id, GroupWrite { stamp: self.stamp, ..write })
+        self.writer.queue(self.coordinator, self.id, GroupWrite { stamp: self.stamp, ..write })
     }
 
     /// The group, for a change to its members that takes up to this much more memory.
@@ -97,11 +97,11 @@ impl Table {
     }
 }
 
-impl Coordinator {
+impl Registry {
     /// Runs `work` on a group, or gives it back if the group is not here in that term.
     fn hold<T, F: FnOnce(&mut Held<'_>) -> T>(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         term: Term,
         work: F,
@@ -114,7 +114,7 @@ impl Coordinator {
             group: &mut slot.group,
             now: Instant::now(),
             id,
-            engine,
+            coordinator,
             stamp: term.1,
             writer: &self.writer,
             room_bytes: MEMBERS_MAX_BYTES.saturating_sub(table.size_bytes),
@@ -139,32 +139,32 @@ impl Coordinator {
 impl Groups {
     /// It holds at most `groups_max` groups that have members.
     pub fn new(groups_max: usize) -> Self {
-        Self(Arc::new(Coordinator { groups_max, table: Mutex::default(), writer: Writer::start() }))
+        Self(Arc::new(Registry { groups_max, table: Mutex::default(), writer: Writer::start() }))
     }
 
     /// Runs `work` on a group, which is loaded if need be, unless another node coordinates it.
     pub(crate) async fn with<T>(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         mut work: impl FnOnce(&mut Held<'_>) -> Result<T, GroupError>,
     ) -> Result<T, GroupError> {
         loop {
-            let term = (engine.epoch(), engine.coordinate(id.as_str()).await?);
-            work = match self.0.hold(engine, id, term, work) {
+            let term = (coordinator.epoch(), coordinator.coordinate(id.as_str()).await?);
+            work = match self.0.hold(coordinator, id, term, work) {
                 Ok(done) => return done,
                 Err(work) => work,
             };
-            let row = in_time(engine.meta().group(id.as_str())).await?;
+            let row = coordinator.query(coordinator.meta().groups.group(id.as_str())).await?;
             let group = snapshot::decode(&row.unwrap_or_default(), Instant::now());
             let group = group.map_err(|reason| unreadable(id, reason))?;
-            self.install(engine, id, term, group)?;
+            self.install(coordinator, id, term, group)?;
         }
     }
 
     fn install(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         term: Term,
         group: Group,
@@ -185,7 +185,13 @@ impl Groups {
         let ((changed, changes), size_bytes) = (watch::channel(()), group.size_bytes());
         table.size_bytes += size_bytes;
         table.slots.insert(id.clone(), Slot { term, group, size_bytes, changed });
-        tokio::spawn(keep_time(Arc::downgrade(&self.0), engine.clone(), id.clone(), term, changes));
+        tokio::spawn(keep_time(
+            Arc::downgrade(&self.0),
+            coordinator.clone(),
+            id.clone(),
+            term,
+            changes,
+        ));
         Ok(())
     }
 
@@ -196,8 +202,8 @@ impl Groups {
 }
 
 async fn keep_time(
-    coordinator: Weak<Coordinator>,
-    engine: Engine,
+    registry: Weak<Registry>,
+    coordinator: Coordinator,
     id: GroupId,
     term: Term,
     mut changes: watch::Receiver<()>,
@@ -206,9 +212,9 @@ async fn keep_time(
         held.is_ticked = true;
         held.group.tick(held.now).unwrap_or(held.now + LINGER)
     };
-    let mut lost = std::pin::pin!(engine.loss_of(id.as_str(), term.1));
+    let mut lost = std::pin::pin!(coordinator.loss_of(id.as_str(), term.1));
     while let Some(due) =
-        coordinator.upgrade().and_then(|it| it.hold(&engine, &id, term, tick).ok())
+        registry.upgrade().and_then(|it| it.hold(&coordinator, &id, term, tick).ok())
     {
         let is_lost = tokio::select! {
             biased;
@@ -216,8 +222,8 @@ async fn keep_time(
             changed = changes.changed() => if changed.is_ok() { continue } else { return },
             () = sleep_until(due) => false,
         };
-        let Some(coordinator) = coordinator.upgrade() else { return };
-        let table = &mut *coordinator.table.lock();
+        let Some(registry) = registry.upgrade() else { return };
+        let table = &mut *registry.table.lock();
         let is_over = |slot: &Slot| slot.term == term && (is_lost || slot.group.members.is_empty());
         if table.slots.get(&id).is_some_and(is_over) {
             return table.remove(&id);
@@ -227,11 +233,4 @@ async fn keep_time(
 
 pub(crate) fn unreadable(id: &GroupId, reason: Malformed) -> Error {
     Error::Corrupt(format!("the members of the group {id} cannot be read: {reason}"))
-}
-
-pub(crate) async fn in_time<T>(
-    work: impl Future<Output = Result<T, impl Into<GroupError>>>,
-) -> Result<T, GroupError> {
-    let slow = |_| Error::Unavailable("the metadata database is taking too long".to_owned());
-    timeout(SQL_TIMEOUT, work).await.map_err(slow)?.map_err(Into::into)
 }

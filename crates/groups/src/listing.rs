@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use pico_cluster::Route;
-use pico_engine::{Engine, Error};
+use pico_engine::{Coordinator, Error};
 use pico_record::NodeId;
 
-use crate::coordinator::{in_time, unreadable};
+use crate::coordinator::unreadable;
 use crate::{GroupError, GroupId, GroupView, Groups, snapshot};
 
 #[derive(Clone, Debug)]
@@ -29,10 +29,17 @@ pub struct GroupPage {
 
 impl Groups {
     /// At the group's coordinator.
-    pub async fn describe(&self, engine: &Engine, id: &GroupId) -> Result<GroupView, GroupError> {
-        let view = self.with(engine, id, |held| Ok(held.group.view())).await?;
+    pub async fn describe(
+        &self,
+        coordinator: &Coordinator,
+        id: &GroupId,
+    ) -> Result<GroupView, GroupError> {
+        let view = self.with(coordinator, id, |held| Ok(held.group.view())).await?;
         if view.members.is_empty() {
-            in_time(engine.meta().group(id.as_str())).await?.ok_or(GroupError::NotFound)?;
+            coordinator
+                .query(coordinator.meta().groups.group(id.as_str()))
+                .await?
+                .ok_or(GroupError::NotFound)?;
         }
         Ok(view)
     }
@@ -40,7 +47,7 @@ impl Groups {
     /// A page of the cluster's groups whose ids begin with `prefix` and sort after `after`.
     pub async fn list(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         prefix: &str,
         after: &str,
         limit: usize,
@@ -52,7 +59,7 @@ impl Groups {
         // No id holds a byte as low as 1, so the first id after `after` is at least that.
         let from = prefix.to_owned().max(format!("{after}\u{1}"));
         let mut found = BTreeMap::new();
-        for row in in_time(engine.meta().groups(&from, limit + 1)).await? {
+        for row in coordinator.query(coordinator.meta().groups.groups(&from, limit + 1)).await? {
             let id = GroupId::new(&row.id)?;
             let (group, count, _) =
                 snapshot::decode_outline(&row).map_err(|reason| unreadable(&id, reason))?;
@@ -65,7 +72,7 @@ impl Groups {
             }
         });
         found.retain(|id, _| id.as_str().starts_with(prefix));
-        let (cluster, is_cut) = (engine.cluster(), found.len() > limit);
+        let (cluster, is_cut) = (coordinator.cluster(), found.len() > limit);
         let listed = |(id, (view, member_count)): (GroupId, _)| {
             let coordinator = match cluster.route_key(id.as_str()) {
                 Route::To { owner, .. } => cluster.id_of(owner),

@@ -1,7 +1,7 @@
 //! What members ask of their group's coordinator.
 
 use bytes::Bytes;
-use pico_engine::Engine;
+use pico_engine::Coordinator;
 
 use crate::{Caller, GroupError, GroupId, Groups, Join, Joined, SERVER_ASSIGNED};
 
@@ -12,7 +12,7 @@ impl Groups {
     /// Returns once the rebalance that this causes, if any, has gathered its members.
     pub async fn join(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         mut join: Join,
     ) -> Result<Joined, GroupError> {
@@ -25,9 +25,9 @@ impl Groups {
         let name = profile.instance.as_ref().unwrap_or(&profile.client_id);
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
         let (fresh_id, size_bytes) =
-            (format!("{name}-{:016x}", engine.mint()), profile.size_bytes());
+            (format!("{name}-{:016x}", coordinator.mint()), profile.size_bytes());
         let (later, saved) = self
-            .with(engine, id, |held| {
+            .with(coordinator, id, |held| {
                 let now = held.now;
                 Ok((held.reshape(size_bytes)?.join(join, fresh_id, now)?, held.save()))
             })
@@ -41,7 +41,7 @@ impl Groups {
     /// The caller's assignment, once the leader has sent `assignments` for all.
     pub async fn sync(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         caller: Caller<'_>,
         mut assignments: Vec<(String, Bytes)>,
@@ -51,7 +51,7 @@ impl Groups {
             *assignment = Bytes::copy_from_slice(assignment);
             size_bytes += assignment.len();
         }
-        let later = self.with(engine, id, |held| {
+        let later = self.with(coordinator, id, |held| {
             let now = held.now;
             held.reshape(size_bytes)?.sync(caller, assignments, now)
         });
@@ -61,11 +61,11 @@ impl Groups {
     /// The caller's assignment, in a group that leaves assigning to the server.
     pub async fn server_assignment(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         caller: Caller<'_>,
     ) -> Result<Bytes, GroupError> {
-        let assignment = self.with(engine, id, |held| {
+        let assignment = self.with(coordinator, id, |held| {
             held.group.heartbeat(caller, held.now)?;
             match held.group.protocol_type == SERVER_ASSIGNED {
                 true => Ok(held.group.members[caller.member].assignment.clone()),
@@ -77,22 +77,22 @@ impl Groups {
 
     pub async fn heartbeat(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         caller: Caller<'_>,
     ) -> Result<(), GroupError> {
-        self.with(engine, id, |held| held.group.heartbeat(caller, held.now)).await
+        self.with(coordinator, id, |held| held.group.heartbeat(caller, held.now)).await
     }
 
     /// A static member may be named by `instance` alone, with an empty `member`.
     pub async fn leave(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         member: &str,
         instance: Option<&str>,
     ) -> Result<(), GroupError> {
-        let saved = self.with(engine, id, |held| {
+        let saved = self.with(coordinator, id, |held| {
             let now = held.now;
             held.reshape(0)?.leave(member, instance, now)?;
             Ok(held.save())

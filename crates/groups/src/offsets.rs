@@ -3,11 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pico_engine::{Engine, Error};
+use pico_engine::{Coordinator, Error};
 use pico_meta::{Committed, GroupWrite, OffsetRow, PartitionId};
 use pico_record::StreamName;
 
-use crate::coordinator::in_time;
 use crate::{Caller, GroupError, GroupId, Groups};
 
 impl Groups {
@@ -19,7 +18,7 @@ impl Groups {
     /// no members.
     pub async fn commit(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         caller: Option<Caller<'_>>,
         offsets: BTreeMap<PartitionId, Option<Committed>>,
@@ -34,7 +33,7 @@ impl Groups {
                 format!("an offset is below 2^63, and has at most {MAX} bytes of metadata");
             return Err(GroupError::Invalid(reason));
         }
-        let queued = self.with(engine, id, |held| {
+        let queued = self.with(coordinator, id, |held| {
             held.group.allow_commit(caller, held.now)?;
             held.write(GroupWrite { offsets, ..GroupWrite::default() })
         });
@@ -44,17 +43,23 @@ impl Groups {
     /// The group's offsets in these streams, or in all. Any node can tell.
     pub async fn offsets(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         streams: Option<BTreeSet<StreamName>>,
     ) -> Result<Vec<OffsetRow>, GroupError> {
-        let (meta, id) = (engine.meta(), id.as_str());
+        let (meta, id) = (coordinator.meta(), id.as_str());
         let mut rows = match streams {
-            Some(streams) => in_time(meta.offsets_in(id, &Vec::from_iter(streams))).await?,
+            Some(streams) => {
+                coordinator.query(meta.groups.offsets_in(id, &Vec::from_iter(streams))).await?
+            }
             None => {
-                let rows =
-                    in_time(meta.offsets_from(id, PartitionId::default(), Self::OFFSETS_MAX + 1))
-                        .await?;
+                let rows = coordinator
+                    .query(meta.groups.offsets_from(
+                        id,
+                        PartitionId::default(),
+                        Self::OFFSETS_MAX + 1,
+                    ))
+                    .await?;
                 if rows.len() > Self::OFFSETS_MAX {
                     let reason = "the group has too many offsets to give at once; name the streams";
                     return Err(Error::Invalid(reason.to_owned()).into());
@@ -69,30 +74,32 @@ impl Groups {
     /// Up to `limit` of the group's offsets, from `from` on. Any node can tell.
     pub async fn offsets_from(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         from: PartitionId,
         limit: usize,
     ) -> Result<Vec<OffsetRow>, GroupError> {
-        in_time(engine.meta().offsets_from(id.as_str(), from, limit)).await
+        Ok(coordinator
+            .query(coordinator.meta().groups.offsets_from(id.as_str(), from, limit))
+            .await?)
     }
 
     /// Removes offsets, whether or not the group has members.
     pub async fn forget(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         id: &GroupId,
         partitions: impl IntoIterator<Item = PartitionId>,
     ) -> Result<(), GroupError> {
         let offsets = partitions.into_iter().map(|partition| (partition, None)).collect();
         let write = GroupWrite { offsets, ..GroupWrite::default() };
-        self.with(engine, id, |held| held.write(write)).await?.written().await
+        self.with(coordinator, id, |held| held.write(write)).await?.written().await
     }
 
     /// Deletes a group that has no members, with its offsets.
-    pub async fn delete(&self, engine: &Engine, id: &GroupId) -> Result<(), GroupError> {
-        self.describe(engine, id).await?;
-        let queued = self.with(engine, id, |held| {
+    pub async fn delete(&self, coordinator: &Coordinator, id: &GroupId) -> Result<(), GroupError> {
+        self.describe(coordinator, id).await?;
+        let queued = self.with(coordinator, id, |held| {
             held.group.allow_commit(None, held.now)?;
             held.group.protocol_type.clear();
             let membership = Some((String::new(), None));

@@ -1,4 +1,4 @@
-//! The stored form of a settled group's members. `docs/formats.md` has the layout.
+//! The stored form of a settled group's members. `docs/reference/formats.md` has the layout.
 
 use std::time::Duration;
 

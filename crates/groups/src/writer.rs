@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pico_engine::{Engine, Error};
+use pico_engine::{Coordinator, Error};
 use pico_meta::GroupWrite;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
@@ -22,7 +22,7 @@ pub(crate) struct Writer {
 }
 
 struct Job {
-    engine: Engine,
+    coordinator: Coordinator,
     group: GroupId,
     write: GroupWrite,
     room: OwnedSemaphorePermit,
@@ -48,7 +48,7 @@ impl Writer {
 
     pub(crate) fn queue(
         &self,
-        engine: &Engine,
+        coordinator: &Coordinator,
         group: &GroupId,
         write: GroupWrite,
     ) -> Result<Queued, GroupError> {
@@ -64,7 +64,7 @@ impl Writer {
         })?;
         let (reply, written) = oneshot::channel();
         let _ = self.jobs.send(Job {
-            engine: engine.clone(),
+            coordinator: coordinator.clone(),
             group: group.clone(),
             write,
             room,
@@ -80,24 +80,24 @@ async fn run(mut inbox: mpsc::UnboundedReceiver<Job>) {
         None => inbox.recv().await,
         held_over => held_over,
     } {
-        let (engine, mut size_bytes) = (first.engine.clone(), first.room.num_permits());
+        let (coordinator, mut size_bytes) = (first.coordinator.clone(), first.room.num_permits());
         let mut round = vec![first];
         while size_bytes < ROUND_MAX_BYTES
             && let Ok(job) = inbox.try_recv()
         {
-            if job.engine.epoch() != engine.epoch() {
+            if job.coordinator.epoch() != coordinator.epoch() {
                 held_over = Some(job);
                 break;
             }
             size_bytes += job.room.num_permits();
             round.push(job);
         }
-        write(&engine, round).await;
+        write(&coordinator, round).await;
     }
 }
 
 /// A failure is not retried here: clients do that, and may by then have more to commit.
-async fn write(engine: &Engine, mut round: Vec<Job>) {
+async fn write(coordinator: &Coordinator, mut round: Vec<Job>) {
     let mut writes = BTreeMap::<String, GroupWrite>::new();
     for job in &mut round {
         let (merged, later) = (writes.entry(job.group.to_string()).or_default(), &mut job.write);
@@ -112,7 +112,8 @@ async fn write(engine: &Engine, mut round: Vec<Job>) {
         merged.membership = later.membership.take().or(merged.membership.take());
         merged.offsets.append(&mut later.offsets);
     }
-    let held = written_in_time(engine.meta().write_groups(engine.epoch(), &writes)).await;
+    let held =
+        written_in_time(coordinator.meta().groups.write_groups(coordinator.epoch(), &writes)).await;
     for Job { group, write, reply, .. } in round {
         let group = group.as_str();
         let _ = reply.send(held.as_ref().map_err(Clone::clone).and_then(|held| {

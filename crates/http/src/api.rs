@@ -21,7 +21,7 @@ use crate::reroute::{Routing, reroute};
 use crate::response::{WithHeaders, empty};
 use crate::table::Table;
 use crate::target::Target;
-use crate::{Body, Door, Front, Handler, Response, Unread, ds, pico, subscriptions};
+use crate::{Body, Front, Handler, ListenerPolicy, Response, Unread, ds, pico, subscriptions};
 
 const PROTOCOL: HeaderName = HeaderName::from_static(Protocol::HEADER);
 
@@ -90,7 +90,7 @@ impl Api {
             return Ok(refusal);
         }
         let Options { origins, request_max_bytes, .. } = &self.options;
-        let door = Door {
+        let policy = ListenerPolicy {
             audience: target.audience(),
             hosts: &self.hosts,
             origins: Some(origins),
@@ -99,7 +99,7 @@ impl Api {
                 .map_or(*request_max_bytes, |_| subscriptions::BODY_MAX_BYTES),
         };
         let found = self.table.find(&head.method, target);
-        let (request, handler) = self.front.admit(door, head, body, found).await?;
+        let (request, handler) = self.front.admit(policy, head, body, found).await?;
         let call = Call { api: self, request, root: target.root.unwrap_or_default() };
         let answer = async {
             match handler(&call).await {

@@ -151,7 +151,7 @@ impl Hops {
         };
         let (hops, applied) = verified().ok_or_else(refused)?;
         if applied > state.applied {
-            engine.catch_up().await;
+            engine.coordinator().catch_up().await;
         }
         Ok(Self(hops))
     }
@@ -182,7 +182,7 @@ impl Forwarder {
         let (engine, awaited) = (engine.clone(), node.clone());
         let mut departure = Box::pin(async move {
             tokio::select! {
-                () = engine.departure_of(&awaited) => {}
+                () = engine.coordinator().departure_of(&awaited) => {}
                 _ = engine.ended() => {}
             }
             // One that left in good order may have a last answer on its way.

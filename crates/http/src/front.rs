@@ -36,7 +36,7 @@ pub struct Front {
 
 /// What differs between the listeners.
 #[derive(Clone, Copy)]
-pub struct Door<'a> {
+pub struct ListenerPolicy<'a> {
     pub audience: Audience,
     pub hosts: &'a Hosts,
     /// Whose pages may use it, besides its own.
@@ -59,7 +59,7 @@ impl Front {
     /// Someone without a good token does not even learn whether the route exists.
     pub async fn admit<'a, H: Copy>(
         &self,
-        door: Door<'_>,
+        policy: ListenerPolicy<'_>,
         head: &'a Parts,
         body: Unread,
         found: Result<Found<'a, H>, ApiError>,
@@ -69,11 +69,11 @@ impl Front {
             engine.ok_or_else(|| Error::Unavailable("this node is starting".to_owned()))?;
         let hops = Hops::of(&engine, head).await?;
         if hops.is_none() {
-            self.check_page(door, head)?;
+            self.check_page(policy, head)?;
         }
         let caller = match found.as_ref().is_ok_and(|(route, _)| route.needs.is_empty()) {
             true if self.authority.is_required() => Caller::nobody(),
-            _ => self.authenticate(&engine, head, door.audience).await?,
+            _ => self.authenticate(&engine, head, policy.audience).await?,
         };
         let (route, params) = found?;
         let subject = Subject::of(params, &caller)?;
@@ -84,7 +84,7 @@ impl Front {
             Ticket::check(&engine, bearer(head)?.unwrap_or_default()).await?;
         }
         let (body, _share) =
-            body.read(door.body_max_bytes, &self.intake, self.request_timeout).await?;
+            body.read(policy.body_max_bytes, &self.intake, self.request_timeout).await?;
         if !body.is_empty() {
             // It may have taken its time.
             self.authority.confirm(&engine, &caller)?;
@@ -93,8 +93,8 @@ impl Front {
     }
 
     /// Without auth, all that keeps a web page from a node on its visitor's machine is this.
-    pub fn check_page(&self, door: Door<'_>, head: &Parts) -> Result<(), Denied> {
-        if self.authority.is_required() { Ok(()) } else { door.hosts.check(head, door.origins) }
+    pub fn check_page(&self, policy: ListenerPolicy<'_>, head: &Parts) -> Result<(), Denied> {
+        if self.authority.is_required() { Ok(()) } else { policy.hosts.check(head, policy.origins) }
     }
 
     async fn authenticate(

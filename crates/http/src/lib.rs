@@ -41,7 +41,7 @@ mod vocabulary;
 pub use api::{Api, Options};
 pub use error::ApiError;
 pub use forward::{Forwarder, Hops};
-pub use front::{Admitted, Door, Front};
+pub use front::{Admitted, Front, ListenerPolicy};
 pub use pages::{Hosts, Origins};
 pub use paging::Paging;
 pub use request::{decode_segment, parse_json, query};

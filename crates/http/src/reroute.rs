@@ -39,7 +39,7 @@ pub(crate) async fn reroute(
     let redirects = api.options.routing == Routing::Redirect && hops.is_none() && can_follow(head);
     // The next node catches up too, so its view cannot be older and send the client back. Without
     // the database there is no such promise, and the request is forwarded, which counts its hops.
-    if redirects && engine.catch_up().await {
+    if redirects && engine.coordinator().catch_up().await {
         return handler(call).await;
     }
     let give_up = Instant::now() + PATIENCE;

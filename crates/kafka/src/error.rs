@@ -6,7 +6,7 @@ use std::fmt::Display;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 use pico_auth::Denied;
-use pico_engine::{Error, Rejection};
+use pico_engine::{Error, ErrorKind, Rejection};
 use pico_groups::GroupError;
 use pico_metrics::Outcome;
 use pico_record::{InvalidBatch, Malformed};
@@ -151,10 +151,10 @@ impl From<GroupError> for Failure {
             GroupError::Full(_) => Code::GroupMaxSizeReached,
             // Every client answers this one by finding the coordinator again, and retrying. In Kafka
             // it does not promise that nothing was stored.
-            GroupError::Moved
-            | GroupError::Engine(
-                Error::NotOwner(_) | Error::Unavailable(_) | Error::Unsettled(_) | Error::Fenced,
-            ) => Code::NotCoordinator,
+            GroupError::Moved => Code::NotCoordinator,
+            GroupError::Engine(error) if error.kind() == ErrorKind::Transient => {
+                Code::NotCoordinator
+            }
             GroupError::Engine(error) => return error.clone().into(),
             _ => Code::InvalidRequest,
         };

@@ -1,5 +1,5 @@
 //! The Kafka protocol over the engine. This crate translates; the rules of streams are the
-//! engine's, and those of groups are `pico-groups`'. `docs/kafka.md` describes it.
+//! engine's, and those of groups are `pico-groups`'. `docs/reference/kafka.md` describes it.
 //!
 //! | module | its job |
 //! | --- | --- |

@@ -104,7 +104,7 @@ impl Call<'_> {
     /// The stream of a topic that the request names, if the caller may.
     pub(crate) fn stream_name(&self, topic: &str) -> Result<StreamName, Failure> {
         let name = StreamName::of_kafka_topic(topic).ok_or_else(|| {
-            let rule = "a topic has 1 to 249 letters, digits, dots, dashes and underscores";
+            let rule = "a topic has 1 to 249 records, digits, dots, dashes and underscores";
             Failure::new(Code::InvalidTopicException, rule)
         })?;
         self.check(Kind::Stream, name.as_str()).map(|()| name)

@@ -14,3 +14,21 @@ CREATE TABLE pico.commit_count (
 );
 
 CREATE TABLE pico.late_upload (object_id bigint PRIMARY KEY, since_ms bigint NOT NULL);
+
+CREATE TABLE pico.cleanup (
+    stream_id bigint NOT NULL,
+    part bigint NOT NULL,
+    from_offset bigint NOT NULL,
+    PRIMARY KEY (stream_id, part)
+);
+
+CREATE TABLE pico.inherited_range (
+    stream_id bigint NOT NULL,
+    end_offset bigint NOT NULL,
+    start_offset bigint NOT NULL,
+    source_id bigint NOT NULL,
+    PRIMARY KEY (stream_id, end_offset)
+);
+CREATE INDEX inherited_range_by_source ON pico.inherited_range (source_id, start_offset);
+
+CREATE INDEX released_by_object ON pico.released (object_id);

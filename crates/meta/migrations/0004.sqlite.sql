@@ -14,3 +14,21 @@ CREATE TABLE commit_count (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE late_upload (object_id INTEGER PRIMARY KEY, since_ms INTEGER NOT NULL) STRICT;
+
+CREATE TABLE cleanup (
+    stream_id INTEGER NOT NULL,
+    part INTEGER NOT NULL,
+    from_offset INTEGER NOT NULL,
+    PRIMARY KEY (stream_id, part)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE inherited_range (
+    stream_id INTEGER NOT NULL,
+    end_offset INTEGER NOT NULL,
+    start_offset INTEGER NOT NULL,
+    source_id INTEGER NOT NULL,
+    PRIMARY KEY (stream_id, end_offset)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX inherited_range_by_source ON inherited_range (source_id, start_offset);
+
+CREATE INDEX released_by_object ON released (object_id);

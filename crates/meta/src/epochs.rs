@@ -2,10 +2,11 @@
 
 use pico_record::{NodeEpoch, NodeId, Timestamp, WalPosition};
 
+use crate::MetaError;
 use crate::catalog::objects;
+use crate::db::store;
 use crate::progress::LANES;
-use crate::sql::{Access, AnySession, Dialect, Row, Value, decode, row};
-use crate::{Meta, MetaError};
+use crate::sql::{Access, AnySession, Dialect, decode, row};
 
 /// The newest format level that this version reads and writes.
 pub const FORMAT_LEVEL: u32 = 2;
@@ -60,10 +61,7 @@ pub enum EpochChange {
     Recovered(NodeEpoch, Timestamp),
 }
 
-/// In Postgres, an epoch's transactions share a lock that its fence takes alone. It is an advisory
-/// lock because those queue fairly: a stream of writers could keep a row's lock from the fence.
-pub(crate) const SHARE_EPOCH: &str =
-    "SELECT $1 FROM pg_advisory_xact_lock_shared(1885954927, CAST($1 AS integer))";
+/// The lock that an epoch's transactions share, taken alone.
 const TAKE_EPOCH: &str = "SELECT $1 FROM pg_advisory_xact_lock(1885954927, CAST($1 AS integer))";
 /// Only for speed: a node that was paused in mid-statement is beyond the reach of time-outs.
 const INTERRUPT_EPOCH: &str = "SELECT $1 FROM pg_locks l JOIN pg_stat_activity a USING (pid)
@@ -103,7 +101,8 @@ pub(crate) async fn apply(
         EpochChange::Recovered(epoch, now) => {
             end(session, dialect, epoch, "recovered", Some(now)).await?;
             let sql = "SELECT id FROM pico.object WHERE state = 'pending' AND epoch = $1";
-            let abandoned: Vec<_> = decode(session.query(sql, row![epoch]).await?, Row::take)?;
+            let abandoned: Vec<_> =
+                decode(session.query(sql, row![epoch]).await?, |row| row.get("id"))?;
             objects::publish(session, &abandoned, now).await?;
             objects::expect_late(session, &abandoned, now).await?;
         }
@@ -126,50 +125,24 @@ async fn end(
     session.query("DELETE FROM pico.heartbeat WHERE epoch = $1", row![epoch]).await.map(drop)
 }
 
-impl Meta {
-    pub(crate) async fn read(
-        &self,
-        sql: &'static str,
-        values: Vec<Value>,
-    ) -> Result<Vec<Row>, MetaError> {
-        self.database.begin(Access::Read).await?.query(sql, values).await
-    }
+store! {
+    /// Node epochs, their heartbeats and their WALs' positions.
+    EpochStore
+}
 
-    /// Reads by a statement with an `input`, unless that is empty.
-    pub(crate) async fn read_bulk(
-        &self,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Row>, MetaError> {
-        if rows.is_empty() {
-            return Ok(Vec::new());
-        }
-        self.database.begin(Access::Read).await?.bulk(sql, rows).await
-    }
-
-    /// Runs one statement as `epoch`.
-    pub(crate) async fn write(
-        &self,
-        epoch: NodeEpoch,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Row>, MetaError> {
-        let mut session = self.write_as(epoch).await?;
-        let rows = session.bulk(sql, rows).await?;
-        session.commit().await.map(|()| rows)
-    }
-
+impl EpochStore {
     /// Counts a heartbeat, unless the epoch is fenced.
     pub async fn beat(&self, epoch: NodeEpoch) -> Result<(), MetaError> {
         let sql = "UPDATE pico.heartbeat SET beats = beats + 1 WHERE epoch = $1 RETURNING epoch";
-        let counted = self.database.begin(Access::Heartbeat).await?.query(sql, row![epoch]).await?;
+        let counted =
+            self.db.database.begin(Access::Heartbeat).await?.query(sql, row![epoch]).await?;
         if counted.is_empty() { Err(MetaError::Fenced) } else { Ok(()) }
     }
 
     /// Records that an epoch's WAL exists. Nothing is written to the WAL before this.
     pub async fn open_wal(&self, epoch: NodeEpoch, location: &str) -> Result<(), MetaError> {
         let sql = "UPDATE pico.node_epoch SET wal = $2, wal_position = 0 WHERE epoch = $1 AND wal IS NULL";
-        self.write(epoch, sql, vec![row![epoch, location]]).await.map(drop)
+        self.db.write(epoch, sql, vec![row![epoch, location]]).await.map(drop)
     }
 
     pub async fn describe_epoch(
@@ -183,7 +156,7 @@ impl Meta {
         let EpochProfile { node, address, admin_address, kafka_address, record_max_bytes } =
             profile;
         let values = row![epoch, node, address, admin_address, kafka_address, record_max_bytes];
-        self.write(epoch, sql, vec![values]).await.map(drop)
+        self.db.write(epoch, sql, vec![values]).await.map(drop)
     }
 
     /// Records that the catalog has all of `subject`'s WAL below `position`. The subject is the
@@ -197,7 +170,7 @@ impl Meta {
         let sql = "UPDATE pico.node_epoch SET wal_position = GREATEST(wal_position, $2)
                    WHERE epoch = $1 AND state = $3 RETURNING epoch";
         let state = if writer == subject { "live" } else { "fenced" };
-        match self.write(writer, sql, vec![row![subject, position, state]]).await?.is_empty() {
+        match self.db.write(writer, sql, vec![row![subject, position, state]]).await?.is_empty() {
             true => Err(MetaError::Conflict(format!("epoch {subject} is no longer {state}"))),
             false => Ok(()),
         }
@@ -208,24 +181,24 @@ impl Meta {
         let sql =
             "SELECT epoch, state, wal, wal_position, ended_ms, format_level, nonce, replaced, loss_accepted
              FROM pico.node_epoch ORDER BY epoch";
-        decode(self.read(sql, row![]).await?, |row| {
-            let epoch = row.take()?;
-            let state = match row.take::<String>()?.as_str() {
+        decode(self.db.read(sql, row![]).await?, |row| {
+            let epoch = row.get("epoch")?;
+            let state = match row.get::<String>("state")?.as_str() {
                 "live" => EpochState::Live,
                 "fenced" => EpochState::Fenced,
                 "recovered" => EpochState::Recovered,
                 other => return Err(MetaError::Corrupt(format!("epoch {epoch} is {other:?}"))),
             };
-            let wal = row.take::<Option<_>>()?.zip(row.take::<Option<_>>()?);
+            let wal = row.get::<Option<_>>("wal")?.zip(row.get::<Option<_>>("wal_position")?);
             Ok(EpochRow {
                 epoch,
                 state,
                 wal,
-                ended: row.take()?,
-                format_level: row.take::<Option<_>>()?.unwrap_or(1),
-                nonce: row.take::<Option<i64>>()?.map(i64::cast_unsigned),
-                was_replaced: row.take()?,
-                loss_accepted: row.take()?,
+                ended: row.get("ended_ms")?,
+                format_level: row.get::<Option<_>>("format_level")?.unwrap_or(1),
+                nonce: row.get::<Option<i64>>("nonce")?.map(i64::cast_unsigned),
+                was_replaced: row.get("replaced")?,
+                loss_accepted: row.get("loss_accepted")?,
             })
         })
     }
@@ -237,7 +210,7 @@ impl Meta {
 
     /// Drops the row of a recovered epoch whose WAL is freed.
     pub async fn forget_epoch(&self, writer: NodeEpoch, epoch: NodeEpoch) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         let sql = "DELETE FROM pico.node_epoch WHERE epoch = $1 AND state = 'recovered'";
         session.query(sql, row![epoch]).await?;
         let sql =
@@ -251,9 +224,15 @@ impl Meta {
     pub async fn adopt_epoch(&self, epoch: NodeEpoch, wal: Option<&str>) -> Result<(), MetaError> {
         let sql = "INSERT INTO pico.node_epoch (epoch, state, wal, wal_position) VALUES ($1, 'fenced', $2, 0)
                    ON CONFLICT DO NOTHING";
-        let mut session = self.database.begin(Access::Write).await?;
+        let mut session = self.db.database.begin(Access::Write).await?;
         session.query(sql, row![epoch, wal]).await?;
         session.commit().await
+    }
+
+    /// Forgets where a fenced epoch's WAL was, so that nothing deletes it if it turns up again.
+    pub async fn give_up_wal(&self, writer: NodeEpoch, epoch: NodeEpoch) -> Result<(), MetaError> {
+        let sql = "UPDATE pico.node_epoch SET wal = NULL WHERE epoch = $1 AND state = 'fenced'";
+        self.db.write(writer, sql, vec![row![epoch]]).await.map(drop)
     }
 
     /// Records that nothing more is to be expected of these epochs, which are not live.
@@ -266,7 +245,8 @@ impl Meta {
         let sql = "UPDATE pico.node_epoch AS e
                    SET loss_accepted = 1, state = 'recovered', ended_ms = COALESCE(ended_ms, input.now)
                    FROM input(epoch, now) WHERE e.epoch = input.epoch AND state <> 'live'";
-        self.write(writer, sql, epochs.iter().map(|epoch| row![epoch, now]).collect())
+        self.db
+            .write(writer, sql, epochs.iter().map(|epoch| row![epoch, now]).collect())
             .await
             .map(drop)
     }

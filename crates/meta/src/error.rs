@@ -1,7 +1,7 @@
 //! What can go wrong, sorted by what the caller should do about it.
 
 use pico_record::Malformed;
-use pico_runtime::Backoff;
+use pico_runtime::Retryable;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MetaError {
@@ -14,6 +14,9 @@ pub enum MetaError {
     /// Nothing was committed, and the same statement would be refused again.
     #[error("the metadata database refused a statement: {0}")]
     Refused(String),
+    /// Nothing was committed: it is too large for one step, and older nodes cannot do it in several.
+    #[error("{0}")]
+    NeedsUpgrade(String),
     /// The write did not happen, and no later one by this epoch will.
     #[error("this node was fenced: another process has taken over its streams")]
     Fenced,
@@ -36,21 +39,19 @@ impl From<Malformed> for MetaError {
     }
 }
 
-/// Repeats `attempt` for as long as it may yet succeed. It fails with [`MetaError::InDoubt`] only if
-/// a refusal keeps it from finding out what became of an earlier attempt.
-pub async fn settle<T, F>(doing: &'static str, attempt: impl Fn() -> F) -> Result<T, MetaError>
-where
-    F: Future<Output = Result<T, MetaError>>,
-{
-    let (mut backoff, mut is_in_doubt) = (Backoff::new(doing), false);
-    loop {
-        match attempt().await {
-            Err(error @ (MetaError::Unavailable(_) | MetaError::InDoubt(_))) => {
-                is_in_doubt |= matches!(error, MetaError::InDoubt(_));
-                backoff.wait(&error).await;
-            }
-            Err(MetaError::Refused(cause)) if is_in_doubt => return Err(MetaError::InDoubt(cause)),
-            settled => return settled,
+impl Retryable for MetaError {
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::InDoubt(_))
+    }
+
+    /// A later failure does not tell what became of a commit that was in doubt.
+    fn after(self, earlier: &Self) -> Self {
+        match (self, earlier) {
+            (
+                Self::Unavailable(cause) | Self::Refused(cause) | Self::NeedsUpgrade(cause),
+                Self::InDoubt(_),
+            ) => Self::InDoubt(cause),
+            (error, _) => error,
         }
     }
 }

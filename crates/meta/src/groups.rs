@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use pico_record::{NodeEpoch, Offset, StreamEpoch, StreamName};
 
+use crate::db::store;
 use crate::sql::{AnySession, Row, decode, row};
-use crate::{Meta, MetaError, PartitionId};
+use crate::{MetaError, PartitionId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupRow {
@@ -46,20 +47,25 @@ pub struct GroupWrite {
     pub offsets: BTreeMap<PartitionId, Option<Committed>>,
 }
 
-impl Meta {
+store! {
+    /// Consumer groups and their offsets.
+    GroupStore
+}
+
+impl GroupStore {
     /// A row outlasts its group if the last offsets went with their stream.
     pub async fn group(&self, id: &str) -> Result<Option<GroupRow>, MetaError> {
         let sql = "SELECT id, protocol_type, members FROM pico.consumer_group g WHERE id = $1
                    AND (members IS NOT NULL OR EXISTS (SELECT 1 FROM pico.group_offset WHERE group_id = g.id))";
-        self.read(sql, row![id]).await?.first_mut().map(read_group).transpose()
+        self.db.read(sql, row![id]).await?.first_mut().map(read_group).transpose()
     }
 
     /// Up to `limit` groups in order of id, from `from` on. Their members are cut short.
     pub async fn groups(&self, from: &str, limit: usize) -> Result<Vec<GroupRow>, MetaError> {
-        let sql = "SELECT id, protocol_type, substr(members, 1, 300) FROM pico.consumer_group g WHERE id >= $1
+        let sql = "SELECT id, protocol_type, substr(members, 1, 300) AS members FROM pico.consumer_group g WHERE id >= $1
                    AND (members IS NOT NULL OR EXISTS (SELECT 1 FROM pico.group_offset WHERE group_id = g.id))
                    ORDER BY id LIMIT $2";
-        decode(self.read(sql, row![from, limit]).await?, read_group)
+        decode(self.db.read(sql, row![from, limit]).await?, read_group)
     }
 
     /// Up to `limit` of a group's offsets, in order of partition id from `from` on.
@@ -73,7 +79,10 @@ impl Meta {
                    FROM pico.group_offset o JOIN pico.stream s ON s.id = o.stream_id AND s.deleted = 0
                    WHERE o.group_id = $1 AND (o.stream_id, o.part) >= ($2, $3)
                    ORDER BY o.stream_id, o.part LIMIT $4";
-        decode(self.read(sql, row![group, from.stream, from.partition, limit]).await?, read_offset)
+        decode(
+            self.db.read(sql, row![group, from.stream, from.partition, limit]).await?,
+            read_offset,
+        )
     }
 
     /// A group's offsets in these distinct streams, in any order.
@@ -86,7 +95,7 @@ impl Meta {
                    FROM input(wanted, name) JOIN pico.stream s ON s.name = input.name AND s.deleted = 0
                    JOIN pico.group_offset o ON o.group_id = input.wanted AND o.stream_id = s.id";
         let streams = streams.iter().map(|name| row![group, name]).collect();
-        decode(self.read_bulk(sql, streams).await?, read_offset)
+        decode(self.db.read_bulk(sql, streams).await?, read_offset)
     }
 
     /// How many records each of these groups has yet to read, as far as checkpoints have told.
@@ -95,9 +104,9 @@ impl Meta {
                        SELECT CAST(COALESCE(SUM(GREATEST(0, h.next_offset - GREATEST(o.next_offset, h.start_offset))), 0) AS bigint)
                        FROM (SELECT * FROM pico.group_offset WHERE group_id = input.wanted LIMIT 10000) AS o
                        JOIN pico.head h ON h.stream_id = o.stream_id AND h.part = o.part
-                   ) FROM input(wanted)";
-        let rows = self.read_bulk(sql, groups.iter().map(|group| row![group]).collect()).await?;
-        decode(rows, |row| Ok((row.take()?, row.take()?)))
+                   ) AS lag FROM input(wanted)";
+        let rows = self.db.read_bulk(sql, groups.iter().map(|group| row![group]).collect()).await?;
+        decode(rows, |row| Ok((row.get("wanted")?, row.get("lag")?)))
     }
 
     /// Changes groups, but for those that a later coordinator has written. Returns the others.
@@ -106,13 +115,13 @@ impl Meta {
         writer: NodeEpoch,
         writes: &BTreeMap<String, GroupWrite>,
     ) -> Result<BTreeSet<String>, MetaError> {
-        let mut session = self.change_as(writer).await?;
+        let mut session = self.db.change_as(writer).await?;
         let sql = "INSERT INTO pico.consumer_group AS g (id, stamp, protocol_type)
                    SELECT id, stamp, '' FROM input(id, stamp) WHERE true
                    ON CONFLICT (id) DO UPDATE SET stamp = excluded.stamp WHERE g.stamp <= excluded.stamp
                    RETURNING id";
         let stamps = writes.iter().map(|(id, write)| row![id, write.stamp]).collect();
-        let held: BTreeSet<String> = decode(session.bulk(sql, stamps).await?, Row::take)?;
+        let held: BTreeSet<String> = decode(session.bulk(sql, stamps).await?, |row| row.get("id"))?;
         apply(&mut *session, writes.iter().filter(|(id, _)| held.contains(*id)).collect()).await?;
         session.commit().await.map(|()| held)
     }
@@ -159,12 +168,17 @@ async fn apply(
 }
 
 fn read_group(row: &mut Row) -> Result<GroupRow, MetaError> {
-    Ok(GroupRow { id: row.take()?, protocol_type: row.take()?, members: row.take()? })
+    Ok(GroupRow {
+        id: row.get("id")?,
+        protocol_type: row.get("protocol_type")?,
+        members: row.get("members")?,
+    })
 }
 
 fn read_offset(row: &mut Row) -> Result<OffsetRow, MetaError> {
-    let (id, name, next) = (PartitionId::read(row)?, row.take()?, row.take()?);
+    let (id, name, next) = (PartitionId::read(row)?, row.get("name")?, row.get("next_offset")?);
     // It is stored as bytes because Postgres's text cannot hold every string.
-    let metadata = row.take::<Option<Bytes>>()?.map(|text| String::from_utf8_lossy(&text).into());
+    let metadata =
+        row.get::<Option<Bytes>>("metadata")?.map(|text| String::from_utf8_lossy(&text).into());
     Ok(OffsetRow { id, name, committed: Committed { next, metadata } })
 }

@@ -8,8 +8,9 @@ use std::ops::Range;
 
 use pico_record::{NodeEpoch, Offset, StreamId, StreamName, Timestamp};
 
+use crate::db::store;
 use crate::sql::{AnySession, decode, row};
-use crate::{Meta, MetaError, PartitionId};
+use crate::{MetaError, PartitionId};
 
 /// The offsets that partitions have gained, for each subscription that covers them.
 pub type Growth = BTreeMap<(u64, PartitionId), Range<Offset>>;
@@ -36,14 +37,19 @@ impl Backlog {
     pub const LINKS_MAX: u64 = 10_000;
 }
 
-impl Meta {
+store! {
+    /// Subscriptions' cursors.
+    LinkStore
+}
+
+impl LinkStore {
     pub async fn grow_links(
         &self,
         writer: NodeEpoch,
         growth: &Growth,
         now: Timestamp,
     ) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         grow(&mut *session, growth, now).await?;
         session.commit().await
     }
@@ -56,17 +62,19 @@ impl Meta {
     ) -> Result<BTreeMap<PartitionId, Offset>, MetaError> {
         let sql = "SELECT l.stream_id, l.part, l.acked FROM input(wanted, stream)
                    JOIN pico.link l ON l.subscription = input.wanted AND l.stream_id = input.stream";
-        let rows =
-            self.read_bulk(sql, streams.iter().map(|id| row![subscription, id]).collect()).await?;
-        decode(rows, |row| Ok((PartitionId::read(row)?, row.take()?)))
+        let rows = self
+            .db
+            .read_bulk(sql, streams.iter().map(|id| row![subscription, id]).collect())
+            .await?;
+        decode(rows, |row| Ok((PartitionId::read(row)?, row.get("acked")?)))
     }
 
     pub async fn backlog(&self, subscription: u64) -> Result<Backlog, MetaError> {
-        let sql = "SELECT COUNT(*), CAST(COALESCE(SUM(tail - acked), 0) AS bigint) FROM (
+        let sql = "SELECT COUNT(*) AS links, CAST(COALESCE(SUM(tail - acked), 0) AS bigint) AS records FROM (
                        SELECT acked, tail FROM pico.link WHERE subscription = $1 AND acked < tail ORDER BY turn_ms LIMIT $2
                    ) AS pending";
-        let row = &mut self.read(sql, row![subscription, Backlog::LINKS_MAX]).await?[0];
-        Ok(Backlog { links: row.take()?, records: row.take()? })
+        let row = &mut self.db.read(sql, row![subscription, Backlog::LINKS_MAX]).await?[0];
+        Ok(Backlog { links: row.get("links")?, records: row.get("records")? })
     }
 
     pub async fn unlink(
@@ -75,7 +83,7 @@ impl Meta {
         subscription: u64,
         name: &StreamName,
     ) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         let sql = "DELETE FROM pico.link WHERE subscription = $1 AND stream_id = (SELECT id FROM pico.stream WHERE name = $2)";
         session.query(sql, row![subscription, name]).await?;
         session.commit().await
@@ -88,7 +96,7 @@ impl Meta {
                        UNION ALL SELECT (SELECT MIN(subscription) FROM pico.link WHERE subscription > linked.number)
                        FROM linked WHERE number IS NOT NULL
                    ) SELECT number FROM linked WHERE number IS NOT NULL UNION SELECT subscription FROM pico.wake";
-        decode(self.read(sql, row![]).await?, |row| row.take())
+        decode(self.db.read(sql, row![]).await?, |row| row.get("number"))
     }
 
     /// Deletes a page of a subscription's rows, and returns whether it may have more.
@@ -97,7 +105,7 @@ impl Meta {
         writer: NodeEpoch,
         subscription: u64,
     ) -> Result<bool, MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         session.query("DELETE FROM pico.wake WHERE subscription = $1", row![subscription]).await?;
         let sql = "DELETE FROM pico.link WHERE subscription = $1 AND stream_id <= (
                        SELECT MAX(stream_id) FROM (

@@ -6,21 +6,17 @@
 use pico_record::NodeEpoch;
 use pico_record::codec::checksum;
 
-use crate::progress::{Found, SeenCommand};
+use crate::db::store;
+use crate::progress::{Found, LogIndex, SeenCommand};
 use crate::sql::{Access, decode, row};
-use crate::{EpochChange, Meta, MetaError, epochs};
+use crate::{EpochChange, MetaError, epochs};
 
-/// The place of a command in the log, counted from 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LogIndex(pub u64);
-
-impl LogIndex {
-    pub fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
+store! {
+    /// The command log and its snapshots.
+    LogStore
 }
 
-impl Meta {
+impl LogStore {
     /// Appends a command if the log ends at `last`, and makes its changes to node epochs with it.
     pub async fn append_command(
         &self,
@@ -28,8 +24,8 @@ impl Meta {
         body: &str,
         changes: &[EpochChange],
     ) -> Result<bool, MetaError> {
-        self.witness.check()?;
-        let mut session = self.database.begin(Access::Write).await?;
+        self.db.witness.check()?;
+        let mut session = self.db.database.begin(Access::Write).await?;
         // The body goes first: a node that is cut off half way through sending it then holds no lock.
         let insert =
             "INSERT INTO pico.command VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING log_index";
@@ -41,7 +37,7 @@ impl Meta {
             return Ok(false);
         }
         for change in changes {
-            if !epochs::apply(&mut *session, self.database.dialect(), *change).await? {
+            if !epochs::apply(&mut *session, self.db.database.dialect(), *change).await? {
                 return Ok(false);
             }
         }
@@ -56,10 +52,10 @@ impl Meta {
     ) -> Result<Vec<(LogIndex, String)>, MetaError> {
         // The command at `after` is read again, to see that the log has not gone back or been rewritten.
         let sql = "SELECT log_index, body FROM pico.command WHERE log_index >= $1 ORDER BY log_index LIMIT $2";
-        let seen = self.progress(NodeEpoch::default());
-        let rows = self.read(sql, row![after, limit + 1]).await?;
+        let seen = self.db.witness.progress(NodeEpoch::default());
+        let rows = self.db.read(sql, row![after, limit + 1]).await?;
         let mut commands: Vec<(LogIndex, String)> =
-            decode(rows, |row| Ok((row.take()?, row.take()?)))?;
+            decode(rows, |row| Ok((row.get("log_index")?, row.get("body")?)))?;
         let see = |(index, body): &(LogIndex, String)| SeenCommand::new(*index, body);
         let newest = commands.last().map(see);
         let may_go_on = commands.len() > limit || after > seen.command.index;
@@ -68,8 +64,8 @@ impl Meta {
             command: commands.iter().find(|(index, _)| *index == seen.command.index).map(see),
             commits: None,
         };
-        self.hold_to(&seen, &found)?;
-        self.witness.saw(newest.unwrap_or_default());
+        self.db.hold_to(&seen, &found)?;
+        self.db.witness.saw(newest.unwrap_or_default());
         commands.retain(|(index, _)| *index > after);
         commands.truncate(limit);
         Ok(commands)
@@ -83,7 +79,7 @@ impl Meta {
         index: LogIndex,
         body: &str,
     ) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         let sql = "INSERT INTO pico.snapshot VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
         session.query(sql, row![index, body, checksum(body.as_bytes())]).await?;
         session.query("DELETE FROM pico.snapshot WHERE log_index < $1", row![index]).await?;
@@ -95,8 +91,9 @@ impl Meta {
     pub async fn snapshot(&self) -> Result<Option<String>, MetaError> {
         let sql =
             "SELECT log_index, body, checksum FROM pico.snapshot ORDER BY log_index DESC LIMIT 1";
-        let Some(mut row) = self.read(sql, row![]).await?.pop() else { return Ok(None) };
-        let (index, body, sum): (u64, String, u32) = (row.take()?, row.take()?, row.take()?);
+        let Some(mut row) = self.db.read(sql, row![]).await?.pop() else { return Ok(None) };
+        let (index, body, sum): (u64, String, u32) =
+            (row.get("log_index")?, row.get("body")?, row.get("checksum")?);
         match checksum(body.as_bytes()) == sum {
             true => Ok(Some(body)),
             false => Err(MetaError::Corrupt(format!(
@@ -107,6 +104,9 @@ impl Meta {
 
     /// The index of the newest snapshot, or 0.
     pub async fn snapshot_index(&self) -> Result<LogIndex, MetaError> {
-        self.read("SELECT COALESCE(MAX(log_index), 0) FROM pico.snapshot", row![]).await?[0].take()
+        self.db
+            .read("SELECT COALESCE(MAX(log_index), 0) AS log_index FROM pico.snapshot", row![])
+            .await?[0]
+            .get("log_index")
     }
 }

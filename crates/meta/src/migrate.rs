@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use pico_runtime::Backoff;
 
+use crate::MetaError;
 use crate::postgres::prepare_schema;
 use crate::sql::{Access, Database, Dialect, row};
-use crate::{Meta, MetaError};
 
 /// A script for SQLite and its twin for Postgres.
 type Script = [&'static str; 2];
@@ -42,48 +42,46 @@ const GIVE_WAY: Script = ["", "SET LOCAL lock_timeout = '250ms'"];
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-impl Meta {
-    /// Whether a cluster was founded in a database. It writes nothing, and needs no tables.
-    pub async fn is_founded(database: &dyn Database) -> Result<bool, MetaError> {
-        let sql = match database.dialect() {
-            Dialect::Sqlite => "SELECT 1 FROM sqlite_schema WHERE name = 'log_head'",
-            Dialect::Postgres => "SELECT 1::bigint WHERE to_regclass('pico.log_head') IS NOT NULL",
-        };
-        let mut session = database.begin(Access::Read).await?;
-        let founded = "SELECT last_index FROM pico.log_head WHERE last_index > 0";
-        Ok(!session.query(sql, row![]).await?.is_empty()
-            && !session.query(founded, row![]).await?.is_empty())
-    }
+/// Whether a cluster was founded in a database. It writes nothing, and needs no tables.
+pub async fn is_founded(database: &dyn Database) -> Result<bool, MetaError> {
+    let sql = match database.dialect() {
+        Dialect::Sqlite => "SELECT 1 FROM sqlite_schema WHERE name = 'log_head'",
+        Dialect::Postgres => "SELECT 1::bigint WHERE to_regclass('pico.log_head') IS NOT NULL",
+    };
+    let mut session = database.begin(Access::Read).await?;
+    let founded = "SELECT last_index FROM pico.log_head WHERE last_index > 0";
+    Ok(!session.query(sql, row![]).await?.is_empty()
+        && !session.query(founded, row![]).await?.is_empty())
+}
 
-    pub(crate) async fn migrate(&self) -> Result<(), MetaError> {
-        let mut backoff = Backoff::between("migrating the schema", FIRST_PAUSE, LONGEST_PAUSE);
-        loop {
-            let mut has_begun = false;
-            match self.try_to_migrate(&mut has_begun).await {
-                Err(error @ MetaError::Unavailable(_)) if has_begun => backoff.wait(&error).await,
-                migrated => return migrated,
-            }
+pub(crate) async fn migrate(database: &dyn Database) -> Result<(), MetaError> {
+    let mut backoff = Backoff::between("migrating the schema", FIRST_PAUSE, LONGEST_PAUSE);
+    loop {
+        let mut has_begun = false;
+        match try_to_migrate(database, &mut has_begun).await {
+            Err(error @ MetaError::Unavailable(_)) if has_begun => backoff.wait(&error).await,
+            migrated => return migrated,
         }
     }
+}
 
-    /// Sets `has_begun` once it goes for locks on tables that other nodes may be using.
-    async fn try_to_migrate(&self, has_begun: &mut bool) -> Result<(), MetaError> {
-        let dialect = usize::from(self.database.dialect() == Dialect::Postgres);
-        let mut session = self.database.begin(Access::Write).await?;
-        session.script(PREPARE[dialect]).await?;
-        let applied = session.query("SELECT version FROM pico.migration", row![]).await?.len();
-        if applied > MIGRATIONS.len() {
-            return Err(MetaError::Unusable(format!(
-                "{self} has schema version {applied}, and this pico only knows {}; upgrade it",
-                MIGRATIONS.len()
-            )));
-        }
-        for (index, migration) in MIGRATIONS.iter().enumerate().skip(applied) {
-            *has_begun = !self.is_exclusive();
-            session.script(GIVE_WAY[dialect]).await?;
-            session.script(migration[dialect]).await?;
-            session.query("INSERT INTO pico.migration VALUES ($1)", row![index + 1]).await?;
-        }
-        session.commit().await
+/// Sets `has_begun` once it goes for locks on tables that other nodes may be using.
+async fn try_to_migrate(database: &dyn Database, has_begun: &mut bool) -> Result<(), MetaError> {
+    let dialect = usize::from(database.dialect() == Dialect::Postgres);
+    let mut session = database.begin(Access::Write).await?;
+    session.script(PREPARE[dialect]).await?;
+    let applied = session.query("SELECT version FROM pico.migration", row![]).await?.len();
+    if applied > MIGRATIONS.len() {
+        return Err(MetaError::Unusable(format!(
+            "{database} has schema version {applied}, and this pico only knows {}; upgrade it",
+            MIGRATIONS.len()
+        )));
     }
+    for (index, migration) in MIGRATIONS.iter().enumerate().skip(applied) {
+        *has_begun = !database.is_exclusive();
+        session.script(GIVE_WAY[dialect]).await?;
+        session.script(migration[dialect]).await?;
+        session.query("INSERT INTO pico.migration VALUES ($1)", row![index + 1]).await?;
+    }
+    session.commit().await
 }

@@ -10,8 +10,9 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use pico_record::{ContentType, Malformed, NodeEpoch, Partition, StreamId};
 
+use crate::MetaError;
+use crate::db::store;
 use crate::sql::{Access, AnySession, Dialect, FromValue, Row, ToValue, Value, decode, row};
-use crate::{Meta, MetaError};
 
 /// How many transactions one statement takes on.
 const PAGE: usize = 5000;
@@ -49,7 +50,7 @@ pub struct Pending {
 }
 
 #[derive(Clone, Debug)]
-pub struct Letter {
+pub struct OutboxRow {
     pub row: u64,
     /// The stream that its caller saw, if there was one.
     pub stream: Option<StreamId>,
@@ -61,9 +62,15 @@ pub struct Letter {
     pub body: Option<Bytes>,
 }
 
-impl Meta {
-    pub fn has_outbox(&self) -> bool {
-        self.database.dialect() == Dialect::Postgres
+store! {
+    /// The rows that `pico.append` leaves, on Postgres.
+    OutboxStore
+}
+
+impl OutboxStore {
+    /// Only Postgres has an outbox.
+    pub fn exists(&self) -> bool {
+        self.db.database.dialect() == Dialect::Postgres
     }
 
     /// Gives their turns to some transactions that have committed rows since `unseen` last moved.
@@ -102,27 +109,27 @@ impl Meta {
                        UNION ALL SELECT (SELECT xid FROM pico.outbox o WHERE o.xid > later.xid ORDER BY xid LIMIT 1)
                        FROM later WHERE xid IS NOT NULL
                    )
-                   SELECT pg_current_snapshot()::text,
+                   SELECT pg_current_snapshot()::text AS snapshot,
                        array_to_string(ARRAY(
                            SELECT (SELECT xid || ':' || id FROM pico.outbox WHERE xid = later.xid ORDER BY id DESC LIMIT 1)
                            FROM later LIMIT $3
-                       ), ','),
+                       ), ',') AS later,
                        array_to_string(ARRAY(
                            SELECT (SELECT xid || ':' || id FROM pico.outbox WHERE xid = was_open::bigint ORDER BY id DESC LIMIT 1)
                            FROM unnest(string_to_array($2, ',')) AS was_open
                            WHERE pg_visible_in_snapshot(was_open::xid8, pg_current_snapshot())
-                       ), ',')";
+                       ), ',') AS ended";
         let open = Vec::from_iter(unseen.open.iter().map(u64::to_string)).join(",");
-        let answer = &mut self.read(sql, row![unseen.from, open, PAGE]).await?[0];
-        let mut numbers = || {
-            let text: String = answer.take()?;
+        let answer = &mut self.db.read(sql, row![unseen.from, open, PAGE]).await?[0];
+        let mut numbers = |column| {
+            let text: String = answer.get(column)?;
             let numbers =
                 text.split([':', ',']).filter(|number| !number.is_empty()).map(str::parse);
             numbers
                 .collect::<Result<Vec<u64>, _>>()
                 .map_err(|error| MetaError::from(Malformed::new(error.to_string())))
         };
-        let (snapshot, later, ended) = (numbers()?, numbers()?, numbers()?);
+        let (snapshot, later, ended) = (numbers("snapshot")?, numbers("later")?, numbers("ended")?);
         let [_, end, open @ ..] = &snapshot[..] else {
             return Err(Malformed::new("a snapshot is cut short").into());
         };
@@ -134,7 +141,7 @@ impl Meta {
     }
 
     async fn by_index(&self, writer: NodeEpoch) -> Result<Box<AnySession>, MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         session.query(BY_INDEX, row![]).await.map(|_| session)
     }
 
@@ -155,34 +162,41 @@ impl Meta {
         let rows = session.query(sql, row![after.turn, after.row, limit]).await?;
         session.commit().await?;
         decode(rows, |row| {
-            let (name, partition, mark) =
-                (row.take()?, row.take()?, Mark { turn: row.take()?, row: row.take()? });
-            Ok((name, partition, Pending { mark, xid: Xid(row.take()?), size_bytes: row.take()? }))
+            let (name, partition, mark) = (
+                row.get("stream")?,
+                row.get("part")?,
+                Mark { turn: row.get("turn")?, row: row.get("id")? },
+            );
+            Ok((
+                name,
+                partition,
+                Pending { mark, xid: Xid(row.get("xid")?), size_bytes: row.get("size_bytes")? },
+            ))
         })
     }
 
     /// The records of those of these rows that are still there, in any order.
-    pub async fn letters(&self, rows: &[Pending]) -> Result<Vec<Letter>, MetaError> {
+    pub async fn records(&self, rows: &[Pending]) -> Result<Vec<OutboxRow>, MetaError> {
         let sql = "SELECT o.id, o.stream_id, o.content_type, o.key, o.headers, o.body FROM input(xid, id), LATERAL (
                        SELECT * FROM pico.outbox WHERE xid = input.xid AND id = input.id LIMIT 1
                    ) o";
         decode(
-            self.read_bulk(sql, rows.iter().map(Pending::key).collect()).await?,
+            self.db.read_bulk(sql, rows.iter().map(Pending::key).collect()).await?,
             |row: &mut Row| {
-                Ok(Letter {
-                    row: row.take()?,
-                    stream: row.take()?,
-                    content_type: row.take()?,
-                    key: row.take()?,
-                    headers: row.take()?,
-                    body: row.take()?,
+                Ok(OutboxRow {
+                    row: row.get("id")?,
+                    stream: row.get("stream_id")?,
+                    content_type: row.get("content_type")?,
+                    key: row.get("key")?,
+                    headers: row.get("headers")?,
+                    body: row.get("body")?,
                 })
             },
         )
     }
 
     /// Removes rows. Those that come with a reason go to `pico.undeliverable`.
-    pub async fn settle_rows(
+    pub async fn remove_rows(
         &self,
         writer: NodeEpoch,
         rows: &[(Pending, Option<String>)],
@@ -215,7 +229,7 @@ impl Meta {
     /// Makes sure that every turn from now on is above `mark`. A row whose turn is not would be taken
     /// for delivered, and a database that has lost commits has lost turns with them.
     pub async fn skip_turns_to(&self, writer: NodeEpoch, mark: Mark) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         session.query("SELECT id FROM pico.outbox_lock FOR UPDATE", row![]).await?;
         let sql = "SELECT setval(turns, GREATEST(nextval(turns), $1))
                    FROM pg_get_serial_sequence('pico.outbox_turn', 'turn') AS turns";
@@ -243,7 +257,7 @@ impl Meta {
                 "VACUUM (SKIP_LOCKED, INDEX_CLEANUP, TRUNCATE false) pico.outbox, pico.outbox_turn"
             }
         };
-        self.database.begin(Access::Read).await?.query(sql, row![]).await.map(drop)
+        self.db.database.begin(Access::Read).await?.query(sql, row![]).await.map(drop)
     }
 }
 

@@ -4,7 +4,15 @@ use bytes::Bytes;
 use pico_record::Malformed;
 use pico_record::codec::{Reader, checksum, put_varint};
 
-use crate::LogIndex;
+/// The place of a command in the log, counted from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogIndex(pub u64);
+
+impl LogIndex {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
 
 /// How many transactions an epoch can have open at once. Each lane counts its commits in a row of its
 /// own, so that they do not wait for each other.

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pico_record::{NodeEpoch, Offset, Partition, StreamName, Timestamp};
 
+use crate::db::store;
 use crate::sql::{AnySession, Row, decode, row};
-use crate::{Link, Meta, MetaError, PartitionId};
+use crate::{Link, MetaError, PartitionId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wake {
@@ -31,15 +32,24 @@ pub struct WakeChange {
 
 impl Wake {
     fn read(row: &mut Row) -> Result<Self, MetaError> {
-        let (generation, id, holder) = (row.take::<Option<_>>()?, row.take()?, row.take()?);
-        let (due, failures, last_error) =
-            (row.take::<Option<_>>()?, row.take::<Option<_>>()?, row.take()?);
+        let (generation, id, holder) =
+            (row.get::<Option<_>>("generation")?, row.get("id")?, row.get("holder")?);
+        let (due, failures, last_error) = (
+            row.get::<Option<_>>("due_ms")?,
+            row.get::<Option<_>>("failures")?,
+            row.get("last_error")?,
+        );
         let (generation, failures) = (generation.unwrap_or(0), failures.unwrap_or(0));
         Ok(Self { generation, id, holder, due: due.unwrap_or_default(), failures, last_error })
     }
 }
 
-impl Meta {
+store! {
+    /// Subscriptions' wakes.
+    WakeStore
+}
+
+impl WakeStore {
     /// Each of these subscriptions' wake, and whether it has pending links.
     pub async fn wakes(
         &self,
@@ -47,11 +57,16 @@ impl Meta {
     ) -> Result<BTreeMap<u64, (Wake, bool)>, MetaError> {
         let sql = "SELECT input.wanted, w.generation, w.id, w.holder, w.due_ms, w.failures, w.last_error, (
                        SELECT turn_ms FROM pico.link WHERE subscription = input.wanted AND acked < tail ORDER BY turn_ms LIMIT 1
-                   ) FROM input(wanted) LEFT JOIN pico.wake w ON w.subscription = input.wanted";
-        let rows =
-            self.read_bulk(sql, subscriptions.iter().map(|number| row![number]).collect()).await?;
+                   ) AS pending FROM input(wanted) LEFT JOIN pico.wake w ON w.subscription = input.wanted";
+        let rows = self
+            .db
+            .read_bulk(sql, subscriptions.iter().map(|number| row![number]).collect())
+            .await?;
         decode(rows, |row| {
-            Ok((row.take()?, (Wake::read(row)?, row.take::<Option<Timestamp>>()?.is_some())))
+            Ok((
+                row.get("wanted")?,
+                (Wake::read(row)?, row.get::<Option<Timestamp>>("pending")?.is_some()),
+            ))
         })
     }
 
@@ -60,7 +75,7 @@ impl Meta {
         writer: NodeEpoch,
         subscription: u64,
     ) -> Result<WakeChange, MetaError> {
-        let mut session = self.change_as(writer).await?;
+        let mut session = self.db.change_as(writer).await?;
         let sql = "INSERT INTO pico.wake AS w (subscription) VALUES ($1)
                    ON CONFLICT (subscription) DO UPDATE SET generation = w.generation
                    RETURNING generation, id, holder, due_ms, failures, last_error";
@@ -73,14 +88,15 @@ impl WakeChange {
     /// The pending links whose turn it is.
     pub async fn pending(&mut self, limit: usize) -> Result<Vec<Link>, MetaError> {
         let sql = "SELECT stream_id, part, acked, tail,
-                       (SELECT name FROM pico.stream WHERE id = l.stream_id AND deleted = 0),
-                       (SELECT partitions FROM pico.stream WHERE id = l.stream_id)
+                       (SELECT name FROM pico.stream WHERE id = l.stream_id AND deleted = 0) AS name,
+                       (SELECT partitions FROM pico.stream WHERE id = l.stream_id) AS partitions
                    FROM pico.link l WHERE subscription = $1 AND acked < tail ORDER BY turn_ms LIMIT $2";
         loop {
             let (mut links, mut strays) = (Vec::new(), Vec::new());
             for mut row in self.session.query(sql, row![self.subscription, limit]).await? {
-                let (id, acked, tail) = (PartitionId::read(&mut row)?, row.take()?, row.take()?);
-                match row.take::<Option<_>>()?.zip(row.take()?) {
+                let (id, acked, tail) =
+                    (PartitionId::read(&mut row)?, row.get("acked")?, row.get("tail")?);
+                match row.get::<Option<_>>("name")?.zip(row.get("partitions")?) {
                     Some((name, partitions)) => {
                         links.push(Link { id, name, partitions, acked, tail })
                     }
@@ -128,8 +144,8 @@ impl WakeChange {
         let values =
             wanted.iter().map(|(name, partition)| row![subscription, name, partition, generation]);
         decode(self.session.bulk(sql, values.collect()).await?, |row| {
-            let (name, id) = (row.take()?, PartitionId::read(row)?);
-            Ok(((name, id.partition), (id, row.take()?)))
+            let (name, id) = (row.get("name")?, PartitionId::read(row)?);
+            Ok(((name, id.partition), (id, row.get("tail")?)))
         })
     }
 

@@ -1,4 +1,4 @@
-//! Every metric of a process, in one table. `docs/operations.md` says which to alert on.
+//! Every metric of a process, in one table. `docs/reference/operations.md` says which to alert on.
 //!
 //! No label takes its values from clients, so the number of series is fixed. What has to be looked
 //! up, and so is not counted as it happens, is added to a [`Scrape`].

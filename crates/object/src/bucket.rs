@@ -19,7 +19,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use pico_metrics::{Calls, METRICS};
 use pico_record::{ClusterId, Malformed, ObjectId};
-use pico_runtime::offload;
+use pico_runtime::{Retryable, offload};
 
 use crate::{BucketUri, cloud};
 
@@ -42,6 +42,12 @@ pub enum BucketError {
     /// A write may have happened. Retrying is safe.
     #[error("a request for {object} failed: {cause}")]
     Failed { object: String, cause: String },
+}
+
+impl Retryable for BucketError {
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Failed { .. })
+    }
 }
 
 impl BucketError {

@@ -1,5 +1,5 @@
 //! The data object format: a header, blocks sorted by stream, and an index that says whose they
-//! are. `docs/formats.md` has the layout.
+//! are. `docs/reference/formats.md` has the layout.
 
 use std::fmt;
 

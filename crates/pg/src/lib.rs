@@ -1,4 +1,4 @@
-//! A node inside Postgres, as a background worker. `docs/postgres.md` describes it.
+//! A node inside Postgres, as a background worker. `docs/reference/postgres.md` describes it.
 //!
 //! Postgres is not thread-safe. So only the worker's first thread calls it or takes signals, and
 //! the node runs on threads that do neither.

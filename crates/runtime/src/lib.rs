@@ -4,10 +4,12 @@
 //! lets a test run whole nodes from a seed.
 
 mod clock;
+mod health;
 mod retry;
 
 pub use clock::Clock;
-pub use retry::{Backoff, Outage, seed_jitter};
+pub use health::Health;
+pub use retry::{Backoff, Outage, Retryable, retry, seed_jitter};
 
 use std::error::Error;
 use std::fs::File;

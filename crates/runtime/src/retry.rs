@@ -8,6 +8,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::{Instant, Sleep, sleep};
 
+use crate::health::Health;
+
 thread_local! {
     static JITTER: RefCell<Rng> = RefCell::new(Rng::with_seed(crate::entropy()));
 }
@@ -37,8 +39,10 @@ impl Backoff {
         Self { doing, failures: 0, next: first, longest }
     }
 
-    /// Logs the first failure and then every 64th, and waits for the next attempt.
+    /// Logs the first failure and then every 64th, and waits for the next attempt. Within a background
+    /// job, the failure counts against that job's [`Health`].
     pub fn wait(&mut self, error: &dyn Display) -> Sleep {
+        Health::of_this_job(Health::note_failure);
         if self.failures.is_multiple_of(64) {
             tracing::warn!("{} failed and will be retried: {error}", self.doing);
         }
@@ -51,6 +55,50 @@ impl Backoff {
         let delay = self.next.mul_f64(0.75 + JITTER.with_borrow_mut(Rng::f64) / 2.0);
         self.next = self.longest.min(self.next * 2);
         sleep(delay)
+    }
+}
+
+/// The retrying has ended, one way or another.
+impl Drop for Backoff {
+    fn drop(&mut self) {
+        if self.failures > 0 {
+            Health::of_this_job(Health::note_success);
+        }
+    }
+}
+
+/// An error that says whether another attempt may succeed.
+pub trait Retryable: Display + Sized {
+    fn is_transient(&self) -> bool;
+
+    /// This error, as it stands given how the attempt before it failed.
+    fn after(self, _earlier: &Self) -> Self {
+        self
+    }
+}
+
+/// Repeats `attempt`, with back-off, until it succeeds or fails for good. `doing` names it in the log.
+pub async fn retry<T, E: Retryable, F>(doing: &'static str, attempt: impl Fn() -> F) -> Result<T, E>
+where
+    F: Future<Output = Result<T, E>>,
+{
+    let (mut backoff, mut earlier) = (Backoff::new(doing), None);
+    loop {
+        let error = match attempt().await {
+            Ok(done) => return Ok(done),
+            Err(error) => error,
+        };
+        let is_transient = error.is_transient();
+        let error = match &earlier {
+            Some(earlier) => error.after(earlier),
+            None => error,
+        };
+        if !is_transient {
+            return Err(error);
+        }
+        let pause = backoff.wait(&error);
+        earlier = Some(error);
+        pause.await;
     }
 }
 

@@ -79,9 +79,9 @@ impl Client {
                 (NodeId(self.random.i32(1..=nodes)), self.random.choice(&partitions).unwrap());
             let (kind, slots) = (self.random.u8(0..8), self.random.u32(0..4));
             let command = async |engine: Engine| match kind {
-                0 => engine.drain(node).await,
-                1 | 2 => engine.set_slots(node, slots).await,
-                _ => engine.transfer(name, *partition, node).await,
+                0 => engine.operator().drain(node).await,
+                1 | 2 => engine.operator().set_slots(node, slots).await,
+                _ => engine.operator().transfer(name, *partition, node).await,
             };
             self.wander();
             if self

@@ -139,7 +139,7 @@ pub(crate) async fn node_faults(sim: Rc<Sim>) {
 async fn tidy_up(sim: &Sim, admin: &mut Client) {
     let findings = async |engine: Engine| {
         let (sender, mut events) = tokio::sync::mpsc::channel(1 << 16);
-        engine.check(true, sender).await?;
+        engine.operator().check(true, sender).await?;
         Ok(Vec::from_iter(
             std::iter::from_fn(|| events.try_recv().ok())
                 .filter(|event| !matches!(event, CheckEvent::Progress(_))),
@@ -160,7 +160,7 @@ async fn tidy_up(sim: &Sim, admin: &mut Client) {
                 .await;
         }
         sleep(Duration::from_secs(5)).await;
-        let look = async |engine: Engine| Ok((engine.census().await?, engine.cluster()));
+        let look = async |engine: Engine| Ok((engine.operator().census().await?, engine.cluster()));
         let (census, state) = admin.insist("census", look).await.unwrap();
         let is_settled = placement::plan(&state).is_none()
             && state.holdings(|held| held.owner.is_none() || held.moving_to.is_some())

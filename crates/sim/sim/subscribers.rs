@@ -10,7 +10,8 @@ use pico_engine::{Engine, Error, Position, Stream};
 use pico_record::wire::ds::{format_offset, parse_offset};
 use pico_record::{NodeEpoch, Offset, Partition};
 use pico_subscriptions::{
-    Ack, Definition, Desk, Guard, Lease, Peers, Progress, SubscriptionError, Webhooks, flush,
+    Ack, Definition, Guard, Lease, Peers, Progress, SubscriptionApi, SubscriptionError, Webhooks,
+    flush,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -74,11 +75,13 @@ impl Client {
     async fn at_desk<T>(
         &mut self,
         what: &str,
-        request: impl AsyncFn(Desk<'_, &Sim>) -> Result<T, SubscriptionError>,
+        request: impl AsyncFn(SubscriptionApi<'_, &Sim>) -> Result<T, SubscriptionError>,
     ) -> Result<T, SubscriptionError> {
         let sim = self.sim.clone();
         let request =
-            async |engine: Engine| match request(Desk { engine: &engine, peers: &*sim }).await {
+            async |engine: Engine| match request(SubscriptionApi { engine: &engine, peers: &*sim })
+                .await
+            {
                 Err(SubscriptionError::Engine(error)) => Err(error),
                 answer => Ok(answer),
             };
@@ -96,10 +99,10 @@ impl Client {
                 json!({ "type": "webhook", "streams": ["one", "two"], "webhook": webhook, "lease_ttl_ms": 2000 }),
             ),
         ] {
-            let create = async |desk: Desk<'_, &Sim>| {
+            let create = async |subscriptions: SubscriptionApi<'_, &Sim>| {
                 let definition: Definition = serde_json::from_value(definition.clone()).unwrap();
-                let new = definition.build(desk.engine, Guard::default(), ("", ""), id)?;
-                desk.create(&Caller::root(), new).await
+                let new = definition.build(subscriptions.engine, Guard::default(), ("", ""), id)?;
+                subscriptions.create(&Caller::root(), new).await
             };
             self.at_desk("subscribe", create).await.unwrap();
         }
@@ -126,7 +129,9 @@ impl Client {
             let Lease { wake_id, generation, token, .. } = lease;
             let progress = Progress { wake_id, generation, acks, done: true };
             match self
-                .at_desk("ack", async |desk| desk.acknowledge(PULLED, &token, &progress).await)
+                .at_desk("ack", async |subscriptions| {
+                    subscriptions.acknowledge(PULLED, &token, &progress).await
+                })
                 .await
             {
                 Ok(_) => {}
@@ -140,9 +145,9 @@ impl Client {
     async fn claim(&mut self, targets: &[Target]) -> Option<Lease> {
         let (worker, known) =
             (self.name.clone(), Vec::from_iter(targets.iter().map(|it| self.known(it).next)));
-        let claim = async |desk: Desk<'_, &Sim>| {
-            let subscription = desk.find(&Caller::root(), "/pulled", Op::Consume).await?;
-            desk.claim(&Caller::root(), &subscription, &worker, Duration::ZERO).await
+        let claim = async |subscriptions: SubscriptionApi<'_, &Sim>| {
+            let subscription = subscriptions.find(&Caller::root(), "/pulled", Op::Consume).await?;
+            subscriptions.claim(&Caller::root(), &subscription, &worker, Duration::ZERO).await
         };
         let lease = match self.at_desk("claim", claim).await {
             Ok(lease) => Some(lease),

@@ -87,7 +87,7 @@ impl Definition {
         };
         let normal = json!([pattern, streams, target, lease_ms, self.description]).to_string();
         Ok(Subscription {
-            number: engine.mint(),
+            number: engine.coordinator().mint(),
             root: root.to_owned(),
             id: id.to_owned(),
             pattern,

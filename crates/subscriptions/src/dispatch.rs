@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::access::living_owner;
-use crate::desk::{fresh_state, in_time};
+use crate::api::{fresh_state, in_time};
 use crate::error::Result;
 use crate::lease::{end_wake, open_wake, put_off};
 use crate::sweep::keep_sweeping;
@@ -92,15 +92,16 @@ async fn next_due(engine: &Engine) -> Result<Vec<Arc<Subscription>>> {
     let mine = |state: &State| {
         Vec::from_iter(state.subscriptions.iter().filter(|it| is_mine(engine, state, it)).cloned())
     };
-    engine.until_cluster(|state| !mine(state).is_empty()).await;
+    engine.coordinator().until_cluster(|state| !mine(state).is_empty()).await;
     tokio::select! {
         biased;
-        () = engine.links_written() => {}
+        () = engine.coordinator().links_written() => {}
         () = sleep(POLL) => {}
     }
     let mut due = mine(&engine.cluster());
     let numbers = Vec::from_iter(due.iter().map(|subscription| subscription.number));
-    let wakes = in_time(async { Ok(engine.meta().wakes(&numbers).await?) }).await?;
+    let wakes =
+        in_time(async { Ok(engine.coordinator().meta().wakes.wakes(&numbers).await?) }).await?;
     let is_due = |(wake, is_pending): &(Wake, bool)| *is_pending && wake.due <= engine.now();
     due.retain(|subscription| wakes.get(&subscription.number).is_some_and(is_due));
     Ok(due)
@@ -121,7 +122,7 @@ async fn wake(
                 let body = body.to_string();
                 let signature = Keys::of(&engine.cluster()).sign(&body, engine.now());
                 let answer = webhooks.post(url, signature, body).await;
-                in_time(settle_call(engine, &lease, answer)).await?;
+                in_time(record_answer(engine, &lease, answer)).await?;
             }
             Ok(())
         }
@@ -142,7 +143,7 @@ async fn lease_to_webhook(engine: &Engine, number: u64) -> Result<Option<Lease>>
     let Some(subscription) = subscription.filter(|it| is_mine(engine, &state, it)) else {
         return Ok(None);
     };
-    let change = engine.meta().change_wake(engine.epoch(), number).await?;
+    let change = engine.coordinator().meta().wakes.change_wake(engine.epoch(), number).await?;
     if change.wake.due > engine.now() {
         return Ok(None);
     }
@@ -150,7 +151,7 @@ async fn lease_to_webhook(engine: &Engine, number: u64) -> Result<Option<Lease>>
 }
 
 /// Records how a webhook answered.
-async fn settle_call(
+async fn record_answer(
     engine: &Engine,
     lease: &Lease,
     answer: std::result::Result<Vec<u8>, String>,
@@ -178,7 +179,8 @@ async fn announce(
     subscription: &Subscription,
     wake_stream: &StreamName,
 ) -> Result<()> {
-    let mut change = engine.meta().change_wake(engine.epoch(), subscription.number).await?;
+    let mut change =
+        engine.coordinator().meta().wakes.change_wake(engine.epoch(), subscription.number).await?;
     let Some(first) = change.pending(1).await?.pop().filter(|_| change.wake.due <= engine.now())
     else {
         return Ok(change.commit().await?);
@@ -222,7 +224,8 @@ async fn resume(
     subscription: &Subscription,
     generation: u64,
 ) -> Result<Option<WakeChange>> {
-    let change = engine.meta().change_wake(engine.epoch(), subscription.number).await?;
+    let change =
+        engine.coordinator().meta().wakes.change_wake(engine.epoch(), subscription.number).await?;
     Ok(Some(change)
         .filter(|change| change.wake.generation == generation && change.wake.id.is_some()))
 }

@@ -18,11 +18,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::access::living_owner;
+use crate::api::in_time;
 use crate::definition::{check_label, stream_at};
-use crate::desk::in_time;
 use crate::error::{Result, invalid};
 use crate::ticket::{Claimant, Ticket, wrong_token};
-use crate::{Desk, Keys, Peers, SubscriptionError, link_json};
+use crate::{Keys, Peers, SubscriptionApi, SubscriptionError, link_json};
 
 const PAGE_LINKS: usize = 1000;
 const RETRY_MAX_SECONDS: u64 = 60;
@@ -116,7 +116,7 @@ pub(crate) fn open_wake(wake: &mut Wake, engine: &Engine) -> u64 {
         (Some(id), None) => id,
         _ => {
             wake.generation += 1;
-            *wake.id.insert(engine.mint())
+            *wake.id.insert(engine.coordinator().mint())
         }
     }
 }
@@ -128,7 +128,7 @@ pub(crate) fn end_wake(wake: &mut Wake) {
 /// Ends a wake that failed. The next waits twice as long each time, give or take a fifth.
 pub(crate) fn put_off(engine: &Engine, wake: &mut Wake, reason: String) {
     let seconds = 2_u64.saturating_pow(wake.failures).min(RETRY_MAX_SECONDS);
-    let per_second_ms = fastrand::Rng::with_seed(engine.mint()).u64(800..=1200);
+    let per_second_ms = fastrand::Rng::with_seed(engine.coordinator().mint()).u64(800..=1200);
     *wake = Wake {
         generation: wake.generation,
         due: engine.now() + Duration::from_millis(seconds * per_second_ms),
@@ -151,7 +151,7 @@ fn check_free(wake: &Wake, worker: &str, now: Timestamp) -> Result<()> {
     }
 }
 
-impl<P: Peers> Desk<'_, P> {
+impl<P: Peers> SubscriptionApi<'_, P> {
     /// Takes the lease, and waits up to `wait` for it to be free and to have work. It sees every
     /// append that was acknowledged before the call. A worker that holds it gets a new one.
     pub async fn claim(
@@ -172,7 +172,7 @@ impl<P: Peers> Desk<'_, P> {
                 outcome if Instant::now() >= give_up => return outcome,
                 Err(SubscriptionError::NoPendingWork) => tokio::select! {
                     biased;
-                    () = self.engine.links_written() => {}
+                    () = self.engine.coordinator().links_written() => {}
                     () = sleep(POLL) => {}
                 },
                 Err(SubscriptionError::AlreadyClaimed { .. }) => sleep(POLL).await,
@@ -192,13 +192,19 @@ impl<P: Peers> Desk<'_, P> {
             state.subscriptions.numbered(number).ok_or(SubscriptionError::NotFound)?;
         living_owner(&state, subscription, engine.now())?;
         // A look first, so that waiting writes nothing.
-        let (wake, is_pending) =
-            engine.meta().wakes(&[number]).await?.remove(&number).unwrap_or_default();
+        let (wake, is_pending) = engine
+            .coordinator()
+            .meta()
+            .wakes
+            .wakes(&[number])
+            .await?
+            .remove(&number)
+            .unwrap_or_default();
         check_free(&wake, worker, engine.now())?;
         if !is_pending && wake.id.is_none() {
             return Err(SubscriptionError::NoPendingWork);
         }
-        let change = engine.meta().change_wake(engine.epoch(), number).await?;
+        let change = engine.coordinator().meta().wakes.change_wake(engine.epoch(), number).await?;
         check_free(&change.wake, worker, engine.now())?;
         Lease::grant(engine, subscription, change, worker, Claimant::of(caller))
             .await?
@@ -228,7 +234,7 @@ impl<P: Peers> Desk<'_, P> {
                 offset.ok_or_else(|| invalid(format!("the offset for {stream} is malformed")))?;
             cursors.insert((stream_at(&subscription.root, stream)?, *partition), offset);
         }
-        self.engine.flush_links().await?;
+        self.engine.coordinator().flush_links().await?;
         let record = || in_time(self.record(subscription, &ticket, &cursors, progress.done));
         match record().await {
             // The worker may have read what another node has yet to link.
@@ -246,7 +252,12 @@ impl<P: Peers> Desk<'_, P> {
         is_done: bool,
     ) -> Result<bool> {
         let engine = self.engine;
-        let mut change = engine.meta().change_wake(engine.epoch(), subscription.number).await?;
+        let mut change = engine
+            .coordinator()
+            .meta()
+            .wakes
+            .change_wake(engine.epoch(), subscription.number)
+            .await?;
         let now = engine.now();
         if change.wake.id != Some(ticket.wake) || holder(&change.wake, now).is_none() {
             return Err(SubscriptionError::Fenced);

@@ -1,4 +1,4 @@
-//! Subscriptions: sections 6 and 7 of the Durable Streams protocol. `docs/subscriptions.md`
+//! Subscriptions: sections 6 and 7 of the Durable Streams protocol. `docs/reference/subscriptions.md`
 //! describes them.
 //!
 //! What a subscription covers is in the cluster's state. The engine keeps a *link* in the catalog for
@@ -7,7 +7,7 @@
 //!
 //! | module | its job |
 //! | --- | --- |
-//! | `desk` | what every request starts from, and how it waits for the other nodes |
+//! | `subscriptions` | what every request starts from, and how it waits for the other nodes |
 //! | `definition`, `registry` | what a subscription is made from; making, changing and deleting one |
 //! | `access` | who may do that |
 //! | `lease` | claims, acknowledgements and fencing |
@@ -18,8 +18,8 @@
 //! | `sweep` | the rows of deleted subscriptions |
 
 mod access;
+mod api;
 mod definition;
-mod desk;
 mod dispatch;
 mod error;
 mod guard;
@@ -32,8 +32,8 @@ mod ticket;
 mod webhook;
 
 pub use access::check_use;
+pub use api::{Peers, SubscriptionApi, flush};
 pub use definition::Definition;
-pub use desk::{Desk, Peers, flush};
 pub use dispatch::{Webhooks, dispatch};
 pub use error::SubscriptionError;
 pub use guard::Guard;

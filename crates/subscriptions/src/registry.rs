@@ -6,10 +6,10 @@ use pico_auth::{Caller, Denied, Op};
 use pico_cluster::{Command, State, Subscription};
 
 use crate::access::{check_covers, check_use, living_owner, owner};
+use crate::api::{fresh_state, in_time};
 use crate::definition::{paths, stream_at};
-use crate::desk::{fresh_state, in_time};
 use crate::error::{Result, invalid};
-use crate::{Desk, Peers, SubscriptionError};
+use crate::{Peers, SubscriptionApi, SubscriptionError};
 
 // Every node holds every subscription in memory.
 const SUBSCRIPTIONS_MAX: usize = 1000;
@@ -18,7 +18,7 @@ const SUBSCRIPTIONS_PER_TOKEN_MAX: usize = 100;
 const STREAMS_MAX: usize = 10_000;
 const ALL_PATHS_MAX_BYTES: usize = 4 << 20;
 
-impl<P: Peers> Desk<'_, P> {
+impl<P: Peers> SubscriptionApi<'_, P> {
     /// The subscription of this name, if the caller may do `op` with it.
     pub async fn find(&self, caller: &Caller, name: &str, op: Op) -> Result<Arc<Subscription>> {
         let state = fresh_state(self.engine).await?;
@@ -101,7 +101,8 @@ impl<P: Peers> Desk<'_, P> {
         self.barrier().await?;
         let (engine, current) = (self.engine, self.find(caller, name, Op::Consume).await?);
         if !current.covers(&stream) {
-            let unlink = engine.meta().unlink(engine.epoch(), current.number, &stream);
+            let unlink =
+                engine.coordinator().meta().links.unlink(engine.epoch(), current.number, &stream);
             in_time(async { Ok(unlink.await?) }).await?;
         }
         Ok(())
@@ -110,7 +111,7 @@ impl<P: Peers> Desk<'_, P> {
     /// `decide` asks for nothing more once its command is applied.
     async fn change(&self, decide: impl Fn(&State) -> Result<Option<Command>>) -> Result<()> {
         fresh_state(self.engine).await?;
-        self.engine.command(|state| Ok(decide(state).ok().flatten())).await?;
+        self.engine.coordinator().command(|state| Ok(decide(state).ok().flatten())).await?;
         decide(&self.engine.cluster()).map(drop)
     }
 }

@@ -11,8 +11,8 @@ use pico_record::{Offset, Partition, StreamName, Timestamp};
 use serde_json::{Value, json};
 
 use crate::access::living_owner;
+use crate::api::in_time;
 use crate::definition::stream_at;
-use crate::desk::in_time;
 use crate::error::Result;
 use crate::lease::holder;
 
@@ -43,8 +43,9 @@ impl Status {
 }
 
 pub async fn status(engine: &Engine, subscription: &Subscription) -> Result<Status> {
-    let (meta, number, now) = (engine.meta(), subscription.number, engine.now());
-    let read = async { Ok((meta.wakes(&[number]).await?, meta.backlog(number).await?)) };
+    let (meta, number, now) = (engine.coordinator().meta(), subscription.number, engine.now());
+    let read =
+        async { Ok((meta.wakes.wakes(&[number]).await?, meta.links.backlog(number).await?)) };
     let (mut wakes, backlog) = in_time(read).await?;
     let (wake, _) = wakes.remove(&number).unwrap_or_default();
     let orphaned = living_owner(&engine.cluster(), subscription, now).err();
@@ -92,8 +93,10 @@ pub async fn members(
 
     let tails = engine.tails(&names).await?;
     let ids = Vec::from_iter(tails.values().map(|(id, _)| *id));
-    let cursors =
-        in_time(async { Ok(engine.meta().cursors(subscription.number, &ids).await?) }).await?;
+    let cursors = in_time(async {
+        Ok(engine.coordinator().meta().links.cursors(subscription.number, &ids).await?)
+    })
+    .await?;
     let mut members = Vec::new();
     for name in names {
         let Some((stream, tails)) = tails.get(&name) else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use pico_engine::Engine;
 use tokio::time::sleep;
 
-use crate::desk::{fresh_state, in_time};
+use crate::api::{fresh_state, in_time};
 use crate::error::Result;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -13,7 +13,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 pub(crate) async fn keep_sweeping(engine: &Engine) {
     loop {
         sleep(SWEEP_INTERVAL).await;
-        if engine.cluster().steward() == Some(engine.epoch())
+        if engine.cluster().first_shard_owner() == Some(engine.epoch())
             && let Err(error) = sweep(engine).await
         {
             tracing::debug!("sweeping deleted subscriptions: {error}");
@@ -22,8 +22,8 @@ pub(crate) async fn keep_sweeping(engine: &Engine) {
 }
 
 async fn sweep(engine: &Engine) -> Result<()> {
-    let meta = engine.meta();
-    let numbers = in_time(async { Ok(meta.subscriptions_with_rows().await?) }).await?;
+    let meta = engine.coordinator().meta();
+    let numbers = in_time(async { Ok(meta.links.subscriptions_with_rows().await?) }).await?;
     if numbers.is_empty() {
         return Ok(());
     }
@@ -31,7 +31,7 @@ async fn sweep(engine: &Engine) -> Result<()> {
     let state = fresh_state(engine).await?;
     for number in numbers {
         while state.subscriptions.numbered(number).is_none()
-            && in_time(async { Ok(meta.forget_subscription(engine.epoch(), number).await?) })
+            && in_time(async { Ok(meta.links.forget_subscription(engine.epoch(), number).await?) })
                 .await?
         {}
     }

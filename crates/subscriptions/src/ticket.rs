@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Keys;
 use crate::access::living_token;
-use crate::desk::fresh_state;
+use crate::api::fresh_state;
 use crate::error::Result;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

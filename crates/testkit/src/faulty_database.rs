@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use pico_meta::MetaError;
-use pico_meta::sql::{Access, Database, Dialect, Session, Value};
+use pico_meta::sql::{Access, Database, Dialect, Output, Session, Value};
 
 use crate::{Fault, Faults};
 
@@ -66,11 +66,7 @@ impl Database for FaultyDatabase {
 
 #[async_trait]
 impl Session for FaultySession {
-    async fn run(
-        &mut self,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Vec<Value>>, MetaError> {
+    async fn run(&mut self, sql: &'static str, rows: Vec<Vec<Value>>) -> Result<Output, MetaError> {
         self.statements += sql;
         match self.faults.decide("statement", sql.to_owned()).await {
             Fault::Fail => Err(injected()),
@@ -95,11 +91,7 @@ impl Session for FaultySession {
 
 #[async_trait]
 impl Session for FaultyQueries {
-    async fn run(
-        &mut self,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Vec<Value>>, MetaError> {
+    async fn run(&mut self, sql: &'static str, rows: Vec<Vec<Value>>) -> Result<Output, MetaError> {
         let (database, access) = (self.database.clone(), self.access);
         let query = async move { database.begin(access).await?.run(sql, rows).await };
         self.faults.decide("query", sql.to_owned()).await.apply(query).await.ok_or_else(injected)?

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use pico_meta::MetaError;
-use pico_meta::sql::{Access, Database, Dialect, Session, Sqlite, Value};
+use pico_meta::sql::{Access, Database, Dialect, Output, Session, Sqlite, Value};
 
 /// It remembers every commit, and goes back by replaying the first so many. Clones share it.
 #[derive(Clone)]
@@ -109,11 +109,7 @@ impl Database for Rewindable {
 
 #[async_trait]
 impl Session for Recording {
-    async fn run(
-        &mut self,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Vec<Value>>, MetaError> {
+    async fn run(&mut self, sql: &'static str, rows: Vec<Vec<Value>>) -> Result<Output, MetaError> {
         let output = self.session.run(sql, rows.clone()).await?;
         match self.access {
             Access::Read => {}

@@ -1,4 +1,4 @@
-//! Who may do what, with no I/O. `docs/security.md` describes it.
+//! Who may do what, with no I/O. `docs/reference/security.md` describes it.
 //!
 //! A [`Token`] is an id and a secret. The cluster keeps a [`TokenRecord`] of it, which has its
 //! [`Scope`] and not its secret. Whoever holds a token can derive a signed one from it, offline,

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use pico_object::BucketError;
 use pico_record::{Malformed, NodeEpoch, WalPosition};
-use pico_runtime::Backoff;
+use pico_runtime::Retryable;
 use tokio::time::Instant;
 
 use crate::Frame;
@@ -29,6 +29,12 @@ pub enum WalError {
     /// A successor has taken over.
     #[error("another process has taken over and sealed this node's WAL")]
     Sealed,
+}
+
+impl Retryable for WalError {
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Transient(_))
+    }
 }
 
 impl From<BucketError> for WalError {
@@ -115,19 +121,5 @@ pub trait Backend: Display + Send + Sync + 'static {
     /// Where it is, if on this machine.
     fn folder(&self) -> Option<&Path> {
         None
-    }
-}
-
-/// Repeats `attempt` until it gives a definite answer.
-pub async fn retry<T, F>(doing: &'static str, attempt: impl Fn() -> F) -> Result<T, WalError>
-where
-    F: Future<Output = Result<T, WalError>>,
-{
-    let mut backoff = Backoff::new(doing);
-    loop {
-        match attempt().await {
-            Err(error @ WalError::Transient(_)) => backoff.wait(&error).await,
-            settled => return settled,
-        }
     }
 }

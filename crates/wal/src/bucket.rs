@@ -175,7 +175,12 @@ impl Backend for BucketWal {
     async fn discard(&self, epoch: NodeEpoch, end: WalPosition) -> Result<(), WalError> {
         self.in_doubt.lock().remove(&epoch);
         self.freed.lock().remove(&epoch);
-        self.raise_floor(epoch, end, None).await?;
+        if let Err(error) = self.raise_floor(epoch, end, None).await {
+            let WalError::Corrupt { .. } = error else { return Err(error) };
+            self.bucket
+                .put(&floor_key(epoch), Floor { floor: end, ..Floor::default() }.encode())
+                .await?;
+        }
         // Batches that were never acknowledged may have landed past the end. A seal is a bare header.
         let mut stored = self.list(epoch).await?;
         stored.retain(|_, size_bytes| *size_bytes != Frame::HEADER_BYTES as u64);

@@ -18,7 +18,7 @@ mod salvage;
 mod survey;
 mod writer;
 
-pub use backend::{Backend, Tuning, WalError, retry};
+pub use backend::{Backend, Tuning, WalError};
 pub use bucket::BucketWal;
 pub use file::FileWal;
 pub use frame::{Evidence, Frame};

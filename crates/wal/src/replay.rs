@@ -2,9 +2,9 @@
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use pico_record::{NodeEpoch, WalPosition};
-use pico_runtime::Backoff;
+use pico_runtime::{Backoff, retry};
 
-use crate::{Backend, Frame, WalError, retry};
+use crate::{Backend, Frame, WalError};
 
 const DOING: &str = "recovering the WAL";
 

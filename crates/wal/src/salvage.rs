@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use pico_record::{Malformed, NodeEpoch, WalPosition};
-use pico_runtime::Backoff;
+use pico_runtime::{Backoff, retry};
 
 use crate::file::ALIGN_BYTES;
-use crate::{Backend, Frame, WalError, retry};
+use crate::{Backend, Frame, WalError};
 
 /// Fences a writer that may still be running, by a seal after the last piece that it has stored, and
 /// no lower than `at_least`. Returns the number of the seal.

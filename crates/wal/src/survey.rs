@@ -11,7 +11,7 @@ use crate::{Backend, Evidence, Tuning, WalError};
 pub struct Survey {
     epoch: NodeEpoch,
     pub floor: WalPosition,
-    /// That of the last frame, unless it is a seal or was written at format level 1.
+    /// That of the last batch, unless it was written at format level 1.
     pub evidence: Option<Evidence>,
     numbers: Vec<WalPosition>,
     /// Every batch below this was once stored.
@@ -24,18 +24,21 @@ impl Survey {
             WalError::Fatal(format!("{backend} does not hold the WAL of epoch {epoch}"))
         })?;
         let numbers = backend.numbers(epoch).await?;
-        let last = match numbers.last() {
-            Some(&number) => backend.get(epoch, number).await?,
-            None => None,
-        };
-        let reached = last.as_ref().map_or(floor, |frame| match frame.evidence() {
-            Some(evidence) => evidence.acknowledged,
-            None if frame.is_seal() => frame.number(),
-            None => {
-                WalPosition((frame.number().0 + 1).saturating_sub(Tuning::IN_FLIGHT_LIMIT as u64))
+        let (mut reached, mut evidence) = (floor, None);
+        // A recovery that was cut short has left a seal after the last batch.
+        for &number in numbers.iter().rev().take(2) {
+            let Some(frame) = backend.get(epoch, number).await? else { break };
+            if frame.is_seal() {
+                reached = reached.max(frame.number());
+                continue;
             }
-        });
-        let evidence = last.and_then(|frame| frame.evidence().cloned());
+            evidence = frame.evidence().cloned();
+            let in_flight_from =
+                WalPosition((number.0 + 1).saturating_sub(Tuning::IN_FLIGHT_LIMIT as u64));
+            reached = reached
+                .max(evidence.as_ref().map_or(in_flight_from, |evidence| evidence.acknowledged));
+            break;
+        }
         Ok(Self { epoch, floor, evidence, numbers, reached })
     }
 
@@ -54,8 +57,12 @@ impl Survey {
                  {floor}, and the database only knows of {committed}"
             )));
         }
-        // The last batch that the catalog has shows whether the WAL is as recent as the catalog.
-        let first = floor.max(WalPosition(committed.0.saturating_sub(1)));
+        // The last batch that the catalog has shows whether the WAL is as recent as the catalog. But in a
+        // bucket a late write can lower the floor again, when all that the catalog has is rightly gone.
+        let may_be_trimmed = !backend.is_in_database()
+            && backend.folder().is_none()
+            && self.numbers.iter().all(|number| !(floor..committed).contains(number));
+        let first = floor.max(WalPosition(committed.0.saturating_sub(u64::from(!may_be_trimmed))));
         let end = self.reached.max(committed).max(acknowledged);
         let mut needed = (first.0..end.0).map(WalPosition);
         let Some(number) = needed.find(|number| self.numbers.binary_search(number).is_err()) else {

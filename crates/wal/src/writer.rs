@@ -11,11 +11,11 @@ use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
 use pico_metrics::METRICS;
 use pico_record::{NodeEpoch, WalPosition};
-use pico_runtime::{Outage, offload};
+use pico_runtime::{Outage, offload, retry};
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{Backend, Evidence, Frame, Tuning, WalError, retry};
+use crate::{Backend, Evidence, Frame, Tuning, WalError};
 
 /// A batch this large is encoded off the I/O threads.
 const OFFLOAD_MIN_BYTES: usize = 1 << 20;

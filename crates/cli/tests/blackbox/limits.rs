@@ -141,9 +141,9 @@ async fn running_out_of_file_descriptors_pauses_accepting_and_loses_nothing() {
     node.start().await;
     let stream = node.stream("/s");
     stream.create(pico_client::Settings::default()).await.unwrap();
-    let mut crowd = Vec::new();
+    let mut limit = Vec::new();
     for _ in 0..100 {
-        crowd.push(send(&node.url, "").await);
+        limit.push(send(&node.url, "").await);
     }
     eventually(async || node.log().contains("accepting a connection failed")).await;
     // These need new files, for the WAL and for checkpoints.
@@ -161,7 +161,7 @@ async fn running_out_of_file_descriptors_pauses_accepting_and_loses_nothing() {
         })
         .await;
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-        drop(crowd);
+        drop(limit);
     };
     in_time(async { tokio::join!(appends, relief) }).await;
     node.http("HEAD /s").await.is(200, &format!("pico-next-seq={count}"));
@@ -176,7 +176,7 @@ async fn two_thousand_slow_and_greedy_connections_leave_a_capped_node_serving_ot
     let mut node = limited("-d 1400000", "--max-in-flight-size 67108864 --request-timeout-sec 999");
     node.start().await;
     node.http("PUT /s").await.is(201, "");
-    let mut crowd = tokio::task::JoinSet::new();
+    let mut limit = tokio::task::JoinSet::new();
     for index in 0..2000 {
         let (address, start, sent_bytes) = match index % 5 {
             0 => (&node.url, b"POST /s HTTP/1.1\r\nX: ".to_vec(), 30_000),
@@ -186,7 +186,7 @@ async fn two_thousand_slow_and_greedy_connections_leave_a_capped_node_serving_ot
             _ => (&node.kafka, (CLAIM as u32).to_be_bytes().into(), 1 << 20),
         };
         let mut socket = send(address, start).await;
-        crowd.spawn(async move {
+        limit.spawn(async move {
             static FILLER: [u8; 1 << 20] = [b'x'; 1 << 20];
             let _ = socket.write_all(&FILLER[..sent_bytes]).await;
             socket
@@ -203,7 +203,7 @@ async fn two_thousand_slow_and_greedy_connections_leave_a_capped_node_serving_ot
         );
     };
     others_are_served().await;
-    let _open = in_time(crowd.join_all()).await;
+    let _open = in_time(limit.join_all()).await;
     others_are_served().await;
     assert_eq!(bodies(&node.stream("/s")).await.len(), 6);
     assert!(node.peak_mib() < 320, "{} MiB", node.peak_mib());

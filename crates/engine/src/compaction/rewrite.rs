@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pico_meta::{ExtentRow, PartitionId, Replacement, settle};
+use pico_meta::{ExtentRow, PartitionId, Replacement};
 use pico_object::{BucketError, Extent, Label};
 use pico_record::{ObjectId, Offset, StreamName, Timestamp};
 use tokio::time::{Instant, sleep};
 
+use super::Compactor;
 use super::inputs::{self, Input, Unreadable};
-use crate::Error;
-use crate::durability::{Maker, Run, upload};
-use crate::shared::Shared;
+use crate::error::Error;
+use crate::upload::{Maker, Run};
+use pico_runtime::retry;
 
 /// Moves are gathered until they hold this much, each row counting for a little more.
 const ROUND_MAX_BYTES: u64 = 32 << 20;
@@ -40,8 +41,7 @@ type Stored = (Option<ObjectId>, u64, Option<Offset>);
 
 /// Gathers moves, and makes them a round at a time.
 pub(super) struct Rewriter<'a> {
-    shared: &'a Shared,
-    damage: &'a Damage,
+    compactor: &'a Compactor,
     moves: Vec<Move>,
     taken: BTreeSet<(PartitionId, Offset)>,
     size_bytes: u64,
@@ -101,10 +101,9 @@ impl Move {
 }
 
 impl<'a> Rewriter<'a> {
-    pub(super) fn new(shared: &'a Shared, damage: &'a Damage) -> Self {
+    pub(super) fn new(compactor: &'a Compactor) -> Self {
         Self {
-            shared,
-            damage,
+            compactor,
             moves: Vec::new(),
             taken: BTreeSet::new(),
             size_bytes: 0,
@@ -126,7 +125,7 @@ impl<'a> Rewriter<'a> {
     ) -> Result<(), Error> {
         let is_barred = |row: &ExtentRow| {
             self.has(row.id, row.extent.end)
-                || self.damage.0.lock().contains_key(&Damage::key(&row.extent))
+                || self.compactor.damage.0.lock().contains_key(&Damage::key(&row.extent))
         };
         if rows.iter().any(is_barred) {
             return Ok(());
@@ -138,7 +137,7 @@ impl<'a> Rewriter<'a> {
         self.size_bytes +=
             queued.inputs().iter().map(|input| input.extent.raw_bytes()).sum::<u64>();
         self.moves.push(queued);
-        if self.size_bytes >= ROUND_MAX_BYTES.min(self.shared.disk.step_max_bytes() as u64) {
+        if self.size_bytes >= ROUND_MAX_BYTES.min(self.compactor.disk.step_max_bytes() as u64) {
             self.round().await?;
         }
         Ok(())
@@ -153,13 +152,13 @@ impl<'a> Rewriter<'a> {
     }
 
     async fn round(&mut self) -> Result<(), Error> {
-        let (shared, began, mut moves) =
-            (self.shared, Instant::now(), std::mem::take(&mut self.moves));
+        let Compactor { member, uploader, .. } = self.compactor;
+        let (began, mut moves) = (Instant::now(), std::mem::take(&mut self.moves));
         (self.taken, self.size_bytes, self.has_moved) = (BTreeSet::new(), 0, true);
         moves.sort_by_key(|queued| {
             (queued.rows[0].origin, queued.rows[0].id.partition, queued.rows[0].extent.start)
         });
-        let uploaded = upload(shared, self.read(&moves).await?, Maker::Compaction).await?;
+        let uploaded = uploader.upload(self.read(&moves).await?, Maker::Compaction).await?;
         let replacements = moves
             .into_iter()
             .zip(&uploaded.extents)
@@ -175,24 +174,24 @@ impl<'a> Rewriter<'a> {
             commits.last_mut().expect("there is one").push(replacement);
         }
         for commit in commits {
-            settle("committing a compaction", || {
-                shared.meta.replace_extents(shared.epoch, &commit)
+            retry("committing a compaction", || {
+                member.meta.compaction.replace_extents(member.epoch, &commit)
             })
             .await?;
         }
-        let publish = || shared.meta.publish_objects(shared.epoch, &uploaded.objects, shared.now());
-        settle("committing a compaction", publish).await?;
+        uploader.publish(&uploaded.objects, member.now()).await?;
         sleep(began.elapsed().min(Duration::from_secs(5)) * REST).await;
         Ok(())
     }
 
     async fn read(&self, moves: &[Move]) -> Result<Vec<Run>, Error> {
         let inputs: Vec<_> = moves.iter().map(Move::inputs).collect();
-        let read = inputs::read(&self.shared.bucket, inputs.concat()).await;
+        let read = inputs::read(&self.compactor.uploader.bucket, inputs.concat()).await;
         let read = read.map_err(|Unreadable { inputs, error }| {
             if !matches!(error, BucketError::Failed { .. }) {
-                let now = self.shared.now();
-                self.damage
+                let now = self.compactor.member.now();
+                self.compactor
+                    .damage
                     .0
                     .lock()
                     .extend(inputs.iter().map(|input| (Damage::key(&input.extent), now)));

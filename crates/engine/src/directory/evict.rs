@@ -4,128 +4,137 @@
 
 use std::sync::Arc;
 
-use pico_record::{Partition, StreamName};
+use pico_cluster::State;
+use pico_record::Partition;
 use pico_runtime::offload;
+use tokio::time::sleep;
 
-use super::{Job, ask};
-use crate::shared::Shared;
+use super::Directory;
+use crate::error::Error;
 use crate::state::{Loaded, PartitionState, StreamState};
-use crate::{Error, durability};
 
-/// One pass over the directory. The keeper makes it, between rounds.
-pub(super) enum Sweep {
-    /// Evicts clean streams that were not used since the last such pass.
-    Cold,
-    /// Evicts clean streams until only so many partitions are left.
-    DownTo(usize),
-    /// Stops serving the partitions that this view of the cluster does not give this node.
-    Suspend(Arc<pico_cluster::State>),
-    /// Drops suspended partitions, which are clean by now.
-    Suspended,
-}
-
-pub(crate) async fn evict_now(shared: &Shared) -> Result<(), Error> {
-    ask(shared, Job::Sweep(Sweep::DownTo(0))).await.map(drop)
-}
-
-/// Returns once the catalog has all of every partition that `cluster` takes from this node, and
-/// none of them is loaded. Until the cluster changes again, none is loaded anew.
-pub(crate) async fn evacuate(
-    shared: &Arc<Shared>,
-    cluster: Arc<pico_cluster::State>,
-) -> Result<(), Error> {
-    shared.directory.submit(Job::Sweep(Sweep::Suspend(cluster))).await?;
-    let task = shared.clone();
-    let unsaved = offload(move || unsaved_leavers(&task)).await;
-    if !unsaved.is_empty() {
-        durability::flush(shared).await?;
-        durability::save_now(shared, unsaved).await?;
-    }
-    shared.directory.submit(Job::Sweep(Sweep::Suspended)).await.map(drop)
-}
-
-fn unsaved_leavers(shared: &Shared) -> Vec<(Arc<Loaded>, Partition)> {
-    let mut unsaved = Vec::new();
-    for loaded in shared.directory.streams.iter() {
-        for (slot, index) in loaded.lock().partitions.iter().zip(0..) {
-            if slot.as_ref().is_some_and(|partition| partition.leaving && !partition.is_clean()) {
-                unsaved.push((loaded.clone(), Partition(index)));
-            }
+impl Directory {
+    pub(super) async fn keep_evicting(self: Arc<Self>) -> Result<(), Error> {
+        loop {
+            sleep(self.member.config.eviction_interval).await;
+            let mut room = self.room.lock().await;
+            *room = self.make_room().await;
         }
     }
-    unsaved
-}
 
-/// Evicts what is cold, and more if need be. Returns how many partitions may be loaded before it
-/// should run again.
-pub(super) async fn make_room(shared: &Arc<Shared>) -> usize {
-    let max = shared.config.loaded_max_partitions;
-    let mut left = sweep(shared, Sweep::Cold).await;
-    if left > max - max / 8 {
-        left = sweep(shared, Sweep::DownTo(max - max / 4)).await;
-    }
-    // What is left may be dirty or awaited, and then sweeping again at once would free nothing.
-    max.saturating_sub(left).max(max / 8).max(1)
-}
-
-/// Returns how many partitions are left.
-pub(super) async fn sweep(shared: &Arc<Shared>, sweep: Sweep) -> usize {
-    let shared = shared.clone();
-    offload(move || {
-        let streams = &shared.directory.streams;
-        let count = |state: &StreamState| state.partitions.iter().flatten().count();
-        let mut left: usize = streams.iter().map(|loaded| count(&loaded.lock())).sum();
-        streams.retain(|_, loaded| {
-            let mut state = loaded.lock();
-            let before = count(&state);
-            let keep = match &sweep {
-                Sweep::Cold => std::mem::take(&mut state.used) || !is_evictable(&state),
-                Sweep::DownTo(target) => left <= *target || !is_evictable(&state),
-                Sweep::Suspend(cluster) => {
-                    suspend(loaded, &mut state, |name, index| {
-                        cluster.served_by(shared.epoch, name, index).is_none()
-                    });
-                    true
-                }
-                Sweep::Suspended => {
-                    for slot in &mut state.partitions {
-                        let dropped = slot.take_if(|partition| partition.leaving);
-                        assert!(
-                            dropped.is_none_or(|partition| partition.is_clean()),
-                            "it was checkpointed"
-                        );
-                    }
-                    count(&state) > 0
-                }
+    /// Notes that a round has loaded partitions, and evicts others if they are now too many.
+    pub(super) async fn count_loaded(self: &Arc<Self>, added: usize) {
+        if added > 0 {
+            let mut room = self.room.lock().await;
+            *room = match room.saturating_sub(added) {
+                0 => self.make_room().await,
+                left => left,
             };
-            left -= before - if keep { count(&state) } else { 0 };
-            if !keep {
-                state.retire();
-            }
-            keep
-        });
-        if streams.capacity() > 4 * streams.len() {
-            streams.shrink_to_fit();
         }
-        left
-    })
-    .await
+    }
+
+    /// Evicts what has gone unused since the last time, and more if need be. Returns how many partitions may
+    /// be loaded before it should run again.
+    async fn make_room(self: &Arc<Self>) -> usize {
+        let max = self.member.config.loaded_max_partitions;
+        let mut left = self.evict(|state, _| !std::mem::take(&mut state.used)).await;
+        if left > max - max / 8 {
+            left = self.evict_down_to(max - max / 4).await;
+        }
+        // What is left may be dirty or awaited, and then sweeping again at once would free nothing.
+        max.saturating_sub(left).max(max / 8).max(1)
+    }
+
+    /// Evicts clean streams until only so many partitions are left, and returns how many are.
+    pub(crate) async fn evict_down_to(self: &Arc<Self>, target: usize) -> usize {
+        self.evict(move |_, left| left > target).await
+    }
+
+    async fn evict(
+        self: &Arc<Self>,
+        is_unwanted: impl Fn(&mut StreamState, usize) -> bool + Send + 'static,
+    ) -> usize {
+        let directory = self.clone();
+        self.retain(move |loaded, state, left| {
+            !(is_unwanted(state, left)
+                && is_evictable(state)
+                && !directory.claims.is_claimed(&loaded.name))
+        })
+        .await
+    }
+
+    /// Stops serving the partitions that `cluster` does not give this node. Until the cluster changes again,
+    /// none is loaded anew. Returns those of which the catalog lacks something.
+    pub(crate) async fn suspend(
+        self: &Arc<Self>,
+        cluster: Arc<State>,
+    ) -> Vec<(Arc<Loaded>, Partition)> {
+        let (_no_rounds, directory) = (self.rounds.write().await, self.clone());
+        offload(move || {
+            let mut unsaved = Vec::new();
+            for loaded in directory.streams.iter() {
+                for (slot, index) in loaded.lock().partitions.iter_mut().zip((0..).map(Partition)) {
+                    let Some(partition) = slot else { continue };
+                    if cluster.served_by(directory.member.epoch, &loaded.name, index).is_none() {
+                        partition.leaving = true;
+                        partition.wake_all();
+                        unsaved.extend((!partition.is_clean()).then(|| (loaded.clone(), index)));
+                    }
+                }
+            }
+            unsaved
+        })
+        .await
+    }
+
+    /// Forgets the suspended partitions, which must have been saved.
+    pub(crate) async fn drop_suspended(self: &Arc<Self>) {
+        let _no_rounds = self.rounds.write().await;
+        self.retain(|_, state, _| {
+            for slot in &mut state.partitions {
+                let dropped = slot.take_if(|partition| partition.leaving);
+                assert!(
+                    dropped.is_none_or(|partition| partition.is_clean()),
+                    "it was checkpointed"
+                );
+            }
+            count(state) > 0
+        })
+        .await;
+    }
+
+    /// One pass over the directory. `keep` is also told how many partitions are left, as is the caller.
+    async fn retain(
+        self: &Arc<Self>,
+        keep: impl Fn(&Loaded, &mut StreamState, usize) -> bool + Send + 'static,
+    ) -> usize {
+        let directory = self.clone();
+        offload(move || {
+            let streams = &directory.streams;
+            let mut left: usize = streams.iter().map(|loaded| count(&loaded.lock())).sum();
+            streams.retain(|_, loaded| {
+                let mut state = loaded.lock();
+                let is_kept = keep(loaded, &mut state, left);
+                if !is_kept {
+                    left = left.saturating_sub(count(&state));
+                    state.retire();
+                }
+                is_kept
+            });
+            if streams.capacity() > 4 * streams.len() {
+                streams.shrink_to_fit();
+            }
+            left
+        })
+        .await
+    }
+}
+
+fn count(state: &StreamState) -> usize {
+    state.partitions.iter().flatten().count()
 }
 
 fn is_evictable(state: &StreamState) -> bool {
     let is_idle = |partition: &PartitionState| partition.is_clean() && !partition.has_readers();
     state.partitions.iter().flatten().all(is_idle)
-}
-
-fn suspend(
-    loaded: &Loaded,
-    state: &mut StreamState,
-    must_go: impl Fn(&StreamName, Partition) -> bool,
-) {
-    for (slot, index) in state.partitions.iter_mut().zip(0..) {
-        if let Some(partition) = slot.as_mut().filter(|_| must_go(&loaded.name, Partition(index))) {
-            partition.leaving = true;
-            partition.wake_all();
-        }
-    }
 }

@@ -5,42 +5,60 @@ use std::time::Duration;
 
 use pico_cluster::{Assignment, Command, NodeStatus, State, placement};
 use pico_record::NodeEpoch;
-use pico_runtime::Backoff;
+use pico_runtime::{Backoff, Health, retry};
 use tokio::time::Instant;
 
-use crate::durability::recover;
-use crate::error::retry;
-use crate::shared::Shared;
-use crate::{Error, directory};
+use crate::checkpoint::Checkpointer;
+use crate::directory::Directory;
+use crate::error::Error;
+use crate::log::Log;
+use crate::member::Member;
+use crate::recovery::Recovery;
 
 const RECOVERY_FIRST_PAUSE: Duration = Duration::from_secs(1);
 const RECOVERY_LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-pub(crate) fn start(shared: &Arc<Shared>) {
-    shared.spawn(place);
-    shared.spawn(let_go);
-    shared.spawn(take_over);
-    shared.spawn(super::format_level::keep_raising);
+pub(crate) fn start(
+    member: &Arc<Member>,
+    directory: Arc<Directory>,
+    log: Arc<Log>,
+    checkpointer: Arc<Checkpointer>,
+    recovery: Recovery,
+) {
+    member.tasks.spawn("placement", place(member.clone()));
+    member.tasks.spawn("handover", let_go(member.clone(), directory, log, checkpointer));
+    member.tasks.spawn("takeover", take_over(member.clone(), recovery));
+    member.tasks.spawn("format_level", super::format_level::keep_raising(member.clone()));
 }
 
 /// Any node may propose a placement, and since they all think alike, the first one's stands.
-async fn place(shared: Arc<Shared>) -> Result<(), Error> {
+async fn place(member: Arc<Member>) -> Result<(), Error> {
     loop {
-        shared.cluster.wait_for(|state| placement::plan(state)).await;
-        shared.cluster.propose(placement::plan).await?;
+        member.cluster.wait_for(|state| placement::plan(state)).await;
+        member.cluster.propose(placement::plan).await?;
     }
 }
 
 /// Evacuates what is moving away or is frozen, and says so.
-async fn let_go(shared: Arc<Shared>) -> Result<(), Error> {
-    let epoch = shared.epoch;
+async fn let_go(
+    member: Arc<Member>,
+    directory: Arc<Directory>,
+    log: Arc<Log>,
+    checkpointer: Arc<Checkpointer>,
+) -> Result<(), Error> {
+    let epoch = member.epoch;
     loop {
-        let seen = shared
+        let seen = member
             .cluster
             .wait_for(|state| report(epoch, state, state).map(|_| state.clone()))
             .await;
-        directory::evacuate(&shared, seen.clone()).await?;
-        if !shared.cluster.propose(|state| report(epoch, &seen, state)).await?.is_live(epoch) {
+        let unsaved = directory.suspend(seen.clone()).await;
+        if !unsaved.is_empty() {
+            log.flush().await?;
+            checkpointer.save(unsaved).await?;
+        }
+        directory.drop_suspended().await;
+        if !member.cluster.propose(|state| report(epoch, &seen, state)).await?.is_live(epoch) {
             return Err(Error::Fenced);
         }
     }
@@ -73,32 +91,35 @@ fn report(epoch: NodeEpoch, seen: &State, state: &State) -> Option<Command> {
 }
 
 /// Recovers fenced nodes. One survivor begins at once, and the others join in if that takes long.
-async fn take_over(shared: Arc<Shared>) -> Result<(), Error> {
-    let (cluster, mut backoff) = (&shared.cluster, None);
+async fn take_over(member: Arc<Member>, recovery: Recovery) -> Result<(), Error> {
+    let (cluster, mut backoff) = (&member.cluster, None);
     loop {
         let fenced = |state: &Arc<State>| {
             state.with_status(NodeStatus::Fenced).next().map(|_| state.clone())
         };
+        if fenced(&cluster.state()).is_none() {
+            Health::of_this_job(Health::note_success);
+        }
         let (state, seen_at) = (cluster.wait_for(fenced).await, Instant::now());
         let survivors: Vec<_> = state.with_status(NodeStatus::Ready).collect();
         let rank =
-            survivors.iter().position(|&epoch| epoch == shared.epoch).unwrap_or(survivors.len());
+            survivors.iter().position(|&epoch| epoch == member.epoch).unwrap_or(survivors.len());
         let recovered = cluster.wait_for(|state| fenced(state).is_none().then_some(()));
         if rank > 0
-            && tokio::time::timeout(shared.config.node_timeout() * rank as u32, recovered)
+            && tokio::time::timeout(member.config.node_timeout() * rank as u32, recovered)
                 .await
                 .is_ok()
         {
             continue;
         }
         let subjects =
-            state.with_status(NodeStatus::Fenced).filter(|&subject| subject != shared.epoch);
+            state.with_status(NodeStatus::Fenced).filter(|&subject| subject != member.epoch);
         let mut has_failed = false;
         for subject in subjects {
             let id = state.nodes[&subject].info.id;
-            match retry("recovering a WAL", || recover(&shared, subject, seen_at)).await {
+            match retry("recovering a WAL", || recovery.recover(subject, seen_at)).await {
                 Ok(()) => {}
-                Err(error @ (Error::Fenced | Error::LostData(_))) => return Err(error),
+                Err(error) if error.is_fatal() => return Err(error),
                 Err(error) => {
                     let error = error.with_way_out();
                     tracing::error!(
@@ -108,7 +129,8 @@ async fn take_over(shared: Arc<Shared>) -> Result<(), Error> {
                 }
             }
         }
-        if !cluster.state().is_live(shared.epoch) {
+        Health::of_this_job(if has_failed { Health::note_failure } else { Health::note_success });
+        if !cluster.state().is_live(member.epoch) {
             return Err(Error::Fenced);
         } else if has_failed {
             let anew = || {

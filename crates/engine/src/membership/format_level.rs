@@ -3,33 +3,34 @@
 use std::sync::Arc;
 
 use pico_cluster::Command;
-use pico_meta::{EpochState, FORMAT_LEVEL, settle};
+use pico_meta::{EpochState, FORMAT_LEVEL, MetaError};
 use tokio::time::sleep;
 
-use crate::Error;
-use crate::shared::Shared;
+use crate::error::Error;
+use crate::member::Member;
+use pico_runtime::retry;
 
 /// Tries after each change to the cluster, until the level is this version's.
-pub(super) async fn keep_raising(shared: Arc<Shared>) -> Result<(), Error> {
+pub(super) async fn keep_raising(member: Arc<Member>) -> Result<(), Error> {
     loop {
-        let seen = shared.cluster.state();
+        let seen = member.cluster.state();
         if seen.format >= FORMAT_LEVEL {
             return Ok(());
         }
         // An older node reads the log once more after it has left, and would exit with an error.
-        sleep(shared.config.heartbeat_interval).await;
-        raise(&shared).await?;
-        shared.cluster.wait_for(|state| (state.applied > seen.applied).then_some(())).await;
+        sleep(member.config.heartbeat_interval).await;
+        raise(&member).await?;
+        member.cluster.wait_for(|state| (state.applied > seen.applied).then_some(())).await;
     }
 }
 
 /// Raises the level if it can be raised now. The epochs are read after the log, and the command is logged
 /// only if the log still ends there, so no older node can have joined in between.
-pub(super) async fn raise(shared: &Shared) -> Result<(), Error> {
-    let Shared { cluster, meta, .. } = shared;
+pub(super) async fn raise(member: &Member) -> Result<(), Error> {
+    let Member { cluster, meta, .. } = member;
     let attempt = || async {
         while cluster.state().format < FORMAT_LEVEL {
-            let (state, mut rows) = (cluster.refresh().await?, meta.epochs().await?);
+            let (state, mut rows) = (cluster.refresh().await?, meta.epochs.epochs().await?);
             rows.retain(|row| {
                 row.state != EpochState::Recovered && row.format_level < FORMAT_LEVEL
             });
@@ -39,7 +40,7 @@ pub(super) async fn raise(shared: &Shared) -> Result<(), Error> {
                 tracing::info!("the cluster now writes format level {FORMAT_LEVEL}");
             }
         }
-        Ok(())
+        Ok::<_, MetaError>(())
     };
-    Ok(settle("raising the format level", attempt).await?)
+    Ok(retry("raising the format level", attempt).await?)
 }

@@ -5,57 +5,27 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use pico_cluster::{Command, State};
 use pico_meta::MetaError;
 use pico_metrics::METRICS;
 use pico_record::NodeEpoch;
-use pico_runtime::Backoff;
+use pico_runtime::{Backoff, Health, retry};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::Error;
-use crate::shared::Shared;
+use crate::error::Error;
+use crate::log::Log;
+use crate::member::Member;
+use crate::upload::Uploader;
 
 const POLLS_PER_HEARTBEAT: u32 = 4;
-
-/// Until when no other node can have fenced this one for silence.
-pub(crate) struct Lease {
-    is_alone: bool,
-    until: Mutex<Option<Instant>>,
-    /// A node whose WAL has stalled resigns by falling silent. If every node's has, no one is left
-    /// to fence anyone, and all carry on when the WAL does.
-    is_resigning: AtomicBool,
-}
 
 /// For how long a count has been seen to stand still.
 #[derive(Clone, Copy, Default)]
 struct Stillness {
     count: Option<u64>,
     lasted: Duration,
-}
-
-impl Lease {
-    pub(crate) fn new(is_alone: bool) -> Self {
-        Self { is_alone, until: Mutex::default(), is_resigning: AtomicBool::new(false) }
-    }
-
-    fn remaining(&self) -> Duration {
-        self.until
-            .lock()
-            .map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
-    }
-
-    /// Fails if a successor may have moved the tails that this node has just looked at.
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        if self.is_alone || !self.remaining().is_zero() {
-            return Ok(());
-        }
-        let cause = "this node's heartbeat is stale, so it cannot tell where the stream ends";
-        Err(Error::Unavailable(cause.to_owned()))
-    }
 }
 
 impl Stillness {
@@ -68,62 +38,69 @@ impl Stillness {
 }
 
 /// Returns after the first heartbeat. A node that has its database to itself needs none.
-pub(super) async fn start(shared: &Arc<Shared>) -> Result<(), Error> {
-    if !shared.meta.is_exclusive() {
-        pico_meta::settle("the first heartbeat", || beat(shared)).await?;
-        shared.spawn(keep_beating);
-        shared.spawn(watch);
+pub(crate) async fn start(
+    member: &Arc<Member>,
+    log: &Arc<Log>,
+    uploader: &Arc<Uploader>,
+) -> Result<(), Error> {
+    if !member.meta.is_exclusive() {
+        retry("the first heartbeat", || beat(member)).await?;
+        member.tasks.spawn("heartbeat", keep_beating(member.clone()));
+        member.tasks.spawn("cluster_watch", watch(member.clone(), log.clone(), uploader.clone()));
     }
     Ok(())
 }
 
 /// A statement that outlasts the node's time-out is of no use any more.
 async fn briefly<T>(
-    shared: &Shared,
+    member: &Member,
     work: impl Future<Output = Result<T, MetaError>>,
 ) -> Result<T, MetaError> {
     let late = |_| MetaError::Unavailable("no answer in time".to_owned());
-    timeout(shared.config.node_timeout(), work).await.map_err(late)?
+    timeout(member.config.node_timeout(), work).await.map_err(late)?
 }
 
-async fn beat(shared: &Shared) -> Result<(), MetaError> {
+async fn beat(member: &Member) -> Result<(), MetaError> {
     let sent = Instant::now();
-    briefly(shared, shared.meta.beat(shared.epoch)).await?;
-    *shared.lease.until.lock() = Some(sent + shared.config.node_timeout());
+    briefly(member, member.meta.epochs.beat(member.epoch)).await?;
+    member.heartbeat.extend(sent + member.config.node_timeout());
     Ok(())
 }
 
-async fn keep_beating(shared: Arc<Shared>) -> Result<(), Error> {
+async fn keep_beating(member: Arc<Member>) -> Result<(), Error> {
     let (mut due, mut is_failing) = (Instant::now(), false);
     loop {
-        due = Instant::now().max(due + shared.config.heartbeat_interval);
+        due = Instant::now().max(due + member.config.heartbeat_interval);
         sleep_until(due).await;
-        if shared.lease.is_resigning.load(Ordering::Relaxed) {
+        if member.heartbeat.is_resigning() {
             continue;
         }
-        let outcome = beat(&shared).await;
+        let outcome = beat(&member).await;
         match &outcome {
             Err(MetaError::Fenced) => return Err(Error::Fenced),
             Err(error) if !is_failing => tracing::warn!("heartbeats are failing: {error}"),
             _ => {}
         }
         is_failing = outcome.is_err();
+        Health::of_this_job(if is_failing { Health::note_failure } else { Health::note_success });
     }
 }
 
 /// Keeps the view fresh, and fences nodes that have gone silent.
-async fn watch(shared: Arc<Shared>) -> Result<(), Error> {
+async fn watch(member: Arc<Member>, log: Arc<Log>, uploader: Arc<Uploader>) -> Result<(), Error> {
     let mut watcher = Watcher {
-        shared: &shared,
+        member: &member,
+        log: &log,
+        uploader: &uploader,
         nodes: BTreeMap::new(),
         wal: Stillness::default(),
         looked: Instant::now(),
     };
-    let heartbeat = shared.config.heartbeat_interval;
+    let heartbeat = member.config.heartbeat_interval;
     let (poll, mut backoff) = (heartbeat / POLLS_PER_HEARTBEAT, None);
     loop {
         backoff.as_mut().map_or_else(|| sleep(poll), Backoff::pause).await;
-        match briefly(&shared, watcher.look()).await {
+        match briefly(&member, watcher.look()).await {
             Ok(()) => backoff = None,
             Err(MetaError::Unavailable(_) | MetaError::InDoubt(_)) => {
                 // The others may have been just as unable to reach the database.
@@ -136,7 +113,9 @@ async fn watch(shared: Arc<Shared>) -> Result<(), Error> {
 }
 
 struct Watcher<'a> {
-    shared: &'a Shared,
+    member: &'a Member,
+    log: &'a Log,
+    uploader: &'a Uploader,
     nodes: BTreeMap<NodeEpoch, Stillness>,
     wal: Stillness,
     looked: Instant,
@@ -144,10 +123,11 @@ struct Watcher<'a> {
 
 impl Watcher<'_> {
     async fn look(&mut self) -> Result<(), MetaError> {
-        let Shared { meta, cluster, config, epoch, lease, .. } = self.shared;
-        let (last, beats) = meta.pulse(*epoch).await?;
+        let Member { meta, cluster, config, epoch, heartbeat, .. } = self.member;
+        let (last, beats) = meta.commits.pulse(*epoch).await?;
         // Time counts only while this node's own heartbeats get through, and it is not paused itself.
-        let is_heard = lease.remaining() + config.heartbeat_interval * 2 >= config.node_timeout();
+        let is_heard =
+            heartbeat.remaining() + config.heartbeat_interval * 2 >= config.node_timeout();
         let elapsed = std::mem::replace(&mut self.looked, Instant::now()).elapsed();
         let elapsed =
             if is_heard { elapsed.min(config.heartbeat_interval) } else { Duration::ZERO };
@@ -174,13 +154,14 @@ impl Watcher<'_> {
     }
 
     fn mind_own_wal(&mut self, state: &State, elapsed: Duration) {
-        let Shared { wal, config, epoch, lease, memtable, upload_outage, .. } = self.shared;
+        let Member { config, epoch, heartbeat, .. } = self.member;
         // A WAL that works is no use once checkpoints have failed for long enough to fill the memtable.
-        let is_blocked = memtable.is_full() && upload_outage.cause().is_some();
-        let awaited = is_blocked.then_some(u64::MAX).or(wal.awaited().map(|number| number.0));
+        let is_blocked = self.log.memtable.is_full() && self.uploader.outage.cause().is_some();
+        let awaited =
+            is_blocked.then_some(u64::MAX).or(self.log.writer.awaited().map(|number| number.0));
         let stalled = self.wal.observe(awaited, elapsed);
         let resigns = stalled >= config.node_timeout() && state.has_successor(*epoch);
-        if !lease.is_resigning.swap(resigns, Ordering::Relaxed) && resigns {
+        if !heartbeat.set_resigning(resigns) && resigns {
             tracing::warn!(
                 "this node cannot store appends, and stops its heartbeats so that another takes over"
             );
@@ -196,7 +177,7 @@ impl Watcher<'_> {
         self.nodes.retain(|epoch, _| beats.contains_key(epoch));
         let mut found = None;
         for (&epoch, &count) in
-            beats.iter().filter(|(epoch, _)| **epoch != self.shared.epoch && state.is_live(**epoch))
+            beats.iter().filter(|(epoch, _)| **epoch != self.member.epoch && state.is_live(**epoch))
         {
             let silent = self.nodes.entry(epoch).or_default().observe(Some(count), elapsed);
             if silent >= Duration::from_millis(state.nodes[&epoch].info.timeout_ms) {

@@ -3,23 +3,23 @@
 mod duties;
 mod format_level;
 mod liveness;
-mod operator;
-
-use std::sync::Arc;
 
 use pico_cluster::{Cluster, Command, Node, NodeStatus, State, placement};
-use pico_meta::{EpochProfile, settle};
+use pico_meta::EpochProfile;
 use pico_record::NodeEpoch;
 use tokio::time::Instant;
 
 pub(crate) use self::duties::start;
-pub(crate) use self::liveness::Lease;
-pub use self::operator::PartitionView;
-use crate::durability::{discard_wal, recover};
-use crate::error::retry;
-use crate::loss::{self, Findings};
-use crate::shared::Shared;
-use crate::{Config, Error, Stores, peers};
+pub(crate) use self::liveness::start as start_heartbeats;
+use crate::config::Config;
+use crate::error::Error;
+use crate::evidence::{self, Findings};
+use crate::member::Member;
+use crate::peers;
+use crate::recovery::{Recovery, discard_wal};
+use crate::stores::Stores;
+use pico_runtime::retry;
+use pico_wal::Backend;
 
 /// What to do about a live process that has this node's id.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,16 +31,16 @@ pub(crate) enum Rival {
 /// Takes a new epoch, unless a store has lost data. It looks before it joins, so that a refusal changes
 /// nothing. With [`Config::accept_loss`] it joins all the same, and returns what it found.
 pub(crate) async fn join(
-    stores: Stores,
+    stores: &Stores,
     config: Config,
     rival: Rival,
-) -> Result<(Shared, Findings), Error> {
+) -> Result<(Member, Findings), Error> {
     let cluster = Cluster::new(stores.meta.clone());
     let (nonce, node) = (config.seed, &config.node);
-    let findings = retry("comparing the stores", || loss::find(&stores, &cluster)).await?;
+    let findings = retry("comparing the stores", || evidence::find(stores, &cluster)).await?;
     let before = cluster.state();
     if config.accept_loss {
-        adopt(&stores, &findings).await?;
+        adopt(stores, &findings).await?;
     } else {
         // Another node's damaged WAL holds up that node's streams alone.
         let concerns_this_node = |(epoch, loss): &&(NodeEpoch, Error)| {
@@ -48,7 +48,7 @@ pub(crate) async fn join(
                 || before
                     .nodes
                     .get(epoch)
-                    .is_some_and(|other| is_predecessor(&stores, &config, other))
+                    .is_some_and(|other| is_predecessor(stores, &config, other))
         };
         if let Some((_, loss)) = findings.losses.iter().find(concerns_this_node) {
             return Err(loss.clone().with_way_out());
@@ -61,13 +61,19 @@ pub(crate) async fn join(
         state.nodes.range(first..).find(|(_, node)| node.nonce == nonce).map(|(epoch, _)| *epoch)
     };
     // What a node has in memory no longer fits a store that went back, so accepting that fences them all.
-    let is_replaced =
-        |other: &Node| is_predecessor(&stores, &config, other) || findings.is_store_behind();
+    let is_damaged = |epoch| {
+        findings.losses.iter().any(|(of, loss)| *of == epoch && matches!(loss, Error::Corrupt(_)))
+    };
+    let is_replaced = |epoch, other: &Node| {
+        is_predecessor(stores, &config, other)
+            || findings.is_store_behind()
+            || (config.accept_loss && is_damaged(epoch))
+    };
     let join = |state: &State| {
         let replaced = state
             .nodes
             .iter()
-            .filter(|(epoch, other)| state.is_live(**epoch) && is_replaced(other));
+            .filter(|(epoch, other)| state.is_live(**epoch) && is_replaced(**epoch, other));
         let (epoch, replaces) = (
             first.max(NodeEpoch(state.last_epoch.0 + 1)),
             replaced.map(|(epoch, _)| *epoch).collect(),
@@ -81,7 +87,7 @@ pub(crate) async fn join(
         })
     };
     let epoch = mine(&*cluster.propose(join).await?).ok_or(Error::Replaced)?;
-    Ok((Shared::new(stores, config, cluster, epoch), findings))
+    Ok((Member::new(config, epoch, stores.meta.clone(), cluster), findings))
 }
 
 /// The lock on an exclusive store proves that all who came before are gone, whatever their id.
@@ -93,74 +99,78 @@ fn is_predecessor(stores: &Stores, config: &Config, other: &Node) -> bool {
 async fn adopt(stores: &Stores, findings: &Findings) -> Result<(), Error> {
     const DOING: &str = "recording forgotten epochs";
     for &epoch in &findings.foreign {
-        let has_wal = pico_wal::retry(DOING, || stores.wal.floor(epoch))
-            .await
-            .is_ok_and(|floor| floor.is_some());
+        let has_wal =
+            retry(DOING, || stores.wal.floor(epoch)).await.is_ok_and(|floor| floor.is_some());
         let location = has_wal.then(|| stores.wal.location());
-        settle(DOING, || stores.meta.adopt_epoch(epoch, location.as_deref())).await?;
+        retry(DOING, || stores.meta.epochs.adopt_epoch(epoch, location.as_deref())).await?;
     }
     Ok(())
 }
 
 /// Claims this epoch, opens its WAL, recovers those of this node's earlier runs, and asks for its share.
-pub(crate) async fn get_ready(shared: &Arc<Shared>, findings: &Findings) -> Result<(), Error> {
-    let (joined, state, epoch) = (Instant::now(), shared.cluster.state(), shared.epoch);
-    liveness::start(shared).await?;
-    shared.disk.make_room(0);
-    if !shared.meta.is_exclusive() {
-        peers::check_same_database(shared).await?;
+pub(crate) async fn get_ready(
+    member: &Member,
+    stores: &Stores,
+    recovery: &Recovery,
+    findings: &Findings,
+) -> Result<(), Error> {
+    let (joined, state, epoch) = (Instant::now(), member.cluster.state(), member.epoch);
+    if !member.meta.is_exclusive() {
+        peers::check_same_database(member).await?;
     }
-    retry("claiming an epoch", || loss::claim(&shared.bucket, epoch, shared.config.seed)).await?;
-    open_wal(shared).await?;
-    peers::check_wal_is_reached(shared).await?;
-    describe(shared).await?;
-    if shared.config.accept_loss {
-        loss::accept(shared, findings, joined).await?;
+    retry("claiming an epoch", || evidence::claim(&stores.bucket, epoch, member.config.seed))
+        .await?;
+    open_wal(member, &*stores.wal).await?;
+    peers::check_wal_is_reached(member, &*stores.wal).await?;
+    describe(member).await?;
+    if member.config.accept_loss {
+        recovery.accept_loss(findings, joined).await?;
     }
     for other in state.with_status(NodeStatus::Fenced) {
-        if other < epoch && is_predecessor(&shared.stores(), &shared.config, &state.nodes[&other]) {
-            let recovered = retry("recovering a WAL", || recover(shared, other, joined)).await;
+        if other < epoch && is_predecessor(stores, &member.config, &state.nodes[&other]) {
+            let recovered = retry("recovering a WAL", || recovery.recover(other, joined)).await;
             recovered.map_err(Error::with_way_out)?;
         }
     }
-    format_level::raise(shared).await?;
+    format_level::raise(member).await?;
     let ready = |state: &State| match state.status(epoch)? {
         NodeStatus::Joining => Some(Command::Ready { epoch }),
         _ => placement::plan(state),
     };
-    if shared.cluster.propose(ready).await?.is_live(epoch) { Ok(()) } else { Err(Error::Fenced) }
+    if member.cluster.propose(ready).await?.is_live(epoch) { Ok(()) } else { Err(Error::Fenced) }
 }
 
-async fn describe(shared: &Shared) -> Result<(), Error> {
-    let node = &shared.config.node;
+async fn describe(member: &Member) -> Result<(), Error> {
+    let node = &member.config.node;
     let profile = EpochProfile {
         node: node.id,
         address: &node.address,
         admin_address: node.admin_address.as_deref(),
         kafka_address: node.kafka_address.as_deref(),
-        record_max_bytes: shared.config.limits.record_bytes,
+        record_max_bytes: member.config.limits.record_bytes,
     };
-    Ok(settle("describing this node", || shared.meta.describe_epoch(shared.epoch, profile)).await?)
+    Ok(retry("describing this node", || member.meta.epochs.describe_epoch(member.epoch, profile))
+        .await?)
 }
 
-async fn open_wal(shared: &Shared) -> Result<(), Error> {
-    let (wal, epoch) = (&shared.wal_backend, shared.epoch);
-    pico_wal::retry("opening the WAL", || wal.create(epoch)).await?;
+async fn open_wal(member: &Member, wal: &dyn Backend) -> Result<(), Error> {
+    let epoch = member.epoch;
+    retry("opening the WAL", || wal.create(epoch)).await?;
     let location = wal.location();
-    Ok(settle("opening the WAL", || shared.meta.open_wal(epoch, &location)).await?)
+    Ok(retry("opening the WAL", || member.meta.epochs.open_wal(epoch, &location)).await?)
 }
 
 /// Leaves the cluster. The catalog must hold all that this epoch has acknowledged.
-pub(crate) async fn leave(shared: &Shared) -> Result<(), Error> {
-    let (epoch, at) = (shared.epoch, shared.now());
-    shared
+pub(crate) async fn leave(member: &Member, wal: &dyn Backend) -> Result<(), Error> {
+    let (epoch, at) = (member.epoch, member.now());
+    member
         .cluster
         .propose(|state| state.is_live(epoch).then_some(Command::Leave { epoch, at }))
         .await?;
-    let row = shared.meta.epoch(epoch).await?;
+    let row = member.meta.epochs.epoch(epoch).await?;
     // If it was fenced first, its successor may be reading the WAL.
     if let Some((_, end)) = row.filter(|row| row.ended.is_some()).and_then(|row| row.wal) {
-        discard_wal(shared, &*shared.wal_backend, epoch, end).await;
+        discard_wal(member, wal, epoch, end).await;
     }
     Ok(())
 }

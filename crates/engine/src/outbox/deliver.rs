@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use pico_meta::outbox::{Letter, Mark, Pending};
+use pico_meta::outbox::{Mark, OutboxRow, Pending};
 use pico_record::{HeaderBuffer, Partition, Record, Settings};
 use serde_json::value::RawValue;
 
-use super::plan::Parcel;
-use crate::shared::Shared;
-use crate::{Append, Create, Error, Rejection, Stream, directory};
+use super::plan::OutboxBatch;
+use crate::error::{Error, Rejection};
+use crate::request::Append;
+use crate::stream::{Create, Stream, Streams};
 
 const APPENDS_IN_FLIGHT: usize = 1000;
 
@@ -19,33 +20,35 @@ pub(super) type Outcome = (Pending, Option<String>);
 
 /// After an error, some of the rows may have been delivered.
 pub(super) async fn wave(
-    shared: &Arc<Shared>,
-    parcels: Vec<Parcel>,
+    streams: &Arc<Streams>,
+    batches: Vec<OutboxBatch>,
 ) -> Result<Vec<Outcome>, Error> {
-    let letters = shared
+    let records = streams
+        .member
         .meta
-        .letters(&Vec::from_iter(parcels.iter().flat_map(|parcel| parcel.rows.clone())))
+        .outbox
+        .records(&Vec::from_iter(batches.iter().flat_map(|batch| batch.rows.clone())))
         .await?;
-    let letters = BTreeMap::from_iter(letters.into_iter().map(|letter| (letter.row, letter)));
-    let deliveries = Vec::from_iter(parcels.iter().map(|parcel| deliver(shared, parcel, &letters)));
+    let records = BTreeMap::from_iter(records.into_iter().map(|content| (content.row, content)));
+    let deliveries = Vec::from_iter(batches.iter().map(|batch| deliver(streams, batch, &records)));
     stream::iter(deliveries).buffer_unordered(APPENDS_IN_FLIGHT).try_concat().await
 }
 
 async fn deliver(
-    shared: &Arc<Shared>,
-    parcel: &Parcel,
-    letters: &BTreeMap<u64, Letter>,
+    streams: &Arc<Streams>,
+    batch: &OutboxBatch,
+    records: &BTreeMap<u64, OutboxRow>,
 ) -> Result<Vec<Outcome>, Error> {
-    // A row that has gone was settled by another owner meanwhile.
+    // A row that has gone was delivered by another owner meanwhile.
     let rows = Vec::from_iter(
-        parcel.rows.iter().filter_map(|row| Some((*row, letters.get(&row.mark.row)?))),
+        batch.rows.iter().filter_map(|row| Some((*row, records.get(&row.mark.row)?))),
     );
     let mut outcomes = Vec::from_iter(rows.iter().map(|(row, _)| (*row, None)));
     let mut taken = Mark::default();
-    match append(shared, parcel, &rows, &mut outcomes, &mut taken).await {
+    match append(streams, batch, &rows, &mut outcomes, &mut taken).await {
         // It was deleted under this attempt, and the next will create it.
         Err(error @ Error::NotFound(_))
-            if rows.iter().any(|(_, letter)| letter.content_type.is_some()) =>
+            if rows.iter().any(|(_, content)| content.content_type.is_some()) =>
         {
             Err(error.refusal())
         }
@@ -67,34 +70,35 @@ async fn deliver(
 
 /// Even if it then fails, it notes the rows that it refuses, and sets `taken` to the partition's mark.
 async fn append(
-    shared: &Arc<Shared>,
-    parcel: &Parcel,
-    rows: &[(Pending, &Letter)],
+    streams: &Arc<Streams>,
+    batch: &OutboxBatch,
+    rows: &[(Pending, &OutboxRow)],
     outcomes: &mut [Outcome],
     taken: &mut Mark,
 ) -> Result<(), Error> {
-    let stream = open(shared, parcel, rows).await?;
-    *taken = stream.outbox_mark(parcel.partition).await?;
+    let stream = open(streams, batch, rows).await?;
+    *taken = stream.outbox_mark(batch.partition).await?;
     let (is_json, mut headers) =
         (stream.settings().content_type.is_json(), HeaderBuffer::default());
-    let mut request = Append { partition: parcel.partition, ..Append::default() };
-    for ((row, letter), (_, refusal)) in rows.iter().zip(outcomes) {
-        read_headers(letter.headers.as_deref(), &mut headers);
+    let mut request = Append { partition: batch.partition, ..Append::default() };
+    for ((row, content), (_, refusal)) in rows.iter().zip(outcomes) {
+        read_headers(content.headers.as_deref(), &mut headers);
         let record = Record {
-            key: letter.key.as_deref(),
+            key: content.key.as_deref(),
             headers: headers.headers(),
-            body: letter.body.as_deref(),
+            body: content.body.as_deref(),
         };
         // These come before the mark, which a later row may have moved past this one.
-        *refusal = match letter.content_type.is_some() || letter.stream == Some(stream.id()) {
-            true => shared
+        *refusal = match content.content_type.is_some() || content.stream == Some(stream.id()) {
+            true => streams
+                .member
                 .config
                 .limits
                 .check_record(record, 0, is_json)
                 .err()
                 .map(|error| error.to_string()),
             false => {
-                Some(format!("the stream {} was deleted, and another has its name", parcel.name))
+                Some(format!("the stream {} was deleted, and another has its name", batch.name))
             }
         };
         if refusal.is_none() && row.mark > *taken {
@@ -109,28 +113,17 @@ async fn append(
 }
 
 async fn open(
-    shared: &Arc<Shared>,
-    parcel: &Parcel,
-    rows: &[(Pending, &Letter)],
+    streams: &Arc<Streams>,
+    batch: &OutboxBatch,
+    rows: &[(Pending, &OutboxRow)],
 ) -> Result<Stream, Error> {
-    let open = async || {
-        Ok(Stream::new(
-            shared.clone(),
-            directory::open(shared, &parcel.name, parcel.partition).await?,
-        ))
-    };
-    match (open().await, rows.iter().find_map(|(_, letter)| letter.content_type.clone())) {
-        (Err(Error::NotFound(_)), Some(_)) if parcel.partition != Partition(0) => {
-            Err(Error::NoPartition { partition: parcel.partition, count: 1 })
+    let open = || streams.open(&batch.name, batch.partition);
+    match (open().await, rows.iter().find_map(|(_, content)| content.content_type.clone())) {
+        (Err(Error::NotFound(_)), Some(_)) if batch.partition != Partition(0) => {
+            Err(Error::NoPartition { partition: batch.partition, count: 1 })
         }
         (Err(Error::NotFound(_)), Some(content_type)) => {
-            match directory::create(
-                shared,
-                &parcel.name,
-                Create::from(Settings::of_type(content_type)),
-            )
-            .await
-            {
+            match streams.create(&batch.name, Create::from(Settings::of_type(content_type))).await {
                 // Someone else got there first, which is as good.
                 Err(Error::Conflict(_)) => open().await,
                 created => Ok(created?.stream),
@@ -149,16 +142,5 @@ fn read_headers(object: Option<&str>, headers: &mut HeaderBuffer) {
         let text =
             serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()));
         headers.push(&name, text.as_ref().map(String::as_bytes));
-    }
-}
-
-impl Stream {
-    async fn outbox_mark(&self, partition: Partition) -> Result<Mark, Error> {
-        let (mark, ticket) = self
-            .with_partition(partition, |serving| {
-                (serving.partition.pending.outbox_mark, serving.partition.ticket.clone())
-            })
-            .await?;
-        self.settled(ticket).await.map(|()| mark)
     }
 }

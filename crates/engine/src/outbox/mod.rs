@@ -15,14 +15,15 @@ use pico_cluster::State;
 use pico_meta::outbox::{Mark, Unseen};
 use pico_metrics::METRICS;
 use pico_record::{Partition, StreamEpoch, StreamName};
-use pico_runtime::Backoff;
+use pico_runtime::{Backoff, Health};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::deliver::Outcome;
 use self::plan::Plan;
-use crate::Error;
-use crate::shared::Shared;
+use crate::error::Error;
+use crate::member::Member;
+use crate::stream::Streams;
 
 const PAGE_ROWS: usize = 5000;
 const POLL: Duration = Duration::from_millis(10);
@@ -34,18 +35,22 @@ const REWIND_INTERVAL: Duration = Duration::from_secs(60);
 const VACUUM_ROWS: u64 = 20_000;
 const VACUUM_WHEN_IDLE_FOR: Duration = Duration::from_secs(10);
 
-pub(crate) fn start(shared: &Arc<Shared>) {
-    if shared.meta.has_outbox() {
-        let (settled, to_vacuum) = watch::channel(0);
-        shared.spawn(|shared| Courier { shared, settled, place: None }.run());
-        shared.spawn(|shared| vacuum(shared, to_vacuum));
+pub(crate) fn start(streams: &Arc<Streams>) {
+    let member = &streams.member;
+    if member.meta.outbox.exists() {
+        let (removed, to_vacuum) = watch::channel(0);
+        member.tasks.spawn(
+            "outbox",
+            OutboxDelivery { streams: streams.clone(), removed, place: None }.run(),
+        );
+        member.tasks.spawn("outbox_vacuum", vacuum(member.clone(), to_vacuum));
     }
 }
 
-struct Courier {
-    shared: Arc<Shared>,
+struct OutboxDelivery {
+    streams: Arc<Streams>,
     /// How many rows it has deleted.
-    settled: watch::Sender<u64>,
+    removed: watch::Sender<u64>,
     /// Nothing is lost by forgetting this.
     place: Option<Place>,
 }
@@ -60,22 +65,24 @@ struct Place {
     since: Instant,
 }
 
-impl Courier {
+impl OutboxDelivery {
     async fn run(mut self) -> Result<(), Error> {
         let (mut backoff, mut last_row) = (None, None::<Instant>);
         loop {
             match self.round().await {
                 Ok(found) => {
+                    Health::of_this_job(Health::note_success);
                     (backoff, last_row) = (None, found.then(Instant::now).or(last_row));
                     let is_quiet = last_row.is_none_or(|at| at.elapsed() > QUIET_AFTER);
                     sleep(if is_quiet { POLL_WHEN_QUIET } else { POLL }).await;
                 }
-                Err(error @ (Error::Fenced | Error::LostData(_))) => return Err(error),
+                Err(error) if error.is_fatal() => return Err(error),
                 // Its partition has moved, which the next round will see.
                 Err(Error::NotOwner(_)) => sleep(POLL).await,
                 // Only an operator can mend this, so asking again soon would be of no use.
                 Err(error @ Error::Unusable(_)) => {
                     tracing::error!("the outbox is not being delivered: {error}");
+                    Health::of_this_job(Health::note_failure);
                     sleep(REWIND_INTERVAL).await;
                 }
                 Err(error) => {
@@ -87,7 +94,7 @@ impl Courier {
 
     /// Delivers until it has caught up, and returns whether there were rows. A failure forgets its place.
     async fn round(&mut self) -> Result<bool, Error> {
-        let Shared { meta, epoch, cluster, .. } = &*self.shared;
+        let Member { meta, epoch, cluster, .. } = &*self.streams.member;
         let (state, mut found) = (cluster.state(), false);
         let kept = self
             .place
@@ -100,7 +107,7 @@ impl Courier {
             since: Instant::now(),
         });
         while cluster.state().stamp == place.stamp {
-            let (has_rows, has_more) = meta.take_turns(*epoch, &mut place.unseen).await?;
+            let (has_rows, has_more) = meta.outbox.take_turns(*epoch, &mut place.unseen).await?;
             while has_rows && self.page(&state, &mut place.after).await? {}
             found |= has_rows;
             if !has_more {
@@ -113,10 +120,10 @@ impl Courier {
 
     /// Delivers a page of whole transactions, and returns whether there may be more.
     async fn page(&self, state: &State, after: &mut Mark) -> Result<bool, Error> {
-        let Shared { meta, epoch, .. } = &*self.shared;
+        let Member { meta, epoch, .. } = &*self.streams.member;
         let (mut plan, mut strays) = (Plan::default(), Vec::new());
         let has_more = loop {
-            let mut rows = meta.pending_rows(*epoch, *after, PAGE_ROWS).await?;
+            let mut rows = meta.outbox.pending_rows(*epoch, *after, PAGE_ROWS).await?;
             let is_full = rows.len() == PAGE_ROWS;
             let last_turn = rows.last().map(|(.., row)| row.mark.turn);
             let whole =
@@ -137,49 +144,49 @@ impl Courier {
                 break is_full;
             }
         };
-        for wave in plan.into_waves(&self.shared.config.limits) {
-            self.settle(&deliver::wave(&self.shared, wave).await?).await?;
+        for wave in plan.into_waves(&self.streams.member.config.limits) {
+            self.remove(&deliver::wave(&self.streams, wave).await?).await?;
         }
         if !strays.is_empty() {
-            self.settle(&strays).await?;
+            self.remove(&strays).await?;
         }
         Ok(has_more)
     }
 
-    async fn settle(&self, outcomes: &[Outcome]) -> Result<(), Error> {
-        self.shared.meta.settle_rows(self.shared.epoch, outcomes).await?;
+    async fn remove(&self, outcomes: &[Outcome]) -> Result<(), Error> {
+        self.streams.member.meta.outbox.remove_rows(self.streams.member.epoch, outcomes).await?;
         let (all, refused) =
             (outcomes.len(), outcomes.iter().filter(|(_, reason)| reason.is_some()).count());
         METRICS.outbox_delivered.inc_by((all - refused) as u64);
         METRICS.outbox_undeliverable.inc_by(refused as u64);
-        self.settled.send_modify(|count| *count += all as u64);
+        self.removed.send_modify(|count| *count += all as u64);
         Ok(())
     }
 
     fn owns(&self, state: &State, name: &StreamName, partition: Partition) -> bool {
-        state.assignment(name, partition).owner == Some(self.shared.epoch)
+        state.assignment(name, partition).owner == Some(self.streams.member.epoch)
     }
 }
 
 /// Autovacuum comes by once a minute, by when a busy outbox has a million dead rows.
-async fn vacuum(shared: Arc<Shared>, mut settled: watch::Receiver<u64>) -> Result<(), Error> {
+async fn vacuum(member: Arc<Member>, mut removed: watch::Receiver<u64>) -> Result<(), Error> {
     // The first pass is for what an earlier run has left.
     let mut vacuumed = 0;
     loop {
         let mut is_idle = false;
         while !is_idle {
-            is_idle = timeout(VACUUM_WHEN_IDLE_FOR, settled.changed()).await.is_err();
-            let (count, began) = (*settled.borrow(), Instant::now());
+            is_idle = timeout(VACUUM_WHEN_IDLE_FOR, removed.changed()).await.is_err();
+            let (count, began) = (*removed.borrow(), Instant::now());
             if is_idle || count >= vacuumed + VACUUM_ROWS {
                 vacuumed = count;
-                if let Err(error) = shared.meta.vacuum_outbox(shared.epoch, is_idle).await {
+                if let Err(error) = member.meta.outbox.vacuum_outbox(member.epoch, is_idle).await {
                     tracing::debug!("vacuuming the outbox failed: {error}");
                 }
                 // An open transaction anywhere keeps the dead rows, and makes each try longer.
                 sleep(began.elapsed() * 10).await;
             }
         }
-        if settled.wait_for(|&count| count > vacuumed).await.is_err() {
+        if removed.wait_for(|&count| count > vacuumed).await.is_err() {
             return Ok(());
         }
     }

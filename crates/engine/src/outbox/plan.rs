@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use pico_meta::outbox::Pending;
 use pico_record::{Partition, StreamName};
 
-use crate::{Append, Limits};
+use crate::request::{Append, Limits};
 
 /// A transaction's rows for a partition are one append, and so stay together, up to this size.
 const TOGETHER_MAX_BYTES: u64 = 64 << 20;
@@ -21,7 +21,7 @@ pub(super) struct Plan {
 }
 
 /// The rows of one append.
-pub(super) struct Parcel {
+pub(super) struct OutboxBatch {
     pub(super) name: StreamName,
     pub(super) partition: Partition,
     pub(super) rows: Vec<Pending>,
@@ -43,7 +43,7 @@ impl Plan {
     }
 
     /// A wave has at most one append for a partition, and they are to be delivered in order.
-    pub(super) fn into_waves(self, limits: &Limits) -> Vec<Vec<Parcel>> {
+    pub(super) fn into_waves(self, limits: &Limits) -> Vec<Vec<OutboxBatch>> {
         let records_max = limits.records.min(Append::MAX_RECORDS) as usize;
         let mut queue: VecDeque<_> = self.rows.iter().map(|(key, rows)| (key, &rows[..])).collect();
         let mut waves = Vec::new();
@@ -54,7 +54,7 @@ impl Plan {
                 let (rows, rest) = rows.split_at(first_append(rows, records_max));
                 queue.extend((!rest.is_empty()).then_some((key, rest)));
                 wave_bytes += size_bytes(rows);
-                wave.push(Parcel {
+                wave.push(OutboxBatch {
                     name: name.clone(),
                     partition: *partition,
                     rows: rows.to_vec(),

@@ -1,8 +1,12 @@
 //! What is in memory for a loaded stream. One lock guards it all, and is never held across I/O.
 
+mod admit;
 mod deadline;
+mod entry;
 mod partition;
 mod producers;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -10,9 +14,11 @@ use parking_lot::{Mutex, MutexGuard};
 use pico_meta::{ForkPoint, StreamRow};
 use pico_record::{Partition, Settings, StreamId, StreamName, Timestamp};
 
+pub(crate) use self::admit::{Admission, admit};
 pub(crate) use self::deadline::Deadline;
+pub(crate) use self::entry::Entry;
 pub(crate) use self::partition::{PartitionState, Signal};
-pub(crate) use self::producers::{Crowd, Producers, Verdict};
+pub(crate) use self::producers::{ProducerLimit, Producers, Verdict};
 use crate::hottest::Tally;
 
 /// A stream that this node serves some partitions of.

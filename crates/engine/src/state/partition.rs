@@ -10,8 +10,8 @@ use pico_record::{Batch, Malformed, Offset, StoredBatch, StreamEpoch, Timestamp,
 use pico_wal::Ticket;
 use tokio::sync::SetOnce;
 
+use super::Entry;
 use super::Producers;
-use crate::write::Entry;
 
 /// Fires once. A partition only has one while someone waits.
 pub(crate) type Signal = Arc<SetOnce<()>>;
@@ -79,6 +79,8 @@ impl PartitionState {
 
     /// An entry has joined the WAL.
     pub(crate) fn admit(&mut self, entry: &Entry) {
+        assert_eq!(entry.version, self.pending.version + 1, "entries are admitted in order");
+        debug_assert!(entry.next >= self.pending.next, "a partition's end never moves back");
         entry.advance(&mut self.pending);
         if self.producers.record(entry, self.durable.version) {
             fire(&mut self.on_admitted);
@@ -87,6 +89,8 @@ impl PartitionState {
 
     /// An entry that was admitted is durable.
     pub(crate) fn commit(&mut self, entry: Entry) -> Result<(), Malformed> {
+        assert_eq!(entry.version, self.durable.version + 1, "entries become durable in order");
+        assert!(entry.version <= self.pending.version, "only an admitted entry becomes durable");
         entry.advance(&mut self.durable);
         if self.durable.version == self.pending.version {
             self.ticket = None;
@@ -103,6 +107,7 @@ impl PartitionState {
 
     /// The catalog has caught up with `head`.
     pub(crate) fn mark_saved(&mut self, head: &Head) {
+        assert!(head.version <= self.durable.version, "the catalog holds only what is durable");
         self.saved = Saved { closed: self.saved.closed || head.closed.is_closed(), ..head.into() };
         self.batches.drain(..self.index_of(head.next));
         self.batches.shrink_to_fit();

@@ -11,8 +11,9 @@ use pico_meta::ProducerRow;
 use pico_record::codec::{Reader, put_varint};
 use pico_record::{Malformed, Offset, Sequence, Timestamp, Version};
 
-use crate::write::Entry;
-use crate::{ProducerTag, Rejection};
+use super::Entry;
+use crate::error::Rejection;
+use crate::request::ProducerTag;
 
 /// How many durable appends a producer's receipts cover.
 const WINDOW: usize = 5;
@@ -26,7 +27,7 @@ const ACTIVE_FOR: Duration = Duration::from_secs(300);
 
 /// How many producers a partition may have that are active at `now`.
 #[derive(Clone, Copy)]
-pub(crate) struct Crowd {
+pub(crate) struct ProducerLimit {
     pub(crate) max: usize,
     pub(crate) now: Timestamp,
 }
@@ -73,7 +74,7 @@ impl Producer {
 }
 
 impl Producers {
-    fn has_room(&self, Crowd { max, now }: Crowd) -> Result<(), Rejection> {
+    fn has_room(&self, ProducerLimit { max, now }: ProducerLimit) -> Result<(), Rejection> {
         let is_active = |producer: &&Producer| producer.used + ACTIVE_FOR > now;
         match self.0.len() < max || self.0.values().filter(is_active).count() < max {
             true => Ok(()),
@@ -81,13 +82,17 @@ impl Producers {
         }
     }
 
-    pub(crate) fn judge(&self, tag: &ProducerTag, crowd: Crowd) -> Result<Verdict, Rejection> {
+    pub(crate) fn judge(
+        &self,
+        tag: &ProducerTag,
+        limit: ProducerLimit,
+    ) -> Result<Verdict, Rejection> {
         let expect = |expected| match tag.seq == expected {
             true => Ok(Verdict::Next),
             false => Err(Rejection::Gap { expected, received: tag.seq }),
         };
         let Some(producer) = self.0.get(&tag.id) else {
-            return self.has_room(crowd).and(expect(0));
+            return self.has_room(limit).and(expect(0));
         };
         let last = producer.last();
         if tag.epoch < last.epoch {
@@ -109,7 +114,7 @@ impl Producers {
         &self,
         sequence: Sequence,
         may_begin: bool,
-        crowd: Crowd,
+        limit: ProducerLimit,
     ) -> Result<Verdict, Rejection> {
         let (epoch, seq) = (u64::from(sequence.epoch), u64::from(sequence.first));
         let expect = |expected| match seq == expected {
@@ -118,7 +123,7 @@ impl Producers {
         };
         // It may have been forgotten, or have written to an earlier stream of this name.
         let Some(producer) = self.0.get(&batch_producer_id(sequence)) else {
-            self.has_room(crowd)?;
+            self.has_room(limit)?;
             return (may_begin || seq == 0)
                 .then_some(Verdict::Next)
                 .ok_or(Rejection::UnknownProducer);

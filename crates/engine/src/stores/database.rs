@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pico_meta::sql::{Database, Postgres, Sqlite};
-use pico_meta::{Meta, MetaError};
+use pico_meta::{Meta, MetaError, is_founded};
 use pico_object::{Bucket, BucketUri};
 use pico_wal::FileWal;
 
 use super::unusable;
 use super::uris::{MetaPlace, Places, WalPlace};
-use crate::Error;
-use crate::disk::Volume;
+use crate::error::Error;
+use crate::volume::Volume;
 
 /// `bucket` is the whole data bucket, in which other clusters may have their parts.
 pub(super) async fn open(
@@ -25,10 +25,10 @@ pub(super) async fn open(
         MetaPlace::Memory => Arc::new(Sqlite::in_memory()?),
         MetaPlace::Postgres(url) => Arc::new(Postgres::open(url).await?),
     };
-    if !Meta::is_founded(&*database).await? {
+    if !is_founded(&*database).await? {
         let others = bucket.clusters().await.map_err(unusable)?;
         // Of nodes that start together, one may have founded the cluster that the listing shows.
-        if !others.is_empty() && !Meta::is_founded(&*database).await? {
+        if !others.is_empty() && !is_founded(&*database).await? {
             let others = Vec::from_iter(others.iter().map(ToString::to_string)).join(", ");
             tracing::warn!(
                 "{database} is empty, so this is a new cluster. {bucket} holds others, whose streams \
@@ -76,7 +76,7 @@ async fn open_file(path: &Path, wal: &WalPlace, accept_loss: bool) -> Result<Sql
 
 async fn open_founded(path: &Path) -> Result<Option<Sqlite>, MetaError> {
     let sqlite = Sqlite::open(path)?;
-    Ok(Meta::is_founded(&sqlite).await?.then_some(sqlite))
+    Ok(is_founded(&sqlite).await?.then_some(sqlite))
 }
 
 /// The folder of some cluster's file WAL that has batches, and no running node.

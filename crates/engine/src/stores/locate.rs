@@ -7,7 +7,8 @@ use pico_object::{Bucket, BucketUri};
 use pico_record::{ClusterId, NodeEpoch};
 use pico_wal::{Backend, BucketWal, FileWal};
 
-use crate::{Error, Stores};
+use super::Stores;
+use crate::error::Error;
 
 impl Stores {
     /// The store that holds an epoch's WAL. `location` is what that epoch's row says. Only a failure of

@@ -19,8 +19,8 @@ use pico_wal::{Backend, BucketWal, FileWal, Tuning};
 
 pub use self::uris::StoreUris;
 use self::uris::{MetaPlace, Pacing, Places, WalPlace};
-use crate::Error;
-use crate::disk::Volume;
+use crate::error::Error;
+use crate::volume::Volume;
 
 const MARKER_KEY: &str = "cluster";
 
@@ -114,7 +114,9 @@ async fn check_bucket(meta: &Meta, bucket: &Bucket, accept_loss: bool) -> Result
     if !is_marked && !accept_loss {
         let awaits_recovery =
             |row: &EpochRow| row.state != EpochState::Recovered && row.wal.is_some();
-        if meta.has_live_objects().await? || meta.epochs().await?.iter().any(awaits_recovery) {
+        if meta.objects.has_live_objects().await?
+            || meta.epochs.epochs().await?.iter().any(awaits_recovery)
+        {
             return Err(Error::Unusable(format!(
                 "{meta} describes records that are not in {bucket}; point --storage at the place that \
                  has them, or if that is gone, start once with --accept-loss"

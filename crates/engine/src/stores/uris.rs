@@ -7,7 +7,7 @@ use pico_meta::{PostgresUrl, PostgresWalOptions};
 use pico_object::{BucketUri, InvalidUri, Parameters};
 use pico_wal::Tuning;
 
-use crate::Error;
+use crate::error::Error;
 
 /// Where things are, as `pico serve` takes them. These may hold passwords, so it is not `Debug`.
 #[derive(Clone)]

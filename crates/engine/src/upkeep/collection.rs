@@ -3,32 +3,46 @@
 
 use std::time::Duration;
 
-use pico_meta::Chore;
+use pico_meta::ObjectTask;
 use pico_object::Bucket;
 
-use crate::Error;
-use crate::shared::Shared;
+use crate::disk::Disk;
+use crate::error::Error;
+use crate::evidence::Recorder;
+use crate::member::Member;
+use crate::stores::Stores;
+use std::sync::Arc;
 
 const PAGE_OBJECTS: usize = 1000;
 
-pub(super) async fn run(shared: &Shared) -> Result<(), Error> {
-    let Shared { meta, epoch, config, .. } = shared;
-    let (steward, now) = (shared.steward(), shared.now());
-    if steward.of_departed {
-        while meta.account_for_released(*epoch, now).await? {}
-        shared.cluster.truncate(*epoch, config.snapshot_commands).await?;
-        while meta.forget_producers(*epoch, now - config.producer_expiry).await? {}
-    }
-    // A reader who finds an object gone looks again, so a full disk need not wait out the grace.
-    let grace = if shared.disk.is_full() { Duration::ZERO } else { config.collection_grace };
-    let chore = Chore::Delete(now - grace);
-    loop {
-        let dead = meta.objects_for(steward, chore, PAGE_OBJECTS).await?;
-        if dead.is_empty() {
-            return Ok(());
+/// Deletes from the bucket.
+pub(crate) struct Collector {
+    pub(crate) member: Arc<Member>,
+    pub(crate) stores: Stores,
+    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) disk: Arc<Disk>,
+}
+
+impl Collector {
+    pub(super) async fn run(&self) -> Result<(), Error> {
+        let Member { meta, epoch, config, .. } = &*self.member;
+        let (owner, now) = (self.member.object_owner(), self.member.now());
+        if owner.includes_departed {
+            while meta.objects.account_for_released(*epoch, now).await? {}
+            self.member.cluster.truncate(*epoch, config.snapshot_commands).await?;
+            while meta.heads.forget_producers(*epoch, now - config.producer_expiry).await? {}
         }
-        shared.check_in().await?;
-        shared.bucket.delete(dead.iter().copied().map(Bucket::data_key).collect()).await?;
-        meta.finish_chore(*epoch, chore, &dead).await?;
+        // A reader who finds an object gone looks again, so a full disk need not wait out the grace.
+        let grace = if self.disk.is_full() { Duration::ZERO } else { config.collection_grace };
+        let task = ObjectTask::Delete(now - grace);
+        loop {
+            let dead = meta.objects.due_for(owner, task, PAGE_OBJECTS).await?;
+            if dead.is_empty() {
+                return Ok(());
+            }
+            self.recorder.check_in().await?;
+            self.stores.bucket.delete(dead.iter().copied().map(Bucket::data_key).collect()).await?;
+            meta.objects.finish_task(*epoch, task, &dead).await?;
+        }
     }
 }

@@ -6,62 +6,68 @@ mod expiry;
 mod late_writes;
 mod retention;
 mod room;
+mod rows;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Error;
-use crate::compaction::Compactor;
-use crate::shared::Shared;
+use pico_runtime::Health;
 
-pub(crate) fn start(shared: &Arc<Shared>) {
-    let often = shared.config.upkeep_interval;
-    let compactor = Arc::new(Compactor::new(shared.clone()));
-    repeat(shared, "expiry", often, shared.clone(), async |shared| expiry::run(&shared).await);
-    repeat(shared, "retention", often, shared.clone(), async |shared| {
-        retention::run(&shared).await
-    });
-    repeat(shared, "collection", often, shared.clone(), async |shared| {
-        collection::run(&shared).await
-    });
-    repeat(shared, "compaction", often, compactor.clone(), async |compactor| compactor.run().await);
-    repeat(
-        shared,
-        "deleting late writes",
-        shared.config.late_write_interval(),
-        shared.clone(),
-        async |shared| late_writes::run(&shared).await,
-    );
-    if shared.disk.is_watched() {
-        shared.spawn(room::watch);
-        let subject = Arc::new((shared.clone(), compactor.clone()));
-        repeat(shared, "freeing room", room::INTERVAL, subject, async |subject| {
-            room::free(&subject.0, &subject.1).await
-        });
-    }
-    let seldom = often.max(shared.config.checkpoint_interval);
-    repeat(shared, "moving first records", seldom, compactor, async |compactor| {
+pub(crate) use self::collection::Collector;
+use crate::checkpoint::Checkpointer;
+use crate::compaction::Compactor;
+use crate::error::Error;
+use crate::log::Log;
+use crate::member::Member;
+use crate::stream::Streams;
+
+pub(crate) fn start(
+    streams: &Arc<Streams>,
+    log: &Arc<Log>,
+    checkpointer: &Arc<Checkpointer>,
+    compactor: Arc<Compactor>,
+    collector: Arc<Collector>,
+) {
+    let (member, config) = (&streams.member, &streams.member.config);
+    let (often, seldom) =
+        (config.upkeep_interval, config.upkeep_interval.max(config.checkpoint_interval));
+    repeat(member, "expiry", often, streams, expiry::run);
+    repeat(member, "retention", often, streams, retention::run);
+    repeat(member, "cleanup", often, member, rows::delete_unused);
+    repeat(member, "fork_copy", often, member, rows::copy_for_forks);
+    repeat(member, "collection", often, &collector, async |collector| collector.run().await);
+    repeat(member, "late_writes", config.late_write_interval(), &collector, late_writes::run);
+    repeat(member, "compaction", often, &compactor, async |compactor| compactor.run().await);
+    repeat(member, "first_records", seldom, &compactor, async |compactor| {
         compactor.move_inline().await
     });
+    if log.disk.is_watched() {
+        member.tasks.spawn("disk_watch", room::watch(member.clone(), log.clone()));
+        let freeing = Arc::new((checkpointer.clone(), compactor, collector));
+        repeat(member, "free_room", room::INTERVAL, &freeing, async |parts| {
+            room::free(&parts.0, &parts.1, &parts.2).await
+        });
+    }
 }
 
 /// Runs a job again and again. One that fails has changed nothing that matters, and waits its turn.
 fn repeat<T: Send + Sync + 'static, F>(
-    shared: &Arc<Shared>,
+    member: &Member,
     name: &'static str,
     interval: Duration,
-    subject: Arc<T>,
+    subject: &Arc<T>,
     job: impl Fn(Arc<T>) -> F + Send + 'static,
 ) where
     F: Future<Output = Result<(), Error>> + Send + 'static,
 {
-    shared.spawn(|_| async move {
+    let subject = subject.clone();
+    member.tasks.spawn(name, async move {
         let mut is_failing = false;
         loop {
             tokio::time::sleep(interval).await;
             let outcome = job(subject.clone()).await;
             match &outcome {
-                Err(Error::Fenced | Error::LostData(_)) => return outcome,
+                Err(error) if error.is_fatal() => return outcome,
                 Err(error @ Error::Corrupt(_)) => {
                     tracing::error!("{name} met damage, and leaves it alone: {error}")
                 }
@@ -71,6 +77,11 @@ fn repeat<T: Send + Sync + 'static, F>(
                 _ => {}
             }
             is_failing = outcome.is_err();
+            Health::of_this_job(if is_failing {
+                Health::note_failure
+            } else {
+                Health::note_success
+            });
         }
     });
 }

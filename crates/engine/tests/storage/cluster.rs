@@ -30,7 +30,7 @@ async fn pair_with(set: impl FnOnce(&mut Config)) -> (World, TestNode, TestNode)
 }
 
 async fn transfer(engine: &Engine, to: i32) {
-    engine.transfer(&name("/s"), FIRST, NodeId(to)).await.unwrap();
+    engine.operator().transfer(&name("/s"), FIRST, NodeId(to)).await.unwrap();
     pass(0.5).await;
 }
 
@@ -43,7 +43,7 @@ async fn a_stream_that_comes_back_has_its_present_tail_and_producers() {
     let (_world, one, two) = pair().await;
     let at_one = open(&one, "/s").await;
     at_one.append(tagged(&["a"], "p", 0, 0)).await.unwrap();
-    two.inspect(&name("/s"), FIRST).await.unwrap();
+    two.operator().inspect(&name("/s"), FIRST).await.unwrap();
     let mut epochs = vec![one.cluster().assignment(&name("/s"), FIRST).stamp];
     transfer(&one, 2).await;
     epochs.push(one.cluster().assignment(&name("/s"), FIRST).stamp);

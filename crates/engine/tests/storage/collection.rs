@@ -32,7 +32,9 @@ async fn after_every_stream_is_deleted_only_seals_and_markers_are_left() {
         left.iter().all(|(key, size_bytes)| !key.starts_with("data/") && *size_bytes <= 32),
         "{left:?}"
     );
-    assert_eq!(left.len(), 3 + 4, "a seal for each crash, and a floor for each epoch");
+    let count = |folder| left.iter().filter(|(key, _)| key.starts_with(folder)).count();
+    assert_eq!(count("wal/"), 3 + 4, "a seal for each crash, and a floor for each epoch");
+    assert_eq!([count("claims/"), count("progress/"), count("")], [4, 4, 15], "{left:?}");
     let rows = "SELECT (SELECT COUNT(*) FROM pico.object) + (SELECT COUNT(*) FROM pico.released) + (SELECT COUNT(*) FROM pico.node_epoch)";
     assert_eq!(number(&world, rows).await, 1);
 }

@@ -1,7 +1,8 @@
 //! An error says whether the write may have happened, and only what can succeed is retried.
 
 use pico_engine::{Create, Error};
-use pico_meta::{MetaError, settle};
+use pico_meta::MetaError;
+use pico_runtime::retry;
 use pico_testkit::{Fault, World};
 
 use crate::support::*;
@@ -40,7 +41,11 @@ async fn a_statement_that_is_refused_fails_its_own_request_at_once() {
 #[tokio::test(start_paused = true)]
 async fn only_a_failed_commit_is_in_doubt() {
     let node = World::default().start().await;
-    let write = async || Error::from(node.meta().vouch_for_reads(node.epoch()).await.unwrap_err());
+    let write = async || {
+        Error::from(
+            node.coordinator().meta().commits.vouch_for_reads(node.epoch()).await.unwrap_err(),
+        )
+    };
     node.faults.inject("statement", "", Fault::Fail, 1);
     assert!(matches!(write().await, Error::Unavailable(_)));
     node.faults.inject("commit", "", Fault::LoseReply, 1);
@@ -53,7 +58,6 @@ async fn a_refusal_does_not_settle_an_earlier_attempt() {
         MetaError::Refused("no".into()),
         MetaError::InDoubt("?".into()),
     ]);
-    let settled =
-        settle("a write", || async { Err::<(), _>(outcomes.lock().pop().unwrap()) }).await;
+    let settled = retry("a write", || async { Err::<(), _>(outcomes.lock().pop().unwrap()) }).await;
     assert_eq!(settled, Err(MetaError::InDoubt("no".into())));
 }

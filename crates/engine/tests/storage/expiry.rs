@@ -87,9 +87,12 @@ async fn streams_that_no_one_loads_are_deleted_and_their_names_are_free() {
     .await;
     let meta = world.stores(&Default::default()).await.unwrap().meta;
     pass(499.0).await;
-    assert_eq!((node.loaded_streams(), meta.list("/", "", 2000).await.unwrap().len()), (0, 1200));
+    assert_eq!(
+        (node.loaded_streams(), meta.streams.list("/", "", 2000).await.unwrap().len()),
+        (0, 1200)
+    );
     pass(7.0).await;
-    assert_eq!(meta.list("/", "", 2000).await.unwrap().len(), 0);
+    assert_eq!(meta.streams.list("/", "", 2000).await.unwrap().len(), 0);
 
     let mut born_expired = Create::default();
     born_expired.settings.expiry = Expiry::At(at);

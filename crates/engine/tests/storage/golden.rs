@@ -6,7 +6,7 @@ use pico_record::{Expiry, HeaderBuffer, ObjectId, Offset, Partition, Record};
 use pico_testkit::{KafkaBatch, World, assert_golden};
 use pico_wal::{Backend, FileWal};
 
-use crate::groups::{Desk, request};
+use crate::groups::{SubscriptionApi, request};
 use crate::produced::produce;
 use crate::support::*;
 use crate::wal_contract::{EPOCH, frame};
@@ -17,7 +17,8 @@ fn golden(file: &str, bytes: &[u8]) {
 
 async fn golden_cell(world: &World, file: &str, sql: &'static str) {
     let mut session = world.database.begin(Access::Read).await.unwrap();
-    let Value::Bytes(Some(bytes)) = &session.run(sql, vec![vec![]]).await.unwrap()[0][0] else {
+    let Value::Bytes(Some(bytes)) = &session.run(sql, vec![vec![]]).await.unwrap().rows[0][0]
+    else {
         panic!("{sql}")
     };
     golden(file, bytes);
@@ -62,7 +63,7 @@ async fn beside_a_node_at_level_1_only_that_format_is_written() {
         .unwrap();
     let expected =
         r#"{"found":{"id":193,"hash":"xxh3-64","shard_count":1024,"format":1,"secret":[1,2]}}"#;
-    assert_eq!(found, [[Value::Text(Some(expected.to_owned()))]]);
+    assert_eq!(found.rows, [[Value::Text(Some(expected.to_owned()))]]);
     let shards =
         [0, 1].map(|partition| node.cluster().shard(stream.name(), Partition(partition)).0);
     golden("shards", &shards.map(u16::to_be_bytes).concat());
@@ -119,8 +120,11 @@ async fn what_kafka_clients_leave_in_the_catalog_is_unchanged() {
     let node = world.start().await;
     let stream = create(&node, "/golden").await;
     produce(&stream, &KafkaBatch::numbered(7, 1, 300).of(&["a", "b"])).await.unwrap();
-    let desk = Desk::new(&node, "group");
-    desk.sync(&desk.join(request(None, Some("pod"), &["range"])).await.unwrap()).await.unwrap();
+    let subscriptions = SubscriptionApi::new(&node, "group");
+    subscriptions
+        .sync(&subscriptions.join(request(None, Some("pod"), &["range"])).await.unwrap())
+        .await
+        .unwrap();
     node.checkpoint().await.unwrap();
     pass(1.0).await;
     golden_cell(&world, "batch-producer-state", "SELECT state FROM pico.producer WHERE id = '\t7'")

@@ -16,7 +16,7 @@ use crate::support::*;
 
 /// One group, through one node.
 #[derive(Clone)]
-pub(crate) struct Desk {
+pub(crate) struct SubscriptionApi {
     groups: Groups,
     engine: Engine,
     id: GroupId,
@@ -43,18 +43,18 @@ fn caller(joined: &Joined) -> Caller<'_> {
     Caller { member: &joined.member, instance: None, generation: joined.group.generation }
 }
 
-impl Desk {
+impl SubscriptionApi {
     pub(crate) fn new(engine: &Engine, id: &str) -> Self {
         Self { groups: Groups::new(2), engine: engine.clone(), id: GroupId::new(id).unwrap() }
     }
 
     pub(crate) async fn join(&self, join: Join) -> Result<Joined, GroupError> {
-        self.groups.join(&self.engine, &self.id, join).await
+        self.groups.join(self.engine.coordinator(), &self.id, join).await
     }
 
     async fn begin_joining(&self, join: Join) -> JoinHandle<Result<Joined, GroupError>> {
-        let desk = self.clone();
-        let joining = tokio::spawn(async move { desk.join(join).await });
+        let subscriptions = self.clone();
+        let joining = tokio::spawn(async move { subscriptions.join(join).await });
         pass(0.1).await;
         joining
     }
@@ -63,11 +63,13 @@ impl Desk {
     pub(crate) async fn sync(&self, joined: &Joined) -> Result<Bytes, GroupError> {
         let shares =
             joined.group.members.iter().map(|member| (member.id.clone(), member.id.clone().into()));
-        self.groups.sync(&self.engine, &self.id, caller(joined), shares.collect()).await
+        self.groups
+            .sync(self.engine.coordinator(), &self.id, caller(joined), shares.collect())
+            .await
     }
 
     async fn beat(&self, joined: &Joined) -> Result<(), GroupError> {
-        self.groups.heartbeat(&self.engine, &self.id, caller(joined)).await
+        self.groups.heartbeat(self.engine.coordinator(), &self.id, caller(joined)).await
     }
 
     async fn commit(
@@ -82,16 +84,18 @@ impl Desk {
         };
         let offsets =
             [(id, Some(Committed { next: Offset(next), metadata: Some("a\0b".to_owned()) }))];
-        self.groups.commit(&self.engine, &self.id, joined.map(caller), offsets.into()).await
+        self.groups
+            .commit(self.engine.coordinator(), &self.id, joined.map(caller), offsets.into())
+            .await
     }
 
     async fn offsets(&self) -> Vec<u64> {
-        let rows = self.groups.offsets(&self.engine, &self.id, None).await.unwrap();
+        let rows = self.groups.offsets(self.engine.coordinator(), &self.id, None).await.unwrap();
         rows.iter().map(|row| row.committed.next.0).collect()
     }
 
     async fn phase(&self) -> Result<Phase, GroupError> {
-        self.groups.describe(&self.engine, &self.id).await.map(|view| view.phase)
+        self.groups.describe(self.engine.coordinator(), &self.id).await.map(|view| view.phase)
     }
 
     /// A leader and a follower, both with their assignments.
@@ -114,61 +118,73 @@ impl Desk {
 async fn a_rebalance_picks_a_common_protocol_and_fences_the_last_generation() {
     let node = World::default().start().await;
     create(&node, "/a").await;
-    let desk = Desk::new(&node, "g");
-    let (leader, follower) = desk.settle_two(None).await;
+    let subscriptions = SubscriptionApi::new(&node, "g");
+    let (leader, follower) = subscriptions.settle_two(None).await;
     assert_eq!(
         (&*leader.group.protocol, leader.group.members.len(), follower.group.members.len()),
         ("sticky", 2, 0)
     );
     assert_eq!(
-        desk.join(request(None, None, &["range"])).await.unwrap_err(),
+        subscriptions.join(request(None, None, &["range"])).await.unwrap_err(),
         GroupError::InconsistentProtocol
     );
-    assert_eq!(desk.commit(None, "/a", 1).await, Err(GroupError::NotEmpty));
-    assert_eq!(desk.groups.delete(&node, &desk.id).await, Err(GroupError::NotEmpty));
+    assert_eq!(subscriptions.commit(None, "/a", 1).await, Err(GroupError::NotEmpty));
+    assert_eq!(
+        subscriptions.groups.delete(&node, &subscriptions.id).await,
+        Err(GroupError::NotEmpty)
+    );
 
-    desk.groups.leave(&node, &desk.id, &leader.member, None).await.unwrap();
-    assert_eq!(desk.commit(Some(&leader), "/a", 2).await, Err(GroupError::UnknownMember));
-    assert_eq!(desk.commit(Some(&follower), "/a", 3).await, Ok(()));
-    let heir = desk.join(request(Some(&follower), None, &["sticky"])).await.unwrap();
-    assert_eq!(desk.commit(Some(&follower), "/a", 4).await, Err(GroupError::IllegalGeneration));
-    assert_eq!(desk.commit(Some(&heir), "/a", 5).await, Err(GroupError::Rebalancing));
-    assert_eq!((heir.group.leader, desk.offsets().await), (heir.member, vec![3]));
+    subscriptions.groups.leave(&node, &subscriptions.id, &leader.member, None).await.unwrap();
+    assert_eq!(subscriptions.commit(Some(&leader), "/a", 2).await, Err(GroupError::UnknownMember));
+    assert_eq!(subscriptions.commit(Some(&follower), "/a", 3).await, Ok(()));
+    let heir = subscriptions.join(request(Some(&follower), None, &["sticky"])).await.unwrap();
+    assert_eq!(
+        subscriptions.commit(Some(&follower), "/a", 4).await,
+        Err(GroupError::IllegalGeneration)
+    );
+    assert_eq!(subscriptions.commit(Some(&heir), "/a", 5).await, Err(GroupError::Rebalancing));
+    assert_eq!((heir.group.leader, subscriptions.offsets().await), (heir.member, vec![3]));
 }
 
 #[tokio::test(start_paused = true)]
 async fn members_that_fall_silent_or_hold_up_a_round_are_dropped() {
     let node = World::default().start().await;
-    let desk = Desk::new(&node, "g");
-    let (leader, _silent) = desk.settle_two(None).await;
+    let subscriptions = SubscriptionApi::new(&node, "g");
+    let (leader, _silent) = subscriptions.settle_two(None).await;
     pass(9.0).await;
-    assert_eq!(desk.beat(&leader).await, Ok(()));
+    assert_eq!(subscriptions.beat(&leader).await, Ok(()));
     pass(2.0).await;
-    assert_eq!(desk.beat(&leader).await, Err(GroupError::Rebalancing));
+    assert_eq!(subscriptions.beat(&leader).await, Err(GroupError::Rebalancing));
 
     // It goes on beating and never joins, while another waits for longer than its own session.
-    let patient = desk.begin_joining(request(None, None, &["sticky"])).await;
-    while desk.beat(&leader).await == Err(GroupError::Rebalancing) {
+    let patient = subscriptions.begin_joining(request(None, None, &["sticky"])).await;
+    while subscriptions.beat(&leader).await == Err(GroupError::Rebalancing) {
         pass(3.0).await;
     }
     let idle_leader = patient.await.unwrap().unwrap();
     assert_eq!(idle_leader.group.members.len(), 1);
     for _ in 0..11 {
-        let _ = desk.beat(&idle_leader).await;
+        let _ = subscriptions.beat(&idle_leader).await;
         pass(3.0).await;
     }
-    assert_eq!(desk.phase().await, Err(GroupError::NotFound));
+    assert_eq!(subscriptions.phase().await, Err(GroupError::NotFound));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_newcomer_that_hangs_up_is_given_nothing() {
     let node = World::default().start().await;
-    let desk = Desk::new(&node, "g");
-    let first = desk.join(request(None, None, &["range"])).await.unwrap();
-    desk.begin_joining(request(None, None, &["range"])).await.abort();
+    let subscriptions = SubscriptionApi::new(&node, "g");
+    let first = subscriptions.join(request(None, None, &["range"])).await.unwrap();
+    subscriptions.begin_joining(request(None, None, &["range"])).await.abort();
     pass(0.1).await;
     assert_eq!(
-        desk.join(request(Some(&first), None, &["range"])).await.unwrap().group.members.len(),
+        subscriptions
+            .join(request(Some(&first), None, &["range"]))
+            .await
+            .unwrap()
+            .group
+            .members
+            .len(),
         1
     );
 }
@@ -176,30 +192,33 @@ async fn a_newcomer_that_hangs_up_is_given_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_static_member_comes_back_without_a_rebalance_and_fences_its_past() {
     let node = World::default().start().await;
-    let desk = Desk::new(&node, "g");
-    let (leader, before) = desk.settle_two(Some("pod-1")).await;
-    let after = desk.join(request(None, Some("pod-1"), &["sticky"])).await.unwrap();
+    let subscriptions = SubscriptionApi::new(&node, "g");
+    let (leader, before) = subscriptions.settle_two(Some("pod-1")).await;
+    let after = subscriptions.join(request(None, Some("pod-1"), &["sticky"])).await.unwrap();
     assert_eq!((after.group.generation, after.is_assigned), (before.group.generation, true));
-    assert_eq!(desk.sync(&after).await.unwrap(), before.member);
-    assert_eq!(desk.beat(&leader).await, Ok(()));
+    assert_eq!(subscriptions.sync(&after).await.unwrap(), before.member);
+    assert_eq!(subscriptions.beat(&leader).await, Ok(()));
     let past = Caller { instance: Some("pod-1"), ..caller(&before) };
-    assert_eq!(desk.groups.heartbeat(&node, &desk.id, past).await, Err(GroupError::Fenced));
-    desk.groups.leave(&node, &desk.id, "", Some("pod-1")).await.unwrap();
-    assert_eq!(desk.beat(&leader).await, Err(GroupError::Rebalancing));
+    assert_eq!(
+        subscriptions.groups.heartbeat(&node, &subscriptions.id, past).await,
+        Err(GroupError::Fenced)
+    );
+    subscriptions.groups.leave(&node, &subscriptions.id, "", Some("pod-1")).await.unwrap();
+    assert_eq!(subscriptions.beat(&leader).await, Err(GroupError::Rebalancing));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_static_member_whose_restart_was_not_saved_is_not_fenced_by_the_next_coordinator() {
     let world = World::default();
     let node = world.start().await;
-    let (_, saved) = Desk::new(&node, "g").settle_two(Some("pod-1")).await;
+    let (_, saved) = SubscriptionApi::new(&node, "g").settle_two(Some("pod-1")).await;
     pass(1.0).await;
     let node = world.crash(node).await;
-    let desk = Desk::new(&node, "g");
+    let subscriptions = SubscriptionApi::new(&node, "g");
     let unsaved = Caller { member: "later", instance: Some("pod-1"), ..caller(&saved) };
-    let beat = || desk.groups.heartbeat(&node, &desk.id, unsaved);
+    let beat = || subscriptions.groups.heartbeat(&node, &subscriptions.id, unsaved);
     assert_eq!(beat().await, Err(GroupError::UnknownMember));
-    desk.beat(&saved).await.unwrap();
+    subscriptions.beat(&saved).await.unwrap();
     assert_eq!(beat().await, Err(GroupError::Fenced));
 }
 
@@ -208,20 +227,26 @@ async fn members_and_offsets_outlive_their_coordinator_but_not_their_stream() {
     let world = World::default();
     let node = world.start().await;
     create(&node, "/a").await;
-    let desk = Desk::new(&node, "g");
-    let (leader, follower) = desk.settle_two(None).await;
-    desk.commit(Some(&leader), "/a", 7).await.unwrap();
+    let subscriptions = SubscriptionApi::new(&node, "g");
+    let (leader, follower) = subscriptions.settle_two(None).await;
+    subscriptions.commit(Some(&leader), "/a", 7).await.unwrap();
     let node = world.crash(node).await;
-    assert!(matches!(desk.beat(&leader).await, Err(GroupError::Engine(Error::Unavailable(_)))));
+    assert!(matches!(
+        subscriptions.beat(&leader).await,
+        Err(GroupError::Engine(Error::Unavailable(_)))
+    ));
 
-    let desk = Desk::new(&node, "g");
-    assert_eq!(desk.offsets().await, [7]);
-    assert_eq!(desk.sync(&follower).await.unwrap(), follower.member);
-    assert_eq!(desk.commit(Some(&leader), "/a", 8).await, Ok(()));
+    let subscriptions = SubscriptionApi::new(&node, "g");
+    assert_eq!(subscriptions.offsets().await, [7]);
+    assert_eq!(subscriptions.sync(&follower).await.unwrap(), follower.member);
+    assert_eq!(subscriptions.commit(Some(&leader), "/a", 8).await, Ok(()));
     open(&node, "/a").await.delete().await.unwrap();
     create(&node, "/a").await;
     assert_eq!(
-        (desk.offsets().await, number(&world, "SELECT COUNT(*) FROM pico.group_offset").await),
+        (
+            subscriptions.offsets().await,
+            number(&world, "SELECT COUNT(*) FROM pico.group_offset").await
+        ),
         (vec![], 0)
     );
 }
@@ -232,23 +257,28 @@ async fn a_late_commit_of_a_coordinator_that_has_handed_over_does_not_land() {
     world.config.heartbeat_interval = Duration::from_millis(100);
     let one = world.start_node(1).await;
     create(&one, "/a").await;
-    let old = Desk::new(&one, "g");
+    let old = SubscriptionApi::new(&one, "g");
     old.commit(None, "/a", 1).await.unwrap();
     let two = world.start_node(2).await;
-    one.set_slots(NodeId(2), 0).await.unwrap();
+    one.operator().set_slots(NodeId(2), 0).await.unwrap();
     pass(2.0).await;
     old.commit(None, "/a", 2).await.unwrap();
 
-    let stamp = one.coordinate("g").await.unwrap();
-    one.set_slots(NodeId(2), 1).await.unwrap();
-    one.drain(NodeId(1)).await.unwrap();
+    let stamp = one.coordinator().coordinate("g").await.unwrap();
+    one.operator().set_slots(NodeId(2), 1).await.unwrap();
+    one.operator().drain(NodeId(1)).await.unwrap();
     pass(2.0).await;
     assert!(matches!(old.commit(None, "/a", 3).await, Err(GroupError::Engine(Error::NotOwner(_)))));
-    let new = Desk::new(&two, "g");
+    let new = SubscriptionApi::new(&two, "g");
     new.commit(None, "/a", 9).await.unwrap();
     let late = pico_meta::GroupWrite { stamp, clears_offsets: true, ..Default::default() };
-    let written =
-        one.meta().write_groups(one.epoch(), &[("g".to_owned(), late)].into()).await.unwrap();
+    let written = one
+        .coordinator()
+        .meta()
+        .groups
+        .write_groups(one.epoch(), &[("g".to_owned(), late)].into())
+        .await
+        .unwrap();
     assert_eq!((written.len(), new.offsets().await), (0, vec![9]));
 }
 
@@ -256,8 +286,8 @@ async fn a_late_commit_of_a_coordinator_that_has_handed_over_does_not_land() {
 async fn commits_share_transactions_and_only_groups_with_members_count_against_the_limit() {
     let node = World::default().start().await;
     create(&node, "/a").await;
-    let desk = Desk::new(&node, "g");
-    desk.commit(None, "/a", 0).await.unwrap();
+    let subscriptions = SubscriptionApi::new(&node, "g");
+    subscriptions.commit(None, "/a", 0).await.unwrap();
     node.faults.take_calls();
     node.faults.inject(
         "commit",
@@ -265,14 +295,16 @@ async fn commits_share_transactions_and_only_groups_with_members_count_against_t
         Fault::Slow(Duration::from_millis(5), Duration::ZERO),
         usize::MAX,
     );
-    futures_util::future::try_join_all((1..=100).map(|next| desk.commit(None, "/a", next)))
-        .await
-        .unwrap();
+    futures_util::future::try_join_all(
+        (1..=100).map(|next| subscriptions.commit(None, "/a", next)),
+    )
+    .await
+    .unwrap();
     assert!((1..=3).contains(&node.faults.count("statement", "INSERT INTO pico.group_offset")));
-    assert_eq!(desk.offsets().await, [100]);
+    assert_eq!(subscriptions.offsets().await, [100]);
 
     let join = async |id: &str| {
-        Desk { id: GroupId::new(id).unwrap(), ..desk.clone() }
+        SubscriptionApi { id: GroupId::new(id).unwrap(), ..subscriptions.clone() }
             .join(request(None, None, &["range"]))
             .await
     };

@@ -111,7 +111,7 @@ async fn an_owner_is_witness_to_a_create_that_another_node_made() {
     let topic =
         names.find(|name| owner.cluster().served_by(owner.epoch(), name, FIRST).is_some()).unwrap();
     let backup = database.position();
-    maker.create_prominent(&topic, Default::default()).await.unwrap();
+    maker.create_listed_first(&topic, Default::default()).await.unwrap();
     append(&owner.stream(&topic).await.unwrap(), "x").await;
     maker.abort().await;
     database.rewind_to(backup).await;

@@ -116,7 +116,7 @@ async fn a_listing_reads_one_page_of_a_table_that_postgres_has_not_analyzed() {
         SELECT n, '/' || md5(n::text), 'text/plain', 1, 0, 0 FROM generate_series(1, 20000) n;
         INSERT INTO pico.head SELECT n, 0, 0, 0, 0, 0, 0, 0 FROM generate_series(1, 20000) n";
     server.query(fill).await;
-    assert_eq!(meta.list("/", "/5", 100).await.unwrap().len(), 100);
+    assert_eq!(meta.streams.list("/", "/5", 100).await.unwrap().len(), 100);
     // A connection reports what it has read when it ends.
     let end = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity
         WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";

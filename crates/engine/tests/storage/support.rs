@@ -123,8 +123,15 @@ pub(crate) fn noise(seed: u64, size_bytes: usize) -> String {
 
 /// The first column of a query's first row.
 pub(crate) async fn number(world: &World, sql: &'static str) -> i64 {
-    let rows =
-        world.database.begin(Access::Read).await.unwrap().run(sql, vec![vec![]]).await.unwrap();
+    let rows = world
+        .database
+        .begin(Access::Read)
+        .await
+        .unwrap()
+        .run(sql, vec![vec![]])
+        .await
+        .unwrap()
+        .rows;
     let Value::Integer(number) = rows[0][0] else { panic!("{sql}") };
     number.unwrap_or(0)
 }
@@ -143,7 +150,7 @@ pub(crate) async fn data_bytes(world: &World) -> u64 {
 /// What a deep check finds.
 pub(crate) async fn findings(engine: &Engine) -> Vec<String> {
     let (sender, mut events) = tokio::sync::mpsc::channel(1 << 20);
-    engine.check(true, sender).await.unwrap();
+    engine.operator().check(true, sender).await.unwrap();
     let finding = |event| match event {
         CheckEvent::Damage(what) | CheckEvent::Leak(what) => Some(what),
         _ => None,
@@ -168,7 +175,7 @@ pub(crate) async fn is_stored(world: &World, text: &str) -> bool {
         places.push(bytes.into());
     }
     let mut session = world.database.begin(Access::Read).await.unwrap();
-    for row in session.run("SELECT inline FROM pico.extent", vec![vec![]]).await.unwrap() {
+    for row in session.run("SELECT inline FROM pico.extent", vec![vec![]]).await.unwrap().rows {
         if let Value::Bytes(Some(bytes)) = &row[0] {
             places.push(bytes.to_vec());
         }

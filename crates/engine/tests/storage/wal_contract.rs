@@ -7,9 +7,10 @@ use bytes::Bytes;
 use pico_object::Bucket;
 use pico_object::object_store::memory::InMemory;
 use pico_record::{NodeEpoch, WalPosition};
+use pico_runtime::retry;
 use pico_testkit::{Fault, Faults, FaultyStore};
 use pico_wal::{
-    Backend, BucketWal, Entry, FileWal, Frame, Survey, Tuning, WalError, Writer, replay, retry,
+    Backend, BucketWal, Entry, FileWal, Frame, Survey, Tuning, WalError, Writer, replay,
 };
 use tokio::task::JoinHandle;
 use tokio::time::Instant;

@@ -59,14 +59,14 @@ impl Group {
         self.members.values_mut().for_each(|member| member.assignment.clear());
         let is_assigned = self.protocol_type == SERVER_ASSIGNED;
         if self.members.is_empty() {
-            return self.settle(Phase::Empty);
+            return self.come_to_rest(Phase::Empty);
         } else if is_assigned {
             let subscriptions: Vec<_> =
                 self.view().members.iter().map(|member| member.metadata.clone()).collect();
             for (member, share) in self.members.values_mut().zip(assign(&subscriptions)) {
                 member.assignment = share;
             }
-            self.settle(Phase::Stable);
+            self.come_to_rest(Phase::Stable);
         } else {
             self.begin_round(Phase::CompletingRebalance, now);
         }
@@ -95,7 +95,7 @@ impl Group {
         common.iter().copied().rev().max_by_key(votes).cloned()
     }
 
-    fn settle(&mut self, phase: Phase) {
+    fn come_to_rest(&mut self, phase: Phase) {
         (self.phase, self.round_ends, self.is_unsaved) = (phase, None, true);
     }
 
@@ -117,7 +117,7 @@ impl Group {
             for (id, assignment) in assignments {
                 self.members.entry(id).and_modify(|member| member.assignment = assignment);
             }
-            self.settle(Phase::Stable);
+            self.come_to_rest(Phase::Stable);
             for member in self.members.values_mut().filter(|member| member.syncing.is_some()) {
                 member.heard = now;
                 answer(&mut member.syncing, Ok(member.assignment.clone()));

@@ -1,4 +1,4 @@
-//! The Durable Streams protocol. `docs/durable-streams.md` says how it maps onto records.
+//! The Durable Streams protocol. `docs/reference/durable-streams.md` says how it maps onto records.
 
 mod events;
 mod headers;

@@ -20,19 +20,19 @@ pub(crate) async fn put(call: &Call<'_>) -> Result<Response, ApiError> {
     let (root, root_url, id) = (call.full_root()?, call.root_url(), call.subject.segment("id")?);
     let definition: Definition = parse_json(&call.body)?;
     let new = definition.build(&call.engine, call.api.options.webhooks, (&root, &root_url), &id)?;
-    let (subscription, is_new) = call.desk().create(&call.caller, new).await?;
+    let (subscription, is_new) = call.subscriptions().create(&call.caller, new).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok(json_response(status, &describe(call, &subscription).await?))
 }
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let name = call.subscription_name()?;
-    let subscription = call.desk().find(&call.caller, &name, Op::DescribeGroup).await?;
+    let subscription = call.subscriptions().find(&call.caller, &name, Op::DescribeGroup).await?;
     Ok(json_response(StatusCode::OK, &describe(call, &subscription).await?))
 }
 
 pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
-    match call.desk().delete(&call.caller, &call.subscription_name()?).await {
+    match call.subscriptions().delete(&call.caller, &call.subscription_name()?).await {
         Ok(()) | Err(SubscriptionError::NotFound) => Ok(empty(StatusCode::NO_CONTENT)),
         Err(error) => Err(error.into()),
     }
@@ -40,13 +40,13 @@ pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
 
 pub(crate) async fn add_streams(call: &Call<'_>) -> Result<Response, ApiError> {
     let Added { streams } = parse_json(&call.body)?;
-    call.desk().add_streams(&call.caller, &call.subscription_name()?, &streams).await?;
+    call.subscriptions().add_streams(&call.caller, &call.subscription_name()?, &streams).await?;
     Ok(empty(StatusCode::NO_CONTENT))
 }
 
 pub(crate) async fn remove_stream(call: &Call<'_>) -> Result<Response, ApiError> {
     let (name, path) = (call.subscription_name()?, call.subject.segment("path")?);
-    call.desk().remove_stream(&call.caller, &name, &path).await?;
+    call.subscriptions().remove_stream(&call.caller, &name, &path).await?;
     Ok(empty(StatusCode::NO_CONTENT))
 }
 

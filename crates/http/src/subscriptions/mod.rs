@@ -6,7 +6,7 @@ mod wakes;
 
 use pico_auth::Kind;
 use pico_engine::Engine;
-use pico_subscriptions::Desk;
+use pico_subscriptions::SubscriptionApi;
 use serde_json::{Value, json};
 
 pub(crate) use self::definitions::{add_streams, delete, get, put, remove_stream};
@@ -29,14 +29,14 @@ pub(crate) fn error_response(error: &ApiError) -> Response {
 
 impl Front {
     /// Where this node takes requests about subscriptions.
-    pub fn desk<'a>(&'a self, engine: &'a Engine) -> Desk<'a, Nodes<'a>> {
-        Desk { engine, peers: Nodes { engine, forwarder: &self.forwarder } }
+    pub fn subscriptions<'a>(&'a self, engine: &'a Engine) -> SubscriptionApi<'a, Nodes<'a>> {
+        SubscriptionApi { engine, peers: Nodes { engine, forwarder: &self.forwarder } }
     }
 }
 
 impl Call<'_> {
-    fn desk(&self) -> Desk<'_, Nodes<'_>> {
-        self.api.front.desk(&self.engine)
+    fn subscriptions(&self) -> SubscriptionApi<'_, Nodes<'_>> {
+        self.api.front.subscriptions(&self.engine)
     }
 
     /// The stream root under its full name.

@@ -31,11 +31,13 @@ struct Release {
 }
 
 pub(crate) async fn claim(call: &Call<'_>) -> Result<Response, ApiError> {
-    let (Claim { worker, wait_ms }, desk) = (parse_json(&call.body)?, call.desk());
-    let subscription = desk.find(&call.caller, &call.subscription_name()?, Op::Consume).await?;
+    let (Claim { worker, wait_ms }, subscriptions) =
+        (parse_json(&call.body)?, call.subscriptions());
+    let subscription =
+        subscriptions.find(&call.caller, &call.subscription_name()?, Op::Consume).await?;
     let wait = Duration::from_millis(wait_ms).min(call.api.options.long_poll_timeout);
     let claimed = tokio::select! {
-        claimed = desk.claim(&call.caller, &subscription, &worker, wait) => claimed,
+        claimed = subscriptions.claim(&call.caller, &subscription, &worker, wait) => claimed,
         denied = call.api.front.authority.end_of(&call.caller) => Err(denied.into()),
         () = call.api.stopping.cancelled() => Err(pico_engine::Error::Unavailable("this node is stopping".to_owned()).into()),
     };
@@ -69,7 +71,7 @@ pub(crate) async fn release(call: &Call<'_>) -> Result<Response, ApiError> {
 
 async fn acknowledge(call: &Call<'_>, progress: &Progress) -> Result<bool, ApiError> {
     let (id, token) = (call.subject.segment("id")?, bearer(call.head)?.unwrap_or_default());
-    Ok(call.desk().acknowledge(&id, token, progress).await?)
+    Ok(call.subscriptions().acknowledge(&id, token, progress).await?)
 }
 
 pub(crate) async fn jwks(call: &Call<'_>) -> Result<Response, ApiError> {

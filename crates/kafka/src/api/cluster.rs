@@ -23,7 +23,7 @@ pub(super) fn cluster_id(cluster: &State) -> StrBytes {
 /// A node that is cut off from the database would go on naming itself. Closing sends its clients
 /// to another.
 pub(super) fn check_current(call: &Call<'_>) -> Result<(), Fatal> {
-    match call.engine.check_current() {
+    match call.engine.coordinator().check_current() {
         Err(_) if call.engine.cluster().has_successor(call.engine.epoch()) => {
             Err(Fatal::Ended("this node may have been fenced"))
         }
@@ -101,7 +101,7 @@ pub(super) async fn init_producer_id(
         None if !call.needs.iter().all(|&op| call.caller.may(op, None)) => {
             Err(Failure::new(Code::ClusterAuthorizationFailed, "the token may append to no topic"))
         }
-        None => Ok((call.engine.mint() as i64, 0)),
+        None => Ok((call.engine.coordinator().mint() as i64, 0)),
     };
     let response = InitProducerIdResponse::default().with_error_code(code(&minted));
     let (id, epoch) = minted.unwrap_or((-1, -1));

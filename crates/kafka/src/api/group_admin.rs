@@ -30,8 +30,10 @@ pub(super) async fn describe(
     mut request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
     let answer = |id: messages::GroupId| async move {
-        let view =
-            async { Ok(call.broker.groups.describe(&call.engine, &call.group(&id)?).await?) }.await;
+        let view = async {
+            Ok(call.broker.groups.describe(call.engine.coordinator(), &call.group(&id)?).await?)
+        }
+        .await;
         let (code, message) = status(&view);
         let dead = DescribedGroup::default().with_group_state("Dead".into());
         let group = match view {
@@ -109,8 +111,10 @@ pub(super) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGro
 
 pub(super) async fn delete(call: &Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let answer = |id: messages::GroupId| async move {
-        let deleted =
-            async { Ok(call.broker.groups.delete(&call.engine, &call.group(&id)?).await?) }.await;
+        let deleted = async {
+            Ok(call.broker.groups.delete(call.engine.coordinator(), &call.group(&id)?).await?)
+        }
+        .await;
         DeletableGroupResult::default().with_group_id(id).with_error_code(code(&deleted))
     };
     DeleteGroupsResponse::default()

@@ -82,12 +82,12 @@ pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> Off
     let caller = Some(caller).filter(|caller| generation >= 0 || !caller.member.is_empty());
     let Ok(id) = id else { return response };
     let outcome =
-        call.broker.groups.commit(&call.engine, &id, caller, offsets).await.map_err(|error| {
-            match error {
+        call.broker.groups.commit(call.engine.coordinator(), &id, caller, offsets).await.map_err(
+            |error| match error {
                 GroupError::NotEmpty => GroupError::UnknownMember.into(),
                 error => Failure::from(error),
-            }
-        });
+            },
+        );
     for partition in response.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
         if partition.error_code == 0 {
             partition.error_code = code(&outcome);
@@ -142,8 +142,13 @@ async fn fetch_group(
         asked.iter().filter_map(|(topic, _)| call.stream_name(topic).ok()).collect()
     };
     let names = asked.as_ref().map(names);
-    let read =
-        async { Ok(call.broker.groups.offsets(&call.engine, &call.group(group)?, names).await?) };
+    let read = async {
+        Ok(call
+            .broker
+            .groups
+            .offsets(call.engine.coordinator(), &call.group(group)?, names)
+            .await?)
+    };
     let rows = read.await;
     let error_code = code(&rows);
     let mut found = BTreeMap::<TopicName, BTreeMap<i32, Committed>>::new();
@@ -188,7 +193,7 @@ async fn fetch_group(
 pub(super) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
     let delete = async {
         let (groups, id) = (&call.broker.groups, call.group(&request.group_id)?);
-        let subscribed = subscriptions(&groups.describe(&call.engine, &id).await?)?;
+        let subscribed = subscriptions(&groups.describe(call.engine.coordinator(), &id).await?)?;
         let streams =
             describe(call, request.topics.iter().map(|topic| &topic.name).collect()).await;
         let (mut doomed, mut topics) = (Vec::new(), Vec::new());
@@ -212,7 +217,7 @@ pub(super) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> Off
                     .with_partitions(partitions.collect()),
             );
         }
-        groups.forget(&call.engine, &id, doomed).await?;
+        groups.forget(call.engine.coordinator(), &id, doomed).await?;
         Ok(topics)
     };
     let topics = delete.await;

@@ -61,7 +61,7 @@ pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGrou
         for name in known.filter_map(|known| consumer::subscription(&known.metadata)).flatten() {
             call.check(Kind::Stream, name.as_str())?;
         }
-        Ok(call.broker.groups.join(&call.engine, &id, join).await?)
+        Ok(call.broker.groups.join(call.engine.coordinator(), &id, join).await?)
     };
     match while_connected(call, joining).await {
         Ok(joined) => generation(call, joined),
@@ -105,7 +105,7 @@ pub(super) async fn sync(call: &Call<'_>, request: SyncGroupRequest) -> SyncGrou
         Ok(call
             .broker
             .groups
-            .sync(&call.engine, &call.group(&request.group_id)?, caller, assignments)
+            .sync(call.engine.coordinator(), &call.group(&request.group_id)?, caller, assignments)
             .await?)
     };
     let assignment = while_connected(call, syncing).await;
@@ -123,7 +123,7 @@ pub(super) async fn heartbeat(call: &Call<'_>, request: HeartbeatRequest) -> Hea
         Ok(call
             .broker
             .groups
-            .heartbeat(&call.engine, &call.group(&request.group_id)?, caller)
+            .heartbeat(call.engine.coordinator(), &call.group(&request.group_id)?, caller)
             .await?)
     };
     HeartbeatResponse::default().with_error_code(code(&beat.await))
@@ -135,7 +135,7 @@ pub(super) async fn leave(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveG
         Err(failure) => return LeaveGroupResponse::default().with_error_code(failure.code.code()),
     };
     let leave = async |member: &str, instance: Option<&str>| {
-        call.broker.groups.leave(&call.engine, &id, member, instance).await
+        call.broker.groups.leave(call.engine.coordinator(), &id, member, instance).await
     };
     let mut response = LeaveGroupResponse::default();
     if call.version < 3 {

@@ -84,16 +84,16 @@ async fn look_up(
         let named =
             asked.iter().map(|topic| (topic.name.as_ref().unwrap_or(&unnamed), topic.topic_id));
         let found = call.describe(call.topics(named.collect(), is_by_id).await).await;
-        let settle = asked
+        let resolve = asked
             .into_iter()
             .zip(found)
-            .map(|(topic, found)| settle(call, topic, found, may_create));
-        findings.extend(each(settle.collect()).await);
+            .map(|(topic, found)| resolve(call, topic, found, may_create));
+        findings.extend(each(resolve.collect()).await);
     }
     findings
 }
 
-async fn settle(
+async fn resolve(
     call: &Call<'_>,
     asked: MetadataRequestTopic,
     mut found: Result<Description, Failure>,
@@ -106,7 +106,7 @@ async fn settle(
     {
         let create = async {
             call.check_for(Op::Create, name.as_str())?;
-            Ok(call.engine.create_prominent(&name, Settings::default()).await?.0)
+            Ok(call.engine.create_listed_first(&name, Settings::default()).await?.0)
         };
         found = create.await;
     }
@@ -125,7 +125,7 @@ async fn settle(
 /// As many topics as may be listed, those that were made over Kafka first.
 async fn list(call: &Call<'_>) -> Result<Vec<Finding>, Error> {
     let max = call.broker.options.listed_topics_max;
-    let mut streams = call.engine.describe_prominent(max + 1).await?;
+    let mut streams = call.engine.describe_listed_first(max + 1).await?;
     streams.retain(|stream| call.caller.may(Op::Head, Some(stream.name.as_str())));
     let prominent = BTreeSet::from_iter(streams.iter().map(|stream| stream.id));
     let (mut after, mut scanned) = (Some(String::new()), 0);

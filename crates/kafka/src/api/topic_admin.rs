@@ -85,7 +85,7 @@ async fn create_one(
         let is_free = call.engine.describe([name]).await?.is_empty();
         return is_free.then_some((Uuid::nil(), settings)).ok_or_else(exists);
     }
-    match call.engine.create_prominent(&name, settings).await {
+    match call.engine.create_listed_first(&name, settings).await {
         Ok((stream, true)) => Ok((call.topic_id(stream.id), stream.settings)),
         Ok((_, false)) => Err(exists()),
         Err(error @ Error::Gone(_)) => Err(Failure::new(Code::TopicAlreadyExists, error)),

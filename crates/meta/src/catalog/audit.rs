@@ -6,8 +6,9 @@ use std::ops::Range;
 use pico_record::{ObjectId, Offset, StreamName};
 
 use super::{ExtentRow, PartitionId};
+use crate::MetaError;
+use crate::db::store;
 use crate::sql::{Row, decode, row};
-use crate::{Meta, MetaError};
 
 #[derive(Clone, Debug)]
 pub struct AuditedHead {
@@ -24,6 +25,7 @@ pub struct AuditedExtent {
     pub end: Offset,
     pub name: Option<StreamName>,
     /// Where the extent before it ends, or else where its head starts. `None` if it has no head.
+    /// While its partition has rows left to copy or to delete, nothing is expected but its own start.
     pub expected_start: Option<Offset>,
     /// Whether its object has a row that is not dead.
     pub has_object: bool,
@@ -40,23 +42,31 @@ pub struct AuditedObject {
     pub size_bytes: u64,
 }
 
-impl Meta {
+store! {
+    /// The catalog in pages, for a check of it.
+    AuditStore
+}
+
+impl AuditStore {
     pub async fn audit_heads(
         &self,
         after: Option<&AuditedHead>,
         limit: usize,
     ) -> Result<Vec<AuditedHead>, MetaError> {
-        let sql = "SELECT h.stream_id, h.part, (SELECT name FROM pico.stream WHERE id = h.stream_id),
+        let sql = "SELECT h.stream_id, h.part, (SELECT name FROM pico.stream WHERE id = h.stream_id) AS name,
                        h.start_offset, h.next_offset,
-                       (SELECT MAX(end_offset) FROM pico.extent WHERE stream_id = h.stream_id AND part = h.part)
+                       (SELECT MAX(end_offset) FROM (
+                           SELECT MAX(end_offset) AS end_offset FROM pico.extent WHERE stream_id = h.stream_id AND part = h.part
+                           UNION ALL SELECT MAX(end_offset) FROM pico.inherited_range WHERE stream_id = h.stream_id
+                       ) AS ends WHERE end_offset > h.start_offset) AS covered_to
                    FROM pico.head h WHERE (h.stream_id, h.part) > ($1, $2) ORDER BY h.stream_id, h.part LIMIT $3";
         let id = after.map(|last| last.id).unwrap_or_default();
-        decode(self.read(sql, row![id.stream, id.partition, limit]).await?, |row| {
+        decode(self.db.read(sql, row![id.stream, id.partition, limit]).await?, |row| {
             Ok(AuditedHead {
                 id: PartitionId::read(row)?,
-                name: row.take()?,
-                offsets: row.take()?..row.take()?,
-                covered_to: row.take()?,
+                name: row.get("name")?,
+                offsets: row.get("start_offset")?..row.get("next_offset")?,
+                covered_to: row.get("covered_to")?,
             })
         })
     }
@@ -66,27 +76,31 @@ impl Meta {
         after: Option<&AuditedExtent>,
         limit: usize,
     ) -> Result<Vec<AuditedExtent>, MetaError> {
-        let sql = "SELECT e.stream_id, e.part, e.end_offset, (SELECT name FROM pico.stream WHERE id = e.stream_id),
-                       (SELECT COALESCE((SELECT MAX(end_offset) FROM pico.extent
-                                         WHERE stream_id = e.stream_id AND part = e.part AND end_offset < e.end_offset),
-                                        h.start_offset)
-                        FROM pico.head h WHERE h.stream_id = e.stream_id AND h.part = e.part),
-                       (SELECT COUNT(*) FROM pico.object WHERE id = e.object_id AND state <> 'dead'),
-                       e.stream_id, e.part, e.origin, e.start_offset, e.end_offset, e.object_id,
-                       e.byte_position, e.inline, e.blocks
+        let sql = "SELECT e.stream_id, e.part, e.origin, e.start_offset, e.end_offset, e.object_id,
+                       e.byte_position, e.inline, e.blocks, (SELECT name FROM pico.stream WHERE id = e.stream_id) AS name,
+                       CASE WHEN EXISTS (SELECT 1 FROM pico.cleanup WHERE stream_id = e.stream_id AND part = e.part)
+                              OR EXISTS (SELECT 1 FROM pico.inherited_range WHERE stream_id = e.stream_id) THEN e.start_offset
+                       ELSE (SELECT COALESCE((SELECT MAX(end_offset) FROM pico.extent
+                                              WHERE stream_id = e.stream_id AND part = e.part AND end_offset < e.end_offset),
+                                             h.start_offset)
+                             FROM pico.head h WHERE h.stream_id = e.stream_id AND h.part = e.part) END AS expected_start,
+                       (SELECT COUNT(*) FROM pico.object WHERE id = e.object_id AND state <> 'dead') AS has_object
                    FROM pico.extent e WHERE (e.stream_id, e.part, e.end_offset) > ($1, $2, $3)
                    ORDER BY e.stream_id, e.part, e.end_offset LIMIT $4";
         let (id, end) = after.map(|last| (last.id, last.end)).unwrap_or_default();
-        decode(self.read(sql, row![id.stream, id.partition, end, limit]).await?, |row: &mut Row| {
-            Ok(AuditedExtent {
-                id: PartitionId::read(row)?,
-                end: row.take()?,
-                name: row.take()?,
-                expected_start: row.take()?,
-                has_object: row.take()?,
-                row: ExtentRow::read(row),
-            })
-        })
+        decode(
+            self.db.read(sql, row![id.stream, id.partition, end, limit]).await?,
+            |row: &mut Row| {
+                Ok(AuditedExtent {
+                    id: PartitionId::read(row)?,
+                    end: row.get("end_offset")?,
+                    name: row.get("name")?,
+                    expected_start: row.get("expected_start")?,
+                    has_object: row.get("has_object")?,
+                    row: ExtentRow::read(row),
+                })
+            },
+        )
     }
 
     /// Objects in order of id, from `first` on.
@@ -97,13 +111,13 @@ impl Meta {
     ) -> Result<Vec<AuditedObject>, MetaError> {
         let sql =
             "SELECT id, state, size_bytes FROM pico.object WHERE id >= $1 ORDER BY id LIMIT $2";
-        decode(self.read(sql, row![first, limit]).await?, |row| {
-            let (id, state): (_, String) = (row.take()?, row.take()?);
+        decode(self.db.read(sql, row![first, limit]).await?, |row| {
+            let (id, state): (_, String) = (row.get("id")?, row.get("state")?);
             Ok(AuditedObject {
                 id,
                 is_live: state == "live",
                 is_pending: state == "pending",
-                size_bytes: row.take()?,
+                size_bytes: row.get("size_bytes")?,
             })
         })
     }

@@ -1,9 +1,10 @@
 //! How much there is. Streams are counted as they come and go, since there may be too many to scan.
 
-use pico_record::{NodeEpoch, StreamId, StreamName, Timestamp};
+use pico_record::{NodeEpoch, Partition, StreamId, StreamName, Timestamp};
 
+use crate::MetaError;
+use crate::db::store;
 use crate::sql::{AnySession, decode, row};
-use crate::{Meta, MetaError};
 
 /// The count is spread over rows, so that nodes seldom wait for each other's.
 const SLOTS: u64 = 64;
@@ -25,23 +26,29 @@ pub struct Census {
     pub garbage_since: Option<Timestamp>,
 }
 
-impl Meta {
+store! {
+    /// Totals, for operators.
+    CensusStore
+}
+
+impl CensusStore {
     pub async fn census(&self) -> Result<Census, MetaError> {
-        let sql = "SELECT (SELECT CAST(COALESCE(SUM(streams), 0) AS bigint) FROM pico.stream_count),
-                       COUNT(*), CAST(COALESCE(SUM(size_bytes), 0) AS bigint), COUNT(*) FILTER (WHERE state = 'dead'),
-                       COUNT(*) FILTER (WHERE state = 'live' AND tiered = 0),
-                       CAST(COALESCE(SUM(GREATEST(0, size_bytes - live_bytes)) FILTER (WHERE state <> 'pending'), 0) AS bigint),
-                       MIN(COALESCE(garbage_ms, dead_ms))
+        let sql = "SELECT (SELECT CAST(COALESCE(SUM(streams), 0) AS bigint) FROM pico.stream_count) AS streams,
+                       COUNT(*) AS objects, CAST(COALESCE(SUM(size_bytes), 0) AS bigint) AS stored_bytes,
+                       COUNT(*) FILTER (WHERE state = 'dead') AS dead_objects,
+                       COUNT(*) FILTER (WHERE state = 'live' AND tiered = 0) AS unmerged_objects,
+                       CAST(COALESCE(SUM(GREATEST(0, size_bytes - live_bytes)) FILTER (WHERE state <> 'pending'), 0) AS bigint) AS garbage_bytes,
+                       MIN(COALESCE(garbage_ms, dead_ms)) AS garbage_since
                    FROM pico.object";
-        let row = &mut self.read(sql, row![]).await?[0];
+        let row = &mut self.db.read(sql, row![]).await?[0];
         Ok(Census {
-            streams: row.take()?,
-            objects: row.take()?,
-            stored_bytes: row.take()?,
-            dead_objects: row.take()?,
-            unmerged_objects: row.take()?,
-            garbage_bytes: row.take()?,
-            garbage_since: row.take()?,
+            streams: row.get("streams")?,
+            objects: row.get("objects")?,
+            stored_bytes: row.get("stored_bytes")?,
+            dead_objects: row.get("dead_objects")?,
+            unmerged_objects: row.get("unmerged_objects")?,
+            garbage_bytes: row.get("garbage_bytes")?,
+            garbage_since: row.get("garbage_since")?,
         })
     }
 
@@ -60,13 +67,22 @@ impl Meta {
                            ) AS likely
                        )
                    ) AS weighed WHERE bytes > 0 ORDER BY bytes DESC, name LIMIT $1";
-        decode(self.read(sql, row![count]).await?, |row| Ok((row.take()?, row.take()?)))
+        decode(self.db.read(sql, row![count]).await?, |row| {
+            Ok((row.get("name")?, row.get("bytes")?))
+        })
     }
 
-    /// What a stream's partitions take in the bucket.
-    pub async fn stored_bytes(&self, stream: StreamId) -> Result<u64, MetaError> {
-        let sql = "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS bigint) FROM pico.extent WHERE stream_id = $1";
-        self.read(sql, row![stream]).await?[0].take()
+    /// What a stream takes in the bucket, or one of its partitions.
+    pub async fn stored_bytes(
+        &self,
+        stream: StreamId,
+        partition: Option<Partition>,
+    ) -> Result<u64, MetaError> {
+        let sql = "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS bigint) AS bytes FROM pico.extent
+                   WHERE stream_id = $1 AND part BETWEEN $2 AND $3";
+        let (first, last) =
+            (partition.unwrap_or(Partition(0)), partition.unwrap_or(Partition(u32::MAX)));
+        self.db.read(sql, row![stream, first, last]).await?[0].get("bytes")
     }
 }
 

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 
 use pico_record::{NodeEpoch, ObjectId, Offset, StreamName};
 
-use super::extents::{self, INLINE, select_extents};
-use super::{ExtentRow, PartitionId, heads, objects};
+use super::extent_row::select_extents;
+use super::{ExtentRow, INLINE, PartitionId, extents, heads, objects};
+use crate::MetaError;
+use crate::db::store;
 use crate::sql::{Row, decode, row};
-use crate::{Meta, MetaError};
 
 /// An extent that may be worth merging with those before it.
 #[derive(Clone, Debug)]
-pub struct Nominee {
+pub struct MergeCandidate {
     pub id: PartitionId,
     pub end: Offset,
     pub name: StreamName,
@@ -27,18 +28,23 @@ pub struct Replacement {
     pub new: Vec<ExtentRow>,
 }
 
-impl Meta {
+store! {
+    /// The extents, as compaction reads and replaces them.
+    CompactionStore
+}
+
+impl CompactionStore {
     /// A page of an object's extents that are small, are not inherited, and are not their
     /// partition's first. With `only_last`, they must also be its last.
-    pub async fn nominees(
+    pub async fn candidates(
         &self,
         object: ObjectId,
         after: Option<PartitionId>,
         small_bytes: u64,
         only_last: bool,
         limit: usize,
-    ) -> Result<Vec<Nominee>, MetaError> {
-        let sql = "SELECT e.origin, e.part, e.end_offset, s.name, s.retention_ms, s.forks FROM pico.extent e
+    ) -> Result<Vec<MergeCandidate>, MetaError> {
+        let sql = "SELECT e.stream_id, e.part, e.end_offset, s.name, s.retention_ms, s.forks FROM pico.extent e
                    JOIN pico.head h ON h.stream_id = e.stream_id AND h.part = e.part
                    JOIN pico.stream s ON s.id = e.origin
                    WHERE e.object_id = $1 AND (e.origin, e.part) > ($2, $3) AND e.stream_id = e.origin
@@ -47,21 +53,26 @@ impl Meta {
                    ORDER BY e.origin, e.part, e.end_offset LIMIT $6";
         let PartitionId { stream, partition } = after.unwrap_or_default();
         decode(
-            self.read(sql, row![object, stream, partition, small_bytes, only_last, limit]).await?,
+            self.db
+                .read(sql, row![object, stream, partition, small_bytes, only_last, limit])
+                .await?,
             |row| {
-                Ok(Nominee {
+                Ok(MergeCandidate {
                     id: PartitionId::read(row)?,
-                    end: row.take()?,
-                    name: row.take()?,
-                    retention_ms: row.take()?,
-                    has_forks: row.take()?,
+                    end: row.get("end_offset")?,
+                    name: row.get("name")?,
+                    retention_ms: row.get("retention_ms")?,
+                    has_forks: row.get("forks")?,
                 })
             },
         )
     }
 
-    /// Each nominee's extent and those before it, up to 64 in all, in no order.
-    pub async fn extents_up_to(&self, nominees: &[Nominee]) -> Result<Vec<ExtentRow>, MetaError> {
+    /// Each candidate's extent and those before it, up to 64 in all, in no order.
+    pub async fn extents_up_to(
+        &self,
+        candidates: &[MergeCandidate],
+    ) -> Result<Vec<ExtentRow>, MetaError> {
         let sql = select_extents!(
             "FROM input(stream, number, last) JOIN pico.extent e
              ON e.stream_id = input.stream AND e.part = input.number AND e.end_offset <= input.last
@@ -70,9 +81,10 @@ impl Meta {
                      WHERE x.stream_id = input.stream AND x.part = input.number AND x.end_offset <= input.last
                      ORDER BY x.end_offset DESC LIMIT 1 OFFSET 64), 0)"
         );
-        let keys =
-            nominees.iter().map(|Nominee { id, end, .. }| row![id.stream, id.partition, end]);
-        decode(self.read_bulk(sql, keys.collect()).await?, ExtentRow::read)
+        let keys = candidates
+            .iter()
+            .map(|MergeCandidate { id, end, .. }| row![id.stream, id.partition, end]);
+        decode(self.db.read_bulk(sql, keys.collect()).await?, ExtentRow::read)
     }
 
     /// The rows through which forks share any record of `rows`.
@@ -86,28 +98,31 @@ impl Meta {
         let keys = rows.iter().map(|ExtentRow { id, origin, extent }| {
             row![extent.object().unwrap_or(INLINE), origin, id.partition, extent.start, extent.end]
         });
-        let found = decode(self.read_bulk(sql, keys.collect()).await?, ExtentRow::read)?;
+        let found = decode(self.db.read_bulk(sql, keys.collect()).await?, ExtentRow::read)?;
         Ok(ExtentRow::by_partition(found).into_values().flatten().collect())
     }
 
-    /// A page of the rows that refer to an object, or to [`INLINE`], each with its origin's name.
+    /// A page of the rows that refer to an object, or to [`INLINE`], each with its origin's name, or
+    /// with none if the row only awaits its deletion.
     /// Rows that share records come together.
     pub async fn extents_in(
         &self,
         object: ObjectId,
         after: Option<&ExtentRow>,
         limit: usize,
-    ) -> Result<Vec<(ExtentRow, StreamName)>, MetaError> {
+    ) -> Result<Vec<(ExtentRow, Option<StreamName>)>, MetaError> {
         let sql = select_extents!(
-            ", (SELECT name FROM pico.stream WHERE id = e.origin) FROM pico.extent e
+            ", (SELECT name FROM pico.stream WHERE id = e.origin AND e.end_offset > (
+                    SELECT start_offset FROM pico.head WHERE stream_id = e.stream_id AND part = e.part
+             )) AS name FROM pico.extent e
              WHERE e.object_id = $1 AND (e.origin, e.part, e.end_offset, e.stream_id) > ($2, $3, $4, $5)
              ORDER BY e.origin, e.part, e.end_offset, e.stream_id LIMIT $6"
         );
         let (origin, id, end) =
             after.map(|row| (row.origin, row.id, row.extent.end)).unwrap_or_default();
         let rows =
-            self.read(sql, row![object, origin, id.partition, end, id.stream, limit]).await?;
-        decode(rows, |row| Ok((ExtentRow::read(row)?, row.take()?)))
+            self.db.read(sql, row![object, origin, id.partition, end, id.stream, limit]).await?;
+        decode(rows, |row| Ok((ExtentRow::read(row)?, row.get("name")?)))
     }
 
     /// Makes each replacement whose old rows are still as they were read. No row may be in two.
@@ -126,16 +141,18 @@ impl Meta {
             ]
         };
         let old = || replacements.iter().flat_map(|replacement| &replacement.old);
-        let mut session = self.write_as(writer).await?;
-        heads::lock(&mut *session, old().map(|row| row.id).collect()).await?;
+        let mut session = self.db.write_as(writer).await?;
+        let heads = heads::lock(&mut *session, old().map(|row| row.id).collect()).await?;
         let sql = "SELECT stream_id, part, end_offset FROM pico.extent
                    WHERE (stream_id, part, end_offset, start_offset, object_id) IN (SELECT * FROM input(a, b, c, d, e))";
         let unchanged: BTreeSet<(PartitionId, Offset)> =
             decode(session.bulk(sql, old().map(key).collect()).await?, |row: &mut Row| {
-                Ok((PartitionId::read(row)?, row.take()?))
+                Ok((PartitionId::read(row)?, row.get("end_offset")?))
             })?;
         let (made, skipped): (Vec<_>, Vec<_>) = replacements.iter().partition(|replacement| {
-            replacement.old.iter().all(|row| unchanged.contains(&(row.id, row.extent.end)))
+            replacement.old.iter().all(|row| {
+                heads.contains_key(&row.id) && unchanged.contains(&(row.id, row.extent.end))
+            })
         });
 
         let sql = "DELETE FROM pico.extent WHERE (stream_id, part, end_offset) IN (SELECT * FROM input(a, b, c))

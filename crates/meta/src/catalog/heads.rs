@@ -4,15 +4,17 @@
 //! repeated commit changes nothing, and one for a deleted stream brings nothing back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use bytes::Bytes;
 use pico_object::Extent;
 use pico_record::{NodeEpoch, Offset, StreamEpoch, Timestamp, Version};
 
-use super::{ExtentRow, PartitionId, extents, objects};
+use super::{ExtentRow, PartitionId, cleanup, extents, objects};
+use crate::MetaError;
+use crate::db::store;
 use crate::outbox::Mark;
 use crate::sql::{AnySession, FromValue, Row, ToValue, Value, decode, row};
-use crate::{Meta, MetaError};
 
 /// The state of one partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -97,14 +99,14 @@ impl FromValue for Closure {
 impl Head {
     pub(super) fn read(row: &mut Row) -> Result<Self, MetaError> {
         Ok(Self {
-            start: row.take()?,
-            next: row.take()?,
-            closed: row.take()?,
-            version: row.take()?,
-            epoch: row.take()?,
-            appended: row.take()?,
-            writer_seq: row.take()?,
-            outbox_mark: row.take()?,
+            start: row.get("start_offset")?,
+            next: row.get("next_offset")?,
+            closed: row.get("closed")?,
+            version: row.get("version")?,
+            epoch: row.get("epoch")?,
+            appended: row.get("appended_ms")?,
+            writer_seq: row.get("writer_seq")?,
+            outbox_mark: row.get("outbox_mark")?,
         })
     }
 
@@ -125,14 +127,19 @@ impl Head {
     }
 }
 
-impl Meta {
+store! {
+    /// Partitions' heads, and what a checkpoint commits with them.
+    HeadStore
+}
+
+impl HeadStore {
     /// Commits one chunk of a checkpoint. Each partition appears at most once.
     pub async fn commit_heads(
         &self,
         writer: NodeEpoch,
         updates: &[HeadUpdate],
     ) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         let applied = advance(&mut *session, updates).await?;
         let (mut new_extents, mut trims, mut due) = (Vec::new(), Vec::new(), Vec::new());
         let (mut producers, mut forgotten) = (Vec::new(), Vec::new());
@@ -167,12 +174,28 @@ impl Meta {
         session
             .bulk(sql, deadlines.iter().map(|(id, deadline)| row![id, deadline]).collect())
             .await?;
-        extents::trim(&mut *session, &trims).await?;
+        cleanup::trim(&mut *session, trims).await?;
         extents::insert(&mut *session, &new_extents).await?;
         let unused = updates.iter().filter(|update| !applied.contains(&update.id));
         objects::note_unused(&mut *session, unused.flat_map(|update| &update.extents).collect())
             .await?;
         session.commit().await
+    }
+
+    /// Forgets some producers that were last used before `cutoff`. Returns whether there were any.
+    pub async fn forget_producers(
+        &self,
+        writer: NodeEpoch,
+        cutoff: Timestamp,
+    ) -> Result<bool, MetaError> {
+        let sql = "SELECT stream_id, part, id, used_ms FROM pico.producer WHERE used_ms < $1 ORDER BY used_ms LIMIT 1000";
+        let stale: Vec<_> =
+            self.db.read(sql, row![cutoff]).await?.into_iter().map(Row::into_values).collect();
+        if stale.is_empty() {
+            return Ok(false);
+        }
+        let sql = "DELETE FROM pico.producer WHERE (stream_id, part, id, used_ms) IN (SELECT * FROM input(a, b, c, d))";
+        self.db.write(writer, sql, stale).await.map(|_| true)
     }
 
     /// Marks heads closed ahead of their checkpoint, for listings. The WAL already has the closes.
@@ -181,26 +204,28 @@ impl Meta {
         writer: NodeEpoch,
         ids: &[PartitionId],
     ) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         let locked = lock(&mut *session, ids.iter().copied().collect()).await?;
         let sql = "UPDATE pico.head SET closed = 1
                    WHERE (stream_id, part) IN (SELECT * FROM input(a, b)) AND closed = 0";
-        session.bulk(sql, locked.iter().map(|id| row![id.stream, id.partition]).collect()).await?;
+        session.bulk(sql, locked.keys().map(|id| row![id.stream, id.partition]).collect()).await?;
         session.commit().await
     }
 }
 
-/// Locks those of the heads that exist. Everyone locks in order, so that no two wait for each other.
+/// Locks those of the heads that exist, and returns their offsets. Everyone locks in order, so that no two
+/// wait for each other.
 pub(super) async fn lock(
     session: &mut AnySession,
     ids: BTreeSet<PartitionId>,
-) -> Result<BTreeSet<PartitionId>, MetaError> {
-    let sql = "SELECT stream_id, part FROM pico.head WHERE (stream_id, part) IN (SELECT * FROM input(a, b))
-               ORDER BY stream_id, part FOR UPDATE";
-    decode(
-        session.bulk(sql, ids.iter().map(|id| row![id.stream, id.partition]).collect()).await?,
-        PartitionId::read,
-    )
+) -> Result<BTreeMap<PartitionId, Range<Offset>>, MetaError> {
+    let sql = "SELECT stream_id, part, start_offset, next_offset FROM pico.head
+               WHERE (stream_id, part) IN (SELECT * FROM input(a, b)) ORDER BY stream_id, part FOR UPDATE";
+    let locked =
+        session.bulk(sql, ids.iter().map(|id| row![id.stream, id.partition]).collect()).await?;
+    decode(locked, |row| {
+        Ok((PartitionId::read(row)?, row.get("start_offset")?..row.get("next_offset")?))
+    })
 }
 
 /// Moves heads forward, and returns those that moved.
@@ -231,9 +256,10 @@ async fn advance(
     let others =
         others.map(|update| row![update.id.stream, update.id.partition, update.head.version]);
     match session.bulk(sql, others.collect()).await?.first_mut() {
-        Some(row) => {
-            Err(MetaError::Conflict(format!("a head of stream {} moved", row.take::<u64>()?)))
-        }
+        Some(row) => Err(MetaError::Conflict(format!(
+            "a head of stream {} moved",
+            row.get::<u64>("stream_id")?
+        ))),
         None => Ok(applied),
     }
 }
@@ -248,7 +274,7 @@ pub(super) async fn insert(
     session.bulk(sql, heads.into_iter().map(|(id, head)| head.values(id)).collect()).await.map(drop)
 }
 
-/// Brings partitions' next retention check forward. The stamp tells a check in progress that there
+/// Brings partitions' next retention check forward. The column `stamp` tells a check in progress that there
 /// is news which it has not seen.
 pub(super) async fn schedule_retention(
     session: &mut AnySession,

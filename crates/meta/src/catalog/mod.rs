@@ -1,41 +1,39 @@
 //! The catalog: what is known of each stream while no node has it loaded.
 //!
 //! Statements work on many streams at once, so that their number follows bytes and time, never the
-//! number of streams.
+//! number of streams. No transaction grows with one stream's size: what is too large for one step is
+//! noted, and [`CleanupStore`] and [`ForkStore`] finish it in later ones.
 
 mod audit;
 mod census;
-mod chores;
+mod cleanup;
 mod compaction;
 mod create;
 mod delete;
+mod extent_row;
 mod extents;
+mod forks;
 mod heads;
+mod object_tasks;
 pub(crate) mod objects;
 mod retention;
+mod step;
 mod streams;
 
-pub use audit::{AuditedExtent, AuditedHead, AuditedObject};
-pub use census::Census;
-pub use chores::{Chore, Steward};
-pub use compaction::{Nominee, Replacement};
+pub use audit::{AuditStore, AuditedExtent, AuditedHead, AuditedObject};
+pub use census::{Census, CensusStore};
+pub use cleanup::CleanupStore;
+pub use compaction::{CompactionStore, MergeCandidate, Replacement};
 pub use create::NewStream;
-pub use extents::{ExtentRow, INLINE};
-pub use heads::{Closure, Head, HeadUpdate, ProducerRow};
-pub use objects::{LateUpload, NewObject};
-use pico_record::{Partition, StreamId};
-pub use retention::RetentionDue;
-pub use streams::{ForkPoint, ListedStream, LoadedPartition, LoadedStream, Overdue, StreamRow};
+pub use extent_row::{ExtentRow, INLINE};
+pub use extents::ExtentStore;
+pub use forks::ForkStore;
+pub use heads::{Closure, Head, HeadStore, HeadUpdate, ProducerRow};
+pub use object_tasks::{ObjectOwner, ObjectTask};
+pub use objects::{LateUpload, NewObject, ObjectStore};
+pub use retention::{RetentionDue, RetentionStore};
+pub use streams::{
+    ForkPoint, ListedStream, LoadedPartition, LoadedStream, Overdue, StreamRow, StreamStore,
+};
 
-/// One partition of one stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PartitionId {
-    pub stream: StreamId,
-    pub partition: Partition,
-}
-
-impl PartitionId {
-    pub(crate) fn read(row: &mut crate::sql::Row) -> Result<Self, crate::MetaError> {
-        Ok(Self { stream: row.take()?, partition: row.take()? })
-    }
-}
+use crate::PartitionId;

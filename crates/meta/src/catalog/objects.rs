@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use pico_object::Extent;
 use pico_record::{NodeEpoch, ObjectId, Timestamp};
 
-use super::ExtentRow;
-use super::extents::INLINE;
+use super::{ExtentRow, INLINE};
+use crate::MetaError;
+use crate::db::store;
 use crate::sql::{AnySession, Row, decode, row};
-use crate::{Meta, MetaError};
 
 /// An object that is about to be uploaded.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,12 @@ pub struct LateUpload {
     pub is_collected: bool,
 }
 
-impl Meta {
+store! {
+    /// Data objects, from before their upload until after their deletion.
+    ObjectStore
+}
+
+impl ObjectStore {
     /// Records an object as pending, which nothing collects while its writer lives.
     pub async fn register_object(
         &self,
@@ -44,7 +49,10 @@ impl Meta {
         let sql = "INSERT INTO pico.object (id, epoch, state, size_bytes, tiered, created_ms)
                    VALUES ($1, $2, 'pending', $3, $4, $5) ON CONFLICT DO NOTHING";
         let NewObject { id, size_bytes, tiered, created } = object;
-        self.write(writer, sql, vec![row![id, writer, size_bytes, tiered, created]]).await.map(drop)
+        self.db
+            .write(writer, sql, vec![row![id, writer, size_bytes, tiered, created]])
+            .await
+            .map(drop)
     }
 
     /// Says that pending objects will get no more extents. Those that have none are dead.
@@ -54,7 +62,7 @@ impl Meta {
         objects: &[ObjectId],
         now: Timestamp,
     ) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         publish(&mut *session, objects, now).await?;
         session.commit().await
     }
@@ -66,7 +74,7 @@ impl Meta {
         object: ObjectId,
         now: Timestamp,
     ) -> Result<(), MetaError> {
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         expect_late(&mut *session, &[object], now).await?;
         session.commit().await
     }
@@ -78,13 +86,13 @@ impl Meta {
         limit: usize,
     ) -> Result<Vec<LateUpload>, MetaError> {
         let sql =
-            "SELECT object_id, since_ms, (SELECT COUNT(*) FROM pico.object WHERE id = object_id)
+            "SELECT object_id, since_ms, (SELECT COUNT(*) FROM pico.object WHERE id = object_id) AS has_row
                    FROM pico.late_upload WHERE object_id >= $1 ORDER BY object_id LIMIT $2";
-        decode(self.read(sql, row![first, limit]).await?, |row| {
+        decode(self.db.read(sql, row![first, limit]).await?, |row| {
             Ok(LateUpload {
-                object: row.take()?,
-                since: row.take()?,
-                is_collected: !row.take::<bool>()?,
+                object: row.get("object_id")?,
+                since: row.get("since_ms")?,
+                is_collected: !row.get::<bool>("has_row")?,
             })
         })
     }
@@ -95,12 +103,13 @@ impl Meta {
         object: ObjectId,
     ) -> Result<(), MetaError> {
         let sql = "DELETE FROM pico.late_upload WHERE object_id = $1";
-        self.write(writer, sql, vec![row![object]]).await.map(drop)
+        self.db.write(writer, sql, vec![row![object]]).await.map(drop)
     }
 
     /// Whether any stream has records in the bucket.
     pub async fn has_live_objects(&self) -> Result<bool, MetaError> {
         Ok(!self
+            .db
             .read("SELECT id FROM pico.object WHERE state = 'live' LIMIT 1", row![])
             .await?
             .is_empty())
@@ -117,7 +126,7 @@ pub(crate) async fn publish(
                SET state = 'live', garbage_ms = COALESCE(garbage_ms, CASE WHEN live_bytes < size_bytes THEN input.now END)
                FROM input(object, now) WHERE o.id = input.object AND state = 'pending' RETURNING id";
     let locked = session.bulk(sql, objects.iter().map(|id| row![id, now]).collect()).await?;
-    bury_unreferenced(session, &decode::<_, Vec<_>>(locked, Row::take)?, now).await
+    bury_unreferenced(session, &decode::<_, Vec<_>>(locked, |row| row.get("id"))?, now).await
 }
 
 pub(crate) async fn expect_late(
@@ -164,7 +173,13 @@ pub(super) async fn retain(session: &mut AnySession, rows: &[ExtentRow]) -> Resu
 /// Notes that extents were dropped or cut, given rows of an object and a size. The notes queue up
 /// for the collector, so that deletes do not contend for the rows of objects that many streams share.
 pub(super) async fn release(session: &mut AnySession, freed: Vec<Row>) -> Result<(), MetaError> {
-    let mut sizes = sum_by_object(freed)?;
+    note_released(session, sum_by_object(freed)?).await
+}
+
+async fn note_released(
+    session: &mut AnySession,
+    mut sizes: BTreeMap<ObjectId, u64>,
+) -> Result<(), MetaError> {
     sizes.remove(&INLINE);
     let sql = "INSERT INTO pico.released SELECT * FROM input(a, b)";
     session
@@ -179,14 +194,15 @@ pub(super) async fn note_unused(
     extents: Vec<&Extent>,
 ) -> Result<(), MetaError> {
     let objects = extents.into_iter().filter_map(Extent::object);
-    release(session, objects.map(|object| Row::new(row![object, 0])).collect()).await
+    note_released(session, objects.map(|object| (object, 0)).collect()).await
 }
 
 /// Adds up rows of an object and a size.
 pub(super) fn sum_by_object(rows: Vec<Row>) -> Result<BTreeMap<ObjectId, u64>, MetaError> {
     let mut sizes = BTreeMap::new();
     for mut row in rows {
-        let (object, size_bytes): (ObjectId, u64) = (row.take()?, row.take()?);
+        let (object, size_bytes): (ObjectId, u64) =
+            (row.get("object_id")?, row.get("stored_bytes")?);
         *sizes.entry(object).or_default() += size_bytes;
     }
     Ok(sizes)

@@ -5,21 +5,30 @@ use std::collections::BTreeMap;
 
 use pico_record::{NodeEpoch, Offset, Retention, StreamName, Timestamp};
 
-use super::extents::select_extents;
-use super::{ExtentRow, PartitionId, heads};
-use crate::sql::{decode, row};
-use crate::{Meta, MetaError};
+use super::step::{STEP_ROWS, share_of};
+use super::{ExtentRow, PartitionId, extents, heads};
+use crate::MetaError;
+use crate::db::store;
+use crate::sql::{Access, decode, row};
 
 #[derive(Clone, Debug)]
 pub struct RetentionDue {
     due: Timestamp,
     pub id: PartitionId,
-    stamp: u64,
+    /// Raised by each change to the row.
+    revision: u64,
+    /// As of its last checkpoint.
+    pub start: Offset,
     pub name: StreamName,
     pub retention: Retention,
 }
 
-impl Meta {
+store! {
+    /// Which partitions may be past their retention limits.
+    RetentionStore
+}
+
+impl RetentionStore {
     /// Partitions whose check is due, in order from `after`.
     pub async fn retention_due(
         &self,
@@ -27,52 +36,85 @@ impl Meta {
         after: Option<&RetentionDue>,
         limit: usize,
     ) -> Result<Vec<RetentionDue>, MetaError> {
-        let sql = "SELECT r.due_ms, r.stream_id, r.part, r.stamp, s.name, s.retention_ms, s.retention_bytes
+        let sql = "SELECT r.due_ms, r.stream_id, r.part, r.stamp, s.name, s.retention_ms, s.retention_bytes, h.start_offset
                    FROM pico.retention_due r JOIN pico.stream s ON s.id = r.stream_id
+                   JOIN pico.head h ON h.stream_id = r.stream_id AND h.part = r.part
                    WHERE r.due_ms <= $1 AND (r.due_ms, r.stream_id, r.part) > ($2, $3, $4)
                    ORDER BY r.due_ms, r.stream_id, r.part LIMIT $5";
         let (due, id) = after.map(|last| (last.due, last.id)).unwrap_or_default();
-        decode(self.read(sql, row![now, due, id.stream, id.partition, limit]).await?, |row| {
+        decode(self.db.read(sql, row![now, due, id.stream, id.partition, limit]).await?, |row| {
             Ok(RetentionDue {
-                due: row.take()?,
+                due: row.get("due_ms")?,
                 id: PartitionId::read(row)?,
-                stamp: row.take()?,
-                name: row.take()?,
-                retention: Retention { age_ms: row.take()?, size_bytes: row.take()? },
+                revision: row.get("stamp")?,
+                start: row.get("start_offset")?,
+                name: row.get("name")?,
+                retention: Retention {
+                    age_ms: row.get("retention_ms")?,
+                    size_bytes: row.get("retention_bytes")?,
+                },
             })
         })
     }
 
-    /// For each partition, up to 32 extents from the one that holds an offset, in no order.
-    pub async fn extents_from(
+    /// For each partition, up to `limit` of its own rows from the one that holds an offset, in no order.
+    pub async fn oldest(
         &self,
         starts: &[(PartitionId, Offset)],
+        limit: usize,
     ) -> Result<Vec<ExtentRow>, MetaError> {
-        let sql = select_extents!(
-            "FROM input(stream, number, start) JOIN pico.extent e
-             ON e.stream_id = input.stream AND e.part = input.number AND e.end_offset > input.start
-                 AND e.end_offset < COALESCE((
-                     SELECT x.end_offset FROM pico.extent x
-                     WHERE x.stream_id = input.stream AND x.part = input.number AND x.end_offset > input.start
-                     ORDER BY x.end_offset LIMIT 1 OFFSET 32), 9223372036854775807)"
-        );
-        let keys = starts.iter().map(|(id, start)| row![id.stream, id.partition, start]);
-        decode(self.read_bulk(sql, keys.collect()).await?, ExtentRow::read)
+        let mut session = self.db.database.begin(Access::Read).await?;
+        extents::pages(&mut *session, starts.iter().copied(), limit).await
     }
 
-    /// What the extents that begin at an offset or later take, for each partition that has any.
-    pub async fn stored_bytes_from(
+    /// What each partition's extents after an offset take. A partition with too many for one statement is
+    /// left out.
+    pub async fn bytes_after(
         &self,
         starts: &[(PartitionId, Offset)],
     ) -> Result<BTreeMap<PartitionId, u64>, MetaError> {
-        let sql = "SELECT e.stream_id, e.part, CAST(SUM(CASE WHEN e.start_offset >= input.start THEN e.stored_bytes ELSE 0 END) AS bigint)
-                   FROM input(stream, number, start) JOIN pico.extent e
-                   ON e.stream_id = input.stream AND e.part = input.number AND e.end_offset > input.start
-                   GROUP BY e.stream_id, e.part";
-        let keys = starts.iter().map(|(id, start)| row![id.stream, id.partition, start]);
-        decode(self.read_bulk(sql, keys.collect()).await?, |row| {
-            Ok((PartitionId::read(row)?, row.take()?))
+        let sql = "SELECT input.stream AS stream_id, input.number AS part, (
+                       SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS bigint) FROM pico.extent
+                       WHERE stream_id = input.stream AND part = input.number AND end_offset > input.start
+                   ) AS bytes FROM input(stream, number, start, most) WHERE (
+                       SELECT end_offset FROM pico.extent WHERE stream_id = input.stream AND part = input.number
+                           AND end_offset > input.start ORDER BY end_offset LIMIT 1 OFFSET $input.most
+                   ) IS NULL";
+        let most = share_of(starts.len());
+        let keys = starts.iter().map(|(id, start)| row![id.stream, id.partition, start, most]);
+        decode(self.db.read_bulk(sql, keys.collect()).await?, |row| {
+            Ok((PartitionId::read(row)?, row.get("bytes")?))
         })
+    }
+
+    /// Goes back from a partition's end until its extents take `size_bytes`, or it comes to `start`. Returns
+    /// where it stopped, and what they take from there on.
+    pub async fn newest_holding(
+        &self,
+        id: PartitionId,
+        start: Offset,
+        size_bytes: u64,
+    ) -> Result<(Offset, u64), MetaError> {
+        let sql = "SELECT start_offset, stored_bytes FROM pico.extent
+                   WHERE stream_id = $1 AND part = $2 AND end_offset > $3 AND end_offset <= $4
+                   ORDER BY end_offset DESC LIMIT $5";
+        let (mut reached, mut total_bytes, mut limit) = (Offset(u64::MAX), 0, 256);
+        loop {
+            let page =
+                self.db.read(sql, row![id.stream, id.partition, start, reached, limit]).await?;
+            let is_last = page.len() < limit;
+            for mut row in page {
+                (reached, total_bytes) =
+                    (row.get("start_offset")?, total_bytes + row.get::<u64>("stored_bytes")?);
+                if total_bytes >= size_bytes {
+                    return Ok((reached.max(start), total_bytes));
+                }
+            }
+            if is_last {
+                return Ok((start, total_bytes));
+            }
+            limit = STEP_ROWS.min(limit * 8);
+        }
     }
 
     /// Sets each partition's next check, or none, unless it has had news since this one was read.
@@ -82,13 +124,13 @@ impl Meta {
         checked: &[(RetentionDue, Option<Timestamp>)],
     ) -> Result<(), MetaError> {
         let (mut again, mut done) = (Vec::new(), Vec::new());
-        for (RetentionDue { id, stamp, .. }, next) in checked {
+        for (RetentionDue { id, revision, .. }, next) in checked {
             match next {
-                Some(next) => again.push(row![id.stream, id.partition, stamp, next]),
-                None => done.push(row![id.stream, id.partition, stamp]),
+                Some(next) => again.push(row![id.stream, id.partition, revision, next]),
+                None => done.push(row![id.stream, id.partition, revision]),
             }
         }
-        let mut session = self.write_as(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         heads::lock(&mut *session, checked.iter().map(|(due, _)| due.id).collect()).await?;
         let sql =
             "UPDATE pico.retention_due SET due_ms = input.due FROM input(stream, number, seen, due)

@@ -8,8 +8,9 @@ use pico_record::{
 
 use super::heads::{self, head_columns};
 use super::{Head, PartitionId, ProducerRow};
+use crate::MetaError;
+use crate::db::store;
 use crate::sql::{Access, Row, Value, decode, row};
-use crate::{Meta, MetaError};
 
 /// What a stream is, apart from its records.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub struct StreamRow {
     pub deadline: Option<Timestamp>,
     pub fork: Option<ForkPoint>,
     /// It comes first in a listing that cannot hold every stream.
-    pub prominent: bool,
+    pub listed_first: bool,
     /// Deleted, but keeping its name for as long as it has forks.
     pub deleted: bool,
 }
@@ -84,43 +85,50 @@ macro_rules! select_streams {
 
 impl StreamRow {
     fn read(row: &mut Row) -> Result<Self, MetaError> {
-        let (id, name) = (row.take()?, row.take()?);
-        let mut settings = Settings::of_type(row.take()?);
-        settings.partitions = row.take()?;
-        settings.expiry = Expiry::new(row.take()?, row.take()?)
+        let (id, name) = (row.get("id")?, row.get("name")?);
+        let mut settings = Settings::of_type(row.get("content_type")?);
+        settings.partitions = row.get("partitions")?;
+        settings.expiry = Expiry::new(row.get("ttl_sec")?, row.get("expires_at_ms")?)
             .map_err(|error| MetaError::Corrupt(format!("stream {name}: {error}")))?;
-        (settings.retention.age_ms, settings.retention.size_bytes) = (row.take()?, row.take()?);
-        let (created, deadline) = (row.take()?, row.take()?);
-        let fork = match (row.take()?, row.take()?, row.take()?) {
-            (Some(source), Some(offset), Some(sub_offset)) => {
-                Some(ForkPoint { source, offset, sub_offset })
-            }
-            _ => None,
-        };
-        let (prominent, deleted) = (row.take()?, row.take()?);
-        Ok(Self { id, name, settings, created, deadline, fork, prominent, deleted })
+        (settings.retention.age_ms, settings.retention.size_bytes) =
+            (row.get("retention_ms")?, row.get("retention_bytes")?);
+        let (created, deadline) = (row.get("created_ms")?, row.get("deadline_ms")?);
+        let fork =
+            match (row.get("fork_source")?, row.get("fork_offset")?, row.get("fork_sub_offset")?) {
+                (Some(source), Some(offset), Some(sub_offset)) => {
+                    Some(ForkPoint { source, offset, sub_offset })
+                }
+                _ => None,
+            };
+        let (listed_first, deleted) = (row.get("prominent")?, row.get("deleted")?);
+        Ok(Self { id, name, settings, created, deadline, fork, listed_first, deleted })
     }
 }
 
-impl Meta {
+store! {
+    /// Streams: their rows, and creating and deleting them.
+    StreamStore
+}
+
+impl StreamStore {
     /// Just the rows of those of these names that exist, in any order.
     pub async fn rows_by_name(&self, names: &[StreamName]) -> Result<Vec<StreamRow>, MetaError> {
         let sql = select_rows!(" FROM input(name) JOIN pico.stream s ON s.name = input.name");
         let names = names.iter().map(|name| row![name]).collect();
-        decode(self.read_bulk(sql, names).await?, StreamRow::read)
+        decode(self.db.read_bulk(sql, names).await?, StreamRow::read)
     }
 
     /// Just the rows of those of these ids that exist, in any order.
     pub async fn rows_by_id(&self, ids: &[StreamId]) -> Result<Vec<StreamRow>, MetaError> {
         let sql = select_rows!(" FROM input(id) JOIN pico.stream s ON s.id = input.id");
         let ids = ids.iter().map(|id| row![id]).collect();
-        decode(self.read_bulk(sql, ids).await?, StreamRow::read)
+        decode(self.db.read_bulk(sql, ids).await?, StreamRow::read)
     }
 
-    /// The rows of the oldest `limit` prominent streams.
-    pub async fn prominent_rows(&self, limit: usize) -> Result<Vec<StreamRow>, MetaError> {
+    /// The rows of the oldest `limit` streams that are listed first.
+    pub async fn rows_listed_first(&self, limit: usize) -> Result<Vec<StreamRow>, MetaError> {
         let sql = select_rows!(" FROM pico.stream s WHERE s.prominent = 1 ORDER BY s.id LIMIT $1");
-        decode(self.read(sql, row![limit]).await?, StreamRow::read)
+        decode(self.db.read(sql, row![limit]).await?, StreamRow::read)
     }
 
     /// The streams of these distinct names that exist, in order of id.
@@ -149,12 +157,12 @@ impl Meta {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        let mut session = self.database.begin(Access::Read).await?;
+        let mut session = self.db.database.begin(Access::Read).await?;
         let mut streams = BTreeMap::new();
         let mut partitions = BTreeMap::new();
         for mut row in session.bulk(sql, keys).await? {
             let stream = StreamRow::read(&mut row)?;
-            if let Some(partition) = row.take()? {
+            if let Some(partition) = row.get("part")? {
                 let loaded = LoadedPartition { head: Head::read(&mut row)?, producers: Vec::new() };
                 partitions.insert(PartitionId { stream: stream.id, partition }, loaded);
             }
@@ -167,9 +175,9 @@ impl Meta {
         for mut row in session.bulk(sql, written).await? {
             if let Some(loaded) = partitions.get_mut(&PartitionId::read(&mut row)?) {
                 loaded.producers.push(ProducerRow {
-                    id: row.take()?,
-                    state: row.take()?,
-                    used: row.take()?,
+                    id: row.get("id")?,
+                    state: row.get("state")?,
+                    used: row.get("used_ms")?,
                 });
             }
         }
@@ -200,9 +208,8 @@ impl Meta {
             " FROM (SELECT * FROM pico.stream WHERE name >= $1 AND deleted <> 1 ORDER BY name LIMIT $2) s
               JOIN pico.head h ON h.stream_id = s.id AND h.part = 0 ORDER BY s.name"
         );
-        let mut listed: Vec<_> = decode(self.read(sql, row![from, limit]).await?, |row| {
+        let mut listed: Vec<_> = decode(self.db.read(sql, row![from, limit]).await?, |row| {
             let stream = StreamRow::read(row)?;
-            row.take::<Partition>()?;
             Ok(ListedStream { row: stream, head: Head::read(row)? })
         })?;
         listed.retain(|stream| stream.row.name.as_str().starts_with(prefix));
@@ -220,8 +227,12 @@ impl Meta {
                    WHERE deadline_ms <= $1 AND (deadline_ms, id) > ($2, $3) ORDER BY deadline_ms, id LIMIT $4";
         let (deadline, id) =
             after.map_or((Timestamp(-1), StreamId(0)), |last| (last.deadline, last.id));
-        decode(self.read(sql, row![now, deadline, id, limit]).await?, |row| {
-            Ok(Overdue { deadline: row.take()?, id: row.take()?, name: row.take()? })
+        decode(self.db.read(sql, row![now, deadline, id, limit]).await?, |row| {
+            Ok(Overdue {
+                deadline: row.get("deadline_ms")?,
+                id: row.get("id")?,
+                name: row.get("name")?,
+            })
         })
     }
 
@@ -233,7 +244,7 @@ impl Meta {
         settings: &Settings,
         now: Timestamp,
     ) -> Result<(), MetaError> {
-        let mut session = self.change_as(writer).await?;
+        let mut session = self.db.change_as(writer).await?;
         let sql = "UPDATE pico.stream
                    SET partitions = GREATEST(partitions, $2), retention_ms = $3, retention_bytes = $4
                    WHERE id = $1 AND deleted = 0 RETURNING id";

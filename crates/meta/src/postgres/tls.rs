@@ -24,6 +24,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use webpki::RawPublicKeyEntity;
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
+use x509_cert::time::Validity;
 
 /// What a URL says of TLS.
 #[derive(Clone)]
@@ -167,8 +168,17 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        // A self-signed certificate that is itself trusted has no chain to check.
-        if let Some(roots) = self.roots.as_ref().filter(|roots| !roots.contains(certificate)) {
+        if self.roots.as_ref().is_some_and(|roots| roots.contains(certificate)) {
+            // A certificate that is itself trusted has no chain to check.
+            let parsed =
+                Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
+            let Validity { not_before, not_after } = parsed.tbs_certificate.validity;
+            if !(not_before.to_unix_duration().as_secs()..=not_after.to_unix_duration().as_secs())
+                .contains(&now.as_secs())
+            {
+                return Err(CertificateError::Expired.into());
+            }
+        } else if let Some(roots) = &self.roots {
             let mut trusted = RootCertStore::empty();
             trusted.add_parsable_certificates(roots.iter().cloned());
             verify_server_cert_signed_by_trust_anchor(

@@ -91,14 +91,20 @@ impl PostgresUrl {
         }
         let config: Config =
             url.parse().map_err(|error| InvalidUri(pico_runtime::with_causes(&error)))?;
+        let root_file: Option<String> = parameters.take("sslrootcert")?;
+        // `sslrootcert=system` asks for verify-full, which the environment must not weaken.
+        let mode = match root_file.as_deref() {
+            Some("system") => parameters.take("sslmode")?,
+            _ => setting(parameters, "sslmode", "PGSSLMODE")?,
+        };
         let password_file = setting(parameters, "passfile", "PGPASSFILE")?.map(PathBuf::from);
         Ok(Self {
             servers: servers(&config)?,
             last_reached: Arc::default(),
             config,
             tls: Tls::new(
-                setting(parameters, "sslmode", "PGSSLMODE")?,
-                setting(parameters, "sslrootcert", "PGSSLROOTCERT")?,
+                mode,
+                root_file.or_else(|| variable("PGSSLROOTCERT")),
                 setting(parameters, "sslcert", "PGSSLCERT")?,
                 setting(parameters, "sslkey", "PGSSLKEY")?,
             )?,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use pico_metrics::METRICS;
 
-use super::{Access, Database, Dialect, Session, Value};
+use super::{Access, Database, Dialect, Output, Session, Value};
 use crate::{MetaError, PostgresUrl};
 
 pub(crate) struct Measured<T>(pub(crate) T);
@@ -39,11 +39,7 @@ impl Database for Measured<Arc<dyn Database>> {
 
 #[async_trait]
 impl Session for Measured<Box<dyn Session>> {
-    async fn run(
-        &mut self,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Vec<Value>>, MetaError> {
+    async fn run(&mut self, sql: &'static str, rows: Vec<Vec<Value>>) -> Result<Output, MetaError> {
         METRICS.sql_statements.measure(self.0.run(sql, rows)).await
     }
 

@@ -2,7 +2,8 @@
 //!
 //! Statements are written in Postgres's dialect, within what SQLite can be made to read, plus one
 //! form of our own. `input(a, b)` is a table of the rows that the caller passes: Postgres gets them
-//! as arrays in one statement, and SQLite runs the statement once for each.
+//! as arrays in one statement, and SQLite runs the statement once for each. Where SQLite takes no
+//! column, as in `OFFSET`, write `$input.b`.
 
 mod measured;
 mod postgres;
@@ -17,8 +18,8 @@ use async_trait::async_trait;
 pub(crate) use self::measured::Measured;
 pub use self::postgres::Postgres;
 pub use self::sqlite::Sqlite;
-pub use self::value::Value;
 pub(crate) use self::value::{FromValue, Row, ToValue, row};
+pub use self::value::{Output, Value};
 use crate::{MetaError, PostgresUrl};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,11 +62,7 @@ pub trait Database: Display + Send + Sync + 'static {
 #[async_trait]
 pub trait Session: Send {
     /// Runs a statement. `rows` is its `input`, or else one row of values for `$1`, `$2`….
-    async fn run(
-        &mut self,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Vec<Value>>, MetaError>;
+    async fn run(&mut self, sql: &'static str, rows: Vec<Vec<Value>>) -> Result<Output, MetaError>;
 
     /// Runs statements in the database's own dialect.
     async fn script(&mut self, sql: &'static str) -> Result<(), MetaError>;
@@ -95,7 +92,7 @@ impl AnySession {
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(self.run(sql, rows).await?.into_iter().map(Row::new).collect())
+        Ok(self.run(sql, rows).await?.into_rows())
     }
 }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::{Access, Database, Dialect, Session, Value, split_input};
+use super::{Access, Database, Dialect, Output, Session, Value, split_input};
 use crate::postgres::{Connection, Failure, Pool};
 use crate::progress::LANES;
 use crate::{MetaError, PostgresUrl};
@@ -71,11 +71,7 @@ impl Database for Postgres {
 
 #[async_trait]
 impl Session for Connection {
-    async fn run(
-        &mut self,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Vec<Value>>, MetaError> {
+    async fn run(&mut self, sql: &'static str, rows: Vec<Vec<Value>>) -> Result<Output, MetaError> {
         let output = match split_input(sql) {
             Some((before, names, after)) => {
                 let columns: Vec<_> =
@@ -83,7 +79,8 @@ impl Session for Connection {
                 let numbers: Vec<_> =
                     (1..=columns.len()).map(|number| format!("${number}")).collect();
                 let sql =
-                    format!("{before}unnest({}) AS input({names}){after}", numbers.join(", "));
+                    format!("{before}unnest({}) AS input({names}){after}", numbers.join(", "))
+                        .replace("$input.", "input.");
                 let values: Vec<_> =
                     columns.iter().map(|(array, kind)| (&**array as _, kind.clone())).collect();
                 self.query(&sql, &values).await?
@@ -98,8 +95,12 @@ impl Session for Connection {
         };
         let values =
             |row: &tokio_postgres::Row| (0..row.len()).map(|index| value(row, index)).collect();
-        let output: Result<_, tokio_postgres::Error> = output.iter().map(values).collect();
-        output.map_err(|error| MetaError::Corrupt(pico_runtime::with_causes(&error)))
+        let columns = output.first().map_or(&[][..], tokio_postgres::Row::columns);
+        let rows: Result<_, tokio_postgres::Error> = output.iter().map(values).collect();
+        Ok(Output {
+            columns: columns.iter().map(|column| column.name().to_owned()).collect(),
+            rows: rows.map_err(|error| MetaError::Corrupt(pico_runtime::with_causes(&error)))?,
+        })
     }
 
     async fn script(&mut self, sql: &'static str) -> Result<(), MetaError> {

@@ -16,7 +16,7 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, ToSql, params_from_iter};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Access, Database, Dialect, Session, Value, split_input};
+use super::{Access, Database, Dialect, Output, Session, Value, split_input};
 use crate::MetaError;
 
 const READERS: usize = 2;
@@ -142,35 +142,36 @@ impl Handle {
         if access == Access::Write { self.execute("BEGIN IMMEDIATE") } else { Ok(()) }
     }
 
-    fn run(
-        &mut self,
-        sql: &'static str,
-        input: Vec<Vec<Value>>,
-    ) -> rusqlite::Result<Vec<Vec<Value>>> {
+    fn run(&mut self, sql: &'static str, input: Vec<Vec<Value>>) -> rusqlite::Result<Output> {
         let key = (sql.as_ptr().addr(), sql.len());
         let sql = self.translated.entry(key).or_insert_with(|| translate(sql));
         // The rows of one statement see one snapshot, and share the cost of taking it.
         let many = input.len() > 1 && self.connection.is_autocommit();
         let _snapshot = many.then(|| self.connection.unchecked_transaction()).transpose()?;
         let mut statement = self.connection.prepare_cached(sql)?;
-        let columns = statement.column_count();
+        let columns: Arc<[_]> = statement.column_names().into_iter().map(str::to_owned).collect();
         let mut output = Vec::new();
         for values in input {
             let mut rows = statement.query(params_from_iter(values))?;
             while let Some(row) = rows.next()? {
-                let values = (0..columns).map(|column| value(row.get_ref(column)?));
+                let values = (0..columns.len()).map(|column| value(row.get_ref(column)?));
                 output.push(values.collect::<Result<_, _>>()?);
             }
         }
-        Ok(output)
+        Ok(Output { columns, rows: output })
     }
 }
 
 fn translate(sql: &str) -> String {
     let sql = REWRITES.iter().fold(sql.to_owned(), |sql, (from, to)| sql.replace(from, to));
     let Some((before, columns, after)) = split_input(&sql) else { return sql };
-    let columns = columns.split(',').zip(1..).map(|(name, number)| format!("?{number} AS {name}"));
-    format!("{before}(SELECT {}) AS input{after}", columns.collect::<Vec<_>>().join(", "))
+    let columns = columns.split(',').map(str::trim).zip(1..);
+    let aliases = columns.clone().map(|(name, number)| format!("?{number} AS {name}"));
+    let sql =
+        format!("{before}(SELECT {}) AS input{after}", aliases.collect::<Vec<_>>().join(", "));
+    columns.fold(sql, |sql, (name, number)| {
+        sql.replace(&format!("?input.{name}"), &format!("?{number}"))
+    })
 }
 
 fn value(cell: ValueRef<'_>) -> rusqlite::Result<Value> {
@@ -235,18 +236,18 @@ impl Database for Sqlite {
                     .0
             }
         };
-        Ok(Box::new(Lease { handle: Some(handle), begin: Some(access) }))
+        Ok(Box::new(SqliteSession { handle: Some(handle), begin: Some(access) }))
     }
 }
 
-struct Lease {
+struct SqliteSession {
     /// Away while a blocking thread works with it.
     handle: Option<OwnedMutexGuard<Handle>>,
     /// Beginning waits for the first statement, which saves a trip to that thread.
     begin: Option<Access>,
 }
 
-impl Lease {
+impl SqliteSession {
     async fn with_handle<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut Handle) -> rusqlite::Result<T> + Send + 'static,
@@ -266,12 +267,8 @@ impl Lease {
 }
 
 #[async_trait]
-impl Session for Lease {
-    async fn run(
-        &mut self,
-        sql: &'static str,
-        rows: Vec<Vec<Value>>,
-    ) -> Result<Vec<Vec<Value>>, MetaError> {
+impl Session for SqliteSession {
+    async fn run(&mut self, sql: &'static str, rows: Vec<Vec<Value>>) -> Result<Output, MetaError> {
         self.with_handle(move |handle| handle.run(sql, rows)).await
     }
 

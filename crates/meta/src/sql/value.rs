@@ -1,12 +1,15 @@
 //! Values on their way to and from a database. Every number is a 64-bit integer there.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use pico_record::{
     ContentType, NodeEpoch, NodeId, ObjectId, Offset, Partition, StreamEpoch, StreamId, StreamName,
     Timestamp, Version, WalPosition,
 };
 
-use crate::{LogIndex, MetaError};
+use crate::MetaError;
+use crate::progress::LogIndex;
 
 /// One cell. Even a null has a type, which Postgres needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,22 +25,46 @@ macro_rules! row {
 }
 pub(crate) use row;
 
-/// A result row, read from left to right.
-pub(crate) struct Row(std::vec::IntoIter<Value>);
+/// What a statement returns.
+#[derive(Clone, Debug, Default)]
+pub struct Output {
+    pub columns: Arc<[String]>,
+    pub rows: Vec<Vec<Value>>,
+}
+
+/// A result row, read by the names of its columns.
+pub(crate) struct Row {
+    columns: Arc<[String]>,
+    values: Vec<Value>,
+}
+
+impl Output {
+    pub(crate) fn into_rows(self) -> Vec<Row> {
+        self.rows.into_iter().map(|values| Row { columns: self.columns.clone(), values }).collect()
+    }
+}
 
 impl Row {
-    pub(crate) fn new(values: Vec<Value>) -> Self {
-        Self(values.into_iter())
-    }
-
-    /// What is left of it, as another statement's input.
+    /// Its cells in order, as another statement's input.
     pub(crate) fn into_values(self) -> Vec<Value> {
-        self.0.collect()
+        self.values
     }
 
-    pub(crate) fn take<T: FromValue>(&mut self) -> Result<T, MetaError> {
-        self.0.next().and_then(T::from_value).ok_or_else(|| {
-            MetaError::Corrupt(format!("a column does not hold a {}", std::any::type_name::<T>()))
+    /// Text and bytes are moved out, so they can be read only once.
+    pub(crate) fn get<T: FromValue>(&mut self, column: &str) -> Result<T, MetaError> {
+        let index = self.columns.iter().position(|name| name == column);
+        let value = match &mut self.values
+            [index.unwrap_or_else(|| panic!("a statement has no column {column}"))]
+        {
+            Value::Integer(number) => Value::Integer(*number),
+            Value::Text(text) => Value::Text(text.take()),
+            Value::Bytes(bytes) => Value::Bytes(bytes.take()),
+        };
+        T::from_value(value).ok_or_else(|| {
+            MetaError::Corrupt(format!(
+                "the column {column} does not hold a {}",
+                std::any::type_name::<T>()
+            ))
         })
     }
 }

@@ -215,6 +215,9 @@ impl Log {
 
     pub(super) fn discard(&self, end: WalPosition) -> Result<(), WalError> {
         let _turn = self.freeing.lock();
+        if let Err(WalError::Corrupt { .. }) = self.marker() {
+            self.write_small("floor", &Floor::default().encode())?;
+        }
         self.free(end, WalPosition(u64::MAX))
     }
 

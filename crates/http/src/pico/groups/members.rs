@@ -58,7 +58,7 @@ pub(crate) async fn join(call: &Call<'_>) -> Result<Response, ApiError> {
     let joined = call
         .api
         .stopping
-        .run_until_cancelled(call.api.front.groups.join(&call.engine, id, join))
+        .run_until_cancelled(call.api.front.groups.join(call.engine.coordinator(), id, join))
         .await;
     let Joined { member, group, .. } = joined.unwrap_or(Err(GroupError::Moved))?;
     let own = group.members.iter().find(|other| other.id == member);
@@ -77,7 +77,8 @@ pub(crate) async fn assignment(call: &Call<'_>) -> Result<Response, ApiError> {
         .ok_or_else(|| ApiError::bad_request("generation is required, as a whole number"))?;
     let instance = call.query("instanceId");
     let caller = Caller { member, instance: instance.as_deref(), generation };
-    let assignment = call.api.front.groups.server_assignment(&call.engine, id, caller).await?;
+    let assignment =
+        call.api.front.groups.server_assignment(call.engine.coordinator(), id, caller).await?;
     Ok(ok(&json!({ "generation": generation, "assignment": names(call, &assignment) })))
 }
 
@@ -85,7 +86,13 @@ pub(crate) async fn heartbeat(call: &Call<'_>) -> Result<Response, ApiError> {
     let (id, member) = (call.subject.group(), &*call.subject.segment("member")?);
     let HeartbeatBody { generation, instance_id } = parse_json(&call.body)?;
     let caller = Caller { member, instance: instance_id.as_deref(), generation };
-    Ok(call.api.front.groups.heartbeat(&call.engine, id, caller).await.map(no_content)?)
+    Ok(call
+        .api
+        .front
+        .groups
+        .heartbeat(call.engine.coordinator(), id, caller)
+        .await
+        .map(no_content)?)
 }
 
 pub(crate) async fn leave(call: &Call<'_>) -> Result<Response, ApiError> {
@@ -95,7 +102,7 @@ pub(crate) async fn leave(call: &Call<'_>) -> Result<Response, ApiError> {
         .api
         .front
         .groups
-        .leave(&call.engine, id, member, instance.as_deref())
+        .leave(call.engine.coordinator(), id, member, instance.as_deref())
         .await
         .map(no_content)?)
 }

@@ -72,12 +72,18 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
 }
 
 pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
-    Ok(call.api.front.groups.delete(&call.engine, call.subject.group()).await.map(no_content)?)
+    Ok(call
+        .api
+        .front
+        .groups
+        .delete(call.engine.coordinator(), call.subject.group())
+        .await
+        .map(no_content)?)
 }
 
 pub(crate) async fn describe(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
-    let group = call.api.front.groups.describe(&call.engine, id).await?;
+    let group = call.api.front.groups.describe(call.engine.coordinator(), id).await?;
     let member = |member: &MemberView| {
         let mut item = json!({ "memberId": member.id, "instanceId": member.instance, "clientId": member.client_id });
         if group.protocol_type == SERVER_ASSIGNED {

@@ -215,13 +215,14 @@ impl PostgresWal {
         epoch: NodeEpoch,
         batch: Option<(WalPosition, u32)>,
     ) -> Result<(), WalError> {
-        if let Some(batch) = batch
-            && self
-                .query_if_there(&self.find(epoch, batch))
-                .await?
-                .is_some_and(|rows| !rows.is_empty())
-        {
-            return Ok(());
+        if let Some(batch) = batch {
+            match self.query_if_there(&self.find(epoch, batch)).await? {
+                Some(rows) if rows.is_empty() => {}
+                Some(_) => return Ok(()),
+                // A successor has dropped the tables, with whatever lay past its seal.
+                None if self.floor(epoch).await?.is_some() => return Ok(()),
+                None => {}
+            }
         }
         let lost = match (self.floor(epoch).await?, batch) {
             (None, _) => format!("the tables of epoch {epoch} are"),

@@ -1,0 +1,93 @@
+//! Changing a stream that several nodes may serve. It is *frozen*: every node checkpoints and evicts it,
+//! the change is made in the catalog, and only then may it be loaded again.
+
+use std::sync::Arc;
+
+use pico_cluster::{Command, State};
+use pico_meta::LoadedStream;
+use pico_record::{StreamId, StreamName};
+use pico_runtime::retry;
+
+use super::Directory;
+use crate::error::Error;
+use crate::member::Member;
+use crate::state::Loaded;
+
+impl Directory {
+    pub(crate) async fn delete_frozen(&self, name: &StreamName, id: StreamId) -> Result<(), Error> {
+        self.while_frozen(name, id, async |member, stream| delete(&member, &stream).await).await
+    }
+
+    /// Deletes a stream that looks expired here, unless another of its owners has renewed it.
+    pub(super) async fn expire_partitioned(&self, loaded: &Loaded) -> Result<(), Error> {
+        let expired =
+            self.while_frozen(&loaded.name, loaded.id, async |member, stream| {
+                match stream.row.deadline.is_some_and(|deadline| deadline <= member.now()) {
+                    true => delete(&member, &stream).await,
+                    false => Ok(()),
+                }
+            });
+        match expired.await {
+            Ok(()) | Err(Error::NotFound(_)) => Ok(()),
+            Err(error) => Err(error.refusal()),
+        }
+    }
+
+    /// Runs `change` on the stream's rows while they are all there is of it.
+    pub(crate) async fn while_frozen<T: Send + 'static, F>(
+        &self,
+        name: &StreamName,
+        id: StreamId,
+        change: impl FnOnce(Arc<Member>, LoadedStream) -> F + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send,
+    {
+        self.member.tasks.check_serving()?;
+        let (member, name, ids) = (self.member.clone(), name.clone(), [id]);
+        let (by, nonce) = (member.epoch, member.random());
+        let frozen = async move {
+            let cluster = &member.cluster;
+            let is_mine = |state: &State| {
+                state
+                    .frozen
+                    .get(&name)
+                    .is_some_and(|freeze| (freeze.by, freeze.nonce) == (by, nonce))
+            };
+            let is_free = |state: &State| state.is_live(by) && !state.frozen.contains_key(&name);
+            let freeze = |state: &State| {
+                is_free(state).then(|| Command::Freeze { name: name.clone(), by, nonce })
+            };
+            while !is_mine(&*cluster.propose(freeze).await?) {
+                cluster.wait_for(|state| is_free(state).then_some(())).await;
+            }
+            cluster
+                .wait_for(|state| {
+                    (is_mine(state) && state.frozen[&name].waiting_for.is_empty()).then_some(())
+                })
+                .await;
+            let changed = async {
+                let stream =
+                    retry("loading a stream", || member.meta.streams.load_by_id(&ids)).await?.pop();
+                let stream = stream
+                    .filter(|stream| !stream.row.deleted)
+                    .ok_or_else(|| Error::NotFound(name.clone()))?;
+                change(member.clone(), stream).await
+            };
+            let changed = changed.await;
+            cluster
+                .propose(|state| is_mine(state).then(|| Command::Thaw { name: name.clone() }))
+                .await?;
+            changed
+        };
+        self.member.tasks.detach(frozen).await
+    }
+}
+
+async fn delete(member: &Member, stream: &LoadedStream) -> Result<(), Error> {
+    let ids = [stream.row.id];
+    Ok(retry("deleting a stream", || {
+        member.meta.streams.delete(member.epoch, &ids, member.format_level())
+    })
+    .await?)
+}

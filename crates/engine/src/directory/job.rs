@@ -1,0 +1,73 @@
+//! What can be asked of the directory, and what it answers.
+
+use std::sync::Arc;
+
+use pico_meta::{NewStream, PartitionId};
+use pico_record::{Partition, StreamId, StreamName};
+
+use crate::state::Loaded;
+
+pub(crate) enum Job {
+    Open {
+        name: StreamName,
+        partition: Partition,
+    },
+    Create(Box<NewStream>),
+    /// Of a stream with one partition.
+    Delete {
+        name: StreamName,
+        id: StreamId,
+    },
+    MarkClosed(PartitionId),
+}
+
+pub(crate) enum Answer {
+    Found(Arc<Loaded>),
+    Created(Arc<Loaded>),
+    Done,
+    /// Nothing was done, because something changed meanwhile. Start over.
+    Again,
+}
+
+/// Each kind of job has a queue of its own, so that a flood of one kind does not delay the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Open,
+    Create,
+    Fork,
+    Delete,
+    Close,
+}
+
+impl Kind {
+    /// In the order of their discriminants, each with the name of its task.
+    pub(super) const ALL: [(Self, &str); 5] = [
+        (Self::Open, "load"),
+        (Self::Create, "create"),
+        (Self::Fork, "fork"),
+        (Self::Delete, "delete"),
+        (Self::Close, "close"),
+    ];
+}
+
+impl Job {
+    pub(super) fn kind(&self) -> Kind {
+        match self {
+            Self::Open { .. } => Kind::Open,
+            Self::Create(new) if new.row.fork.is_some() => Kind::Fork,
+            Self::Create(_) => Kind::Create,
+            Self::Delete { .. } => Kind::Delete,
+            Self::MarkClosed(_) => Kind::Close,
+        }
+    }
+
+    /// The partition whose owner it is meant for.
+    pub(super) fn target(&self) -> Option<(&StreamName, Partition)> {
+        match self {
+            Self::Open { name, partition } => Some((name, *partition)),
+            Self::Create(new) => Some((&new.row.name, Partition(0))),
+            Self::Delete { name, .. } => Some((name, Partition(0))),
+            Self::MarkClosed(_) => None,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Creates a round's streams and forks in one transaction.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use pico_meta::{Head, LoadedPartition, LoadedStream, MetaError, NewStream};
+use pico_record::Partition;
+
+use super::{Finding, Job, Round};
+use crate::error::Error;
+use crate::member::Member;
+
+impl Round<'_> {
+    pub(super) async fn create(&mut self, jobs: &[&Job]) -> Result<(), Error> {
+        let mut wanted = BTreeMap::new();
+        for job in jobs {
+            if let Job::Create(new) = job
+                && self.accepts(job).is_some()
+                && !self.directory.streams.contains_key(&new.row.name)
+            {
+                wanted.entry(&new.row.name).or_insert_with(|| NewStream::clone(new));
+            }
+        }
+        let mut groups = vec![Vec::from_iter(wanted.into_values())];
+        while let Some(wanted) = groups.pop().filter(|wanted| !wanted.is_empty()) {
+            // After a lost reply the retry creates nothing, and the load that follows finds these ids.
+            // A stream that another node owns is not retried: that node may have deleted it since,
+            // and an id must never come back.
+            let is_owned = |new: &&NewStream| {
+                self.cluster.served_by(self.member.epoch, &new.row.name, Partition(0)).is_some()
+            };
+            let is_retry = AtomicBool::new(false);
+            let attempt = || async {
+                let Member { meta, epoch, .. } = self.member;
+                match is_retry.swap(true, Ordering::Relaxed) {
+                    false => meta.streams.create(*epoch, &wanted, self.cluster.format).await,
+                    true => {
+                        let owned = Vec::from_iter(wanted.iter().filter(is_owned).cloned());
+                        meta.streams.create(*epoch, &owned, self.cluster.format).await
+                    }
+                }
+            };
+            match self.retry(attempt).await {
+                Ok(created) => {
+                    for new in wanted.into_iter().filter(|new| created.contains(&new.row.id)) {
+                        self.install(as_loaded(new));
+                    }
+                }
+                // One stream that cannot be created must not take the others down with it.
+                Err(MetaError::Corrupt(_) | MetaError::Refused(_) | MetaError::NeedsUpgrade(_))
+                    if wanted.len() > 1 =>
+                {
+                    groups.extend(wanted.into_iter().map(|new| vec![new]))
+                }
+                Err(
+                    error @ (MetaError::Corrupt(_)
+                    | MetaError::Refused(_)
+                    | MetaError::NeedsUpgrade(_)),
+                ) => {
+                    self.findings.insert(wanted[0].row.name.clone(), Finding::Broken(error.into()));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn as_loaded(NewStream { row, head, .. }: NewStream) -> LoadedStream {
+    let empty = Head { closed: head.closed, ..Head::default() };
+    let mut partitions = vec![
+        LoadedPartition { head: empty, producers: Vec::new() };
+        row.settings.partitions as usize
+    ];
+    partitions[0].head = head;
+    LoadedStream { row, partitions }
+}

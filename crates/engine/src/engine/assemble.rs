@@ -1,0 +1,102 @@
+//! Builds a node's parts from the bottom up, gives each those that it uses, and starts their tasks.
+
+use std::sync::Arc;
+
+use crate::checkpoint::{Checkpointer, Saver};
+use crate::compaction::Compactor;
+use crate::config::Config;
+use crate::coordinator::Coordinator;
+use crate::directory::Directory;
+use crate::disk::Disk;
+use crate::error::Error;
+use crate::evidence::Recorder;
+use crate::links::Links;
+use crate::log::Log;
+use crate::member::Tasks;
+use crate::membership::{self, Rival};
+use crate::operator::Operator;
+use crate::outbox;
+use crate::recovery::Recovery;
+use crate::stores::Stores;
+use crate::stream::Streams;
+use crate::upkeep::{self, Collector};
+use crate::upload::Uploader;
+
+/// The parts that an [`Engine`](super::Engine) calls.
+pub(super) struct Running {
+    pub(super) streams: Arc<Streams>,
+    pub(super) operator: Operator,
+    pub(super) checkpointer: Arc<Checkpointer>,
+    pub(super) recorder: Arc<Recorder>,
+    pub(super) stores: Stores,
+    _epoch: EndOnDrop,
+}
+
+/// Ends the epoch when the engine is dropped, or its start is abandoned.
+struct EndOnDrop(Arc<Tasks>);
+
+impl Drop for EndOnDrop {
+    fn drop(&mut self) {
+        self.0.end(Error::stopping());
+    }
+}
+
+impl Running {
+    pub(super) async fn start(stores: Stores, config: Config, rival: Rival) -> Result<Self, Error> {
+        let (member, findings) = membership::join(&stores, config, rival).await?;
+        let member = Arc::new(member);
+        let (tasks, _epoch) = (&member.tasks, EndOnDrop(member.tasks.clone()));
+
+        let disk = Arc::new(Disk::under(&stores));
+        let links = Arc::new(Links::new(member.clone()));
+        let log = Log::new(&member, &stores, disk.clone());
+        let uploader = Arc::new(Uploader::new(member.clone(), stores.bucket.clone(), disk.clone()));
+        let saver =
+            Saver { member: member.clone(), uploader: uploader.clone(), links: links.clone() };
+        let recovery = Recovery::new(stores.clone(), saver.clone());
+        let directory = Directory::start(&member);
+
+        disk.make_room(0);
+        let ready = async {
+            membership::start_heartbeats(&member, &log, &uploader).await?;
+            membership::get_ready(&member, &stores, &recovery, &findings).await
+        };
+        if let Err(error) = tasks.until_ended(Box::pin(ready)).await {
+            // This epoch has written nothing, so it need not be left for the next start to recover.
+            let _ = tasks
+                .in_time("the metadata database", membership::leave(&member, &*stores.wal))
+                .await;
+            return Err(error);
+        }
+
+        let recorder = Arc::new(Recorder::new(member.clone(), stores.clone(), log.clone()));
+        let checkpointer = Arc::new(Checkpointer::new(log.clone(), saver));
+        let streams = Arc::new(Streams::new(
+            member.clone(),
+            directory.clone(),
+            log.clone(),
+            checkpointer.clone(),
+            uploader.clone(),
+        ));
+        let compactor = Compactor::new(member.clone(), uploader.clone(), disk.clone());
+        let collector = Collector {
+            member: member.clone(),
+            stores: stores.clone(),
+            recorder: recorder.clone(),
+            disk,
+        };
+
+        recorder.record_now().await;
+        recorder.start();
+        tasks.spawn("links", links.clone().run());
+        tasks.spawn("wal", log.clone().run(links.clone()));
+        checkpointer.start(recorder.clone());
+        membership::start(&member, directory.clone(), log.clone(), checkpointer.clone(), recovery);
+        upkeep::start(&streams, &log, &checkpointer, Arc::new(compactor), Arc::new(collector));
+        outbox::start(&streams);
+
+        let operator =
+            Operator { coordinator: Coordinator { member, links }, directory, log, uploader };
+        Ok(Self { streams, operator, checkpointer, recorder, stores, _epoch })
+    }
+}

@@ -1,0 +1,204 @@
+//! Starting and stopping a node, and finding its streams.
+
+mod assemble;
+mod deprecated;
+mod describe;
+
+use std::fmt;
+use std::sync::Arc;
+
+use pico_cluster::{Command, NodeStatus, Question, State};
+use pico_record::{NodeEpoch, Partition, Settings, SettingsChange, StreamName, Timestamp};
+
+use self::assemble::Running;
+use crate::config::Config;
+use crate::coordinator::Coordinator;
+use crate::error::Error;
+use crate::member::Member;
+use crate::membership::{self, Rival};
+use crate::operator::Operator;
+use crate::peers;
+use crate::request::Limits;
+use crate::stores::Stores;
+use crate::stream::{Create, Created, Description, Listing, Stream};
+
+/// A running node. Cloning is cheap. Dropping the last clone stops it as a crash would, which loses
+/// nothing, but [`stop`](Self::stop) leaves the next start less to do.
+#[derive(Clone)]
+pub struct Engine(Arc<Running>);
+
+impl Engine {
+    /// Joins the cluster under a new epoch. Any earlier run of this node is fenced, and what it left
+    /// in its WAL is recovered.
+    pub async fn start(stores: Stores, config: Config) -> Result<Self, Error> {
+        Self::join(stores, config, Rival::Fence).await
+    }
+
+    /// Starts again after [`Error::Fenced`], unless another process has this node's id by now.
+    /// It accepts no loss, whatever `config` says.
+    pub async fn rejoin(stores: Stores, config: Config) -> Result<Self, Error> {
+        Self::join(stores, Config { accept_loss: false, ..config }, Rival::Yield).await
+    }
+
+    async fn join(stores: Stores, config: Config, rival: Rival) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Running::start(stores, config.within_purge_deadline(), rival).await?)))
+    }
+
+    fn member(&self) -> &Member {
+        &self.0.streams.member
+    }
+
+    /// What a service needs that runs on this node.
+    pub fn coordinator(&self) -> &Coordinator {
+        &self.0.operator.coordinator
+    }
+
+    /// What an operator can ask of this node and its cluster.
+    pub fn operator(&self) -> &Operator {
+        &self.0.operator
+    }
+
+    /// Finds a stream, at the owner of its first partition.
+    pub async fn stream(&self, name: &StreamName) -> Result<Stream, Error> {
+        self.stream_at(name, Partition(0)).await
+    }
+
+    /// Finds a stream, at the owner of `partition`.
+    pub async fn stream_at(
+        &self,
+        name: &StreamName,
+        partition: Partition,
+    ) -> Result<Stream, Error> {
+        self.0.streams.open(name, partition).await
+    }
+
+    /// Creates a stream, all or nothing. One that exists and matches the request is no error.
+    pub async fn create(&self, name: &StreamName, request: Create) -> Result<Created, Error> {
+        self.0.streams.create(name, request).await
+    }
+
+    /// Creates an empty stream at any node, and marks it for listings that cannot hold every stream.
+    /// Returns the stream of that name whatever its settings, and whether it is new.
+    pub async fn create_listed_first(
+        &self,
+        name: &StreamName,
+        settings: Settings,
+    ) -> Result<(Description, bool), Error> {
+        self.0.streams.create_anywhere(name, settings).await
+    }
+
+    /// Like [`Stream::delete`], at any node.
+    pub async fn delete(&self, stream: &Description) -> Result<(), Error> {
+        self.0.streams.delete(stream).await
+    }
+
+    /// Like [`Stream::alter`], at any node.
+    pub async fn alter(
+        &self,
+        stream: &Description,
+        change: SettingsChange,
+    ) -> Result<Settings, Error> {
+        self.0.streams.alter(stream, change).await
+    }
+
+    /// The settings that a fork of `source` starts from. Any node can tell.
+    pub async fn fork_settings(&self, source: &StreamName) -> Result<Settings, Error> {
+        self.0.streams.inherited_settings(source).await
+    }
+
+    /// A page of the streams whose names begin with `prefix` and sort after `after`.
+    pub async fn list(&self, prefix: &str, after: &str, limit: usize) -> Result<Listing, Error> {
+        self.0.streams.list(prefix, after, limit).await
+    }
+
+    /// Moves all that has been acknowledged from the WAL into the bucket and the catalog.
+    pub async fn checkpoint(&self) -> Result<(), Error> {
+        self.0.checkpointer.checkpoint().await
+    }
+
+    /// Drops from memory every stream that the catalog has in full and no reader is waiting on.
+    pub async fn evict(&self) -> Result<(), Error> {
+        self.member().tasks.check_serving()?;
+        self.0.streams.directory.evict_down_to(0).await;
+        Ok(())
+    }
+
+    /// How many streams are in memory.
+    pub fn loaded_streams(&self) -> usize {
+        self.0.streams.directory.len()
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.member().config.limits
+    }
+
+    pub fn epoch(&self) -> NodeEpoch {
+        self.member().epoch
+    }
+
+    /// This node's view of the cluster.
+    pub fn cluster(&self) -> Arc<pico_cluster::State> {
+        self.member().cluster.state()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.member().now()
+    }
+
+    /// Answers another node of the cluster.
+    #[doc(hidden)]
+    pub async fn answer(&self, question: Question) -> Result<bool, Error> {
+        peers::answer(self.member(), &self.0.stores, question).await
+    }
+
+    /// Resolves, with the reason, when this engine has stopped serving.
+    pub async fn ended(&self) -> Error {
+        let reason = self.member().tasks.ended().await;
+        self.0.recorder.finished().await;
+        reason
+    }
+
+    /// Drains this node, and returns once it has nothing left, or no one to give it to.
+    pub async fn hand_over(&self) -> Result<(), Error> {
+        let (member, epoch) = (self.member(), self.epoch());
+        let is_done = |state: &State| !state.is_live(epoch) || !state.has_successor(epoch);
+        let drain = |state: &State| {
+            (!is_done(state) && state.status(epoch) == Some(NodeStatus::Ready))
+                .then_some(Command::Drain { epoch })
+        };
+        let handed_over = async {
+            if !is_done(&member.cluster.state()) {
+                member.cluster.propose(drain).await?;
+            }
+            member
+                .cluster
+                .wait_for(|state| (is_done(state) || !state.owns_any(epoch)).then_some(Ok(())))
+                .await
+        };
+        member.tasks.until_ended(handed_over).await
+    }
+
+    /// Checkpoints and leaves the cluster; [`hand_over`](Self::hand_over) first spares clients the
+    /// wait. If this fails or is cancelled, nothing is lost: the next start recovers from the WAL.
+    pub async fn stop(&self) -> Result<(), Error> {
+        let Running { stores, checkpointer, recorder, .. } = &*self.0;
+        // The checkpoint may never end, if the database is down. It may then come back older.
+        let (drained, ()) = tokio::join!(biased; checkpointer.drain(), recorder.record_now());
+        self.abort().await;
+        drained?;
+        recorder.record_now().await;
+        membership::leave(self.member(), &*stores.wal).await
+    }
+
+    /// Stops at once, as a crash would.
+    pub async fn abort(&self) {
+        self.member().tasks.end(Error::stopping());
+        self.member().tasks.join().await;
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Engine(epoch {})", self.epoch())
+    }
+}

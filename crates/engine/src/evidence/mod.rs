@@ -1,0 +1,18 @@
+//! Finds out when a store has lost what it had confirmed.
+//!
+//! No store can be its own witness. The database is held to what the bucket and the WALs say that it had,
+//! and they are held to the database. A node that finds one behind changes nothing, and stops.
+//!
+//! | module | its job |
+//! | --- | --- |
+//! | `markers` | the evidence that is kept in the bucket |
+//! | `detect` | holds the stores to each other |
+//! | `record` | keeps the evidence up to date while a node runs |
+
+mod detect;
+mod markers;
+mod record;
+
+pub(crate) use self::detect::{Findings, check_batch, checked_wal, find};
+pub(crate) use self::markers::{claim, forget_progress};
+pub(crate) use self::record::Recorder;

@@ -1,0 +1,224 @@
+//! The memtable's accounts: how much room is left, which partitions have changed, and when a
+//! checkpoint is due. The batches themselves lie with their partitions.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pico_meta::PartitionId;
+use pico_metrics::METRICS;
+use pico_record::{Offset, Partition, StreamName, WalPosition};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Logged;
+use crate::config::Config;
+use crate::error::Error;
+use crate::hottest::Hottest;
+use crate::state::{Loaded, Signal};
+use crate::stores::Stores;
+
+/// What an entry takes beyond its records: its slot, its buffer's header and a checkpoint's copies.
+const ENTRY_OVERHEAD_BYTES: usize = 192;
+/// A survivor must load and commit each changed partition before it can serve any, so where there
+/// can be one, checkpoints keep their number down. The age keeps that to one checkpoint a second.
+const FAILOVER_PARTITIONS: usize = 5000;
+const FAILOVER_AGE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Memtable {
+    /// A permit for each byte.
+    room: Semaphore,
+    max_bytes: usize,
+    limits: Limits,
+    current: Mutex<Current>,
+    changed: Notify,
+}
+
+/// What each durable WAL batch changes.
+struct Current {
+    generation: Generation,
+    hottest: Hottest,
+}
+
+struct Limits {
+    size_bytes: usize,
+    partitions: usize,
+    /// With this many, the age limit falls to [`FAILOVER_AGE`].
+    partitions_in_time: usize,
+    wal_batches: u64,
+    age: Duration,
+}
+
+/// All that became durable between two checkpoints.
+#[derive(Default)]
+pub(crate) struct Generation {
+    pub(crate) dirty: Vec<(Arc<Loaded>, Partition)>,
+    /// The position after its last WAL batch, if it has one.
+    pub(crate) position: Option<WalPosition>,
+    reserved_bytes: usize,
+    wal_batches: u64,
+    since: Option<Instant>,
+    demanded: bool,
+    done: Signal,
+}
+
+/// Room for one entry. Dropping it gives the room back.
+pub(crate) struct Reservation<'a>(SemaphorePermit<'a>);
+
+impl Reservation<'_> {
+    /// Keeps the room until a checkpoint releases it, and returns its size.
+    pub(crate) fn keep(self) -> usize {
+        let size_bytes = self.0.num_permits();
+        self.0.forget();
+        size_bytes
+    }
+}
+
+impl Memtable {
+    pub(crate) fn new(config: &Config, stores: &Stores, step_max_bytes: usize) -> Self {
+        let max_bytes = config.memtable_max_bytes.clamp(1, Semaphore::MAX_PERMITS);
+        let limits = Limits {
+            size_bytes: config.checkpoint_bytes.min(step_max_bytes).min(max_bytes / 5 * 2).max(1),
+            partitions: config.checkpoint_partitions,
+            partitions_in_time: if stores.meta.is_exclusive() {
+                usize::MAX
+            } else {
+                FAILOVER_PARTITIONS
+            },
+            wal_batches: stores.tuning.replay_max_batches,
+            age: config.checkpoint_interval,
+        };
+        let current =
+            Mutex::new(Current { generation: Generation::default(), hottest: Hottest::new() });
+        Self { room: Semaphore::new(max_bytes), max_bytes, limits, current, changed: Notify::new() }
+    }
+
+    /// The streams that took most records of late, with their rates.
+    pub(crate) fn hottest(&self) -> Vec<(StreamName, f64)> {
+        self.current.lock().hottest.rates()
+    }
+
+    /// Waits for room. An entry larger than the whole memtable gets all of it.
+    pub(crate) async fn reserve(
+        &self,
+        size_bytes: usize,
+        patience: Duration,
+    ) -> Result<Reservation<'_>, Error> {
+        let size_bytes = (size_bytes + ENTRY_OVERHEAD_BYTES).min(self.max_bytes);
+        let permits = u32::try_from(size_bytes).unwrap_or(u32::MAX);
+        if let Ok(permit) = self.room.try_acquire_many(permits) {
+            return Ok(Reservation(permit));
+        }
+        // What is in the way may be too little to make a checkpoint due by itself.
+        if size_bytes > self.max_bytes - self.limits.size_bytes {
+            self.demand_checkpoint();
+        }
+        match timeout(patience, self.room.acquire_many(permits)).await {
+            Ok(permit) => permit.map(Reservation).map_err(|_| Error::stopping()),
+            Err(_) => Err(Error::Unavailable(
+                "the memtable is full, because checkpoints are failing or cannot keep up"
+                    .to_owned(),
+            )),
+        }
+    }
+
+    /// Refuses all further entries.
+    pub(crate) fn close(&self) {
+        self.room.close();
+    }
+
+    /// Makes the entries of a durable WAL batch readable, and tells `grown` the offsets of each.
+    pub(crate) fn commit(
+        &self,
+        position: WalPosition,
+        entries: Vec<Logged>,
+        mut grown: impl FnMut(&StreamName, PartitionId, Range<Offset>),
+    ) {
+        let Current { generation: current, hottest } = &mut *self.current.lock();
+        let age = self.age_limit(current);
+        let (mut all_records, mut all_bytes) = (0, 0);
+        hottest.tick();
+        for Logged { loaded, entry, reserved_bytes } in entries {
+            let index = entry.id.partition;
+            let mut state = loaded.lock();
+            let partition =
+                state.partition(index).expect("a partition with entries in flight stays");
+            let records = entry.next - partition.durable.next;
+            grown(&loaded.name, entry.id, partition.durable.next..entry.next);
+            (all_records, all_bytes) = (all_records + records, all_bytes + entry.batches.len());
+            partition.commit(entry).expect("this node built these batches");
+            let listed = std::mem::replace(&mut partition.listed, true);
+            hottest.count(&loaded.name, &mut state.tally, records);
+            drop(state);
+            if !listed {
+                current.dirty.push((loaded, index));
+            }
+            current.reserved_bytes += reserved_bytes;
+        }
+        METRICS.appended_records.inc_by(all_records);
+        METRICS.appended_bytes.inc_by(all_bytes as u64);
+        current.position = Some(position);
+        current.wal_batches += 1;
+        if current.since.is_none() || self.is_due(current) || self.age_limit(current) < age {
+            current.since.get_or_insert_with(Instant::now);
+            self.changed.notify_one();
+        }
+    }
+
+    fn age_limit(&self, generation: &Generation) -> Duration {
+        let is_many = generation.dirty.len() >= self.limits.partitions_in_time;
+        if is_many { self.limits.age.min(FAILOVER_AGE) } else { self.limits.age }
+    }
+
+    /// What it holds, and what it may.
+    pub(crate) fn size_bytes(&self) -> (usize, usize) {
+        (self.max_bytes - self.room.available_permits(), self.max_bytes)
+    }
+
+    /// Whether appends are waiting for room.
+    pub(crate) fn is_full(&self) -> bool {
+        self.room.available_permits() == 0
+    }
+
+    fn is_due(&self, generation: &Generation) -> bool {
+        generation.demanded
+            || generation.reserved_bytes >= self.limits.size_bytes
+            || generation.dirty.len() >= self.limits.partitions
+            || generation.wal_batches >= self.limits.wal_batches
+            // Someone is waiting for room, who has been given all that there is.
+            || (generation.reserved_bytes > 0 && self.is_full())
+    }
+
+    /// Makes a checkpoint due. The signal fires when it is done.
+    pub(crate) fn demand_checkpoint(&self) -> Signal {
+        let current = &mut self.current.lock().generation;
+        current.demanded = true;
+        self.changed.notify_one();
+        current.done.clone()
+    }
+
+    /// Waits until a checkpoint is due, and starts a new generation.
+    pub(crate) async fn take_when_due(&self) -> Generation {
+        loop {
+            let due_at = {
+                let current = &mut self.current.lock().generation;
+                let due_at =
+                    current.since.and_then(|since| since.checked_add(self.age_limit(current)));
+                if self.is_due(current) || due_at.is_some_and(|due_at| due_at <= Instant::now()) {
+                    return std::mem::take(current);
+                }
+                due_at
+            };
+            match due_at {
+                Some(due_at) => drop(timeout_at(due_at, self.changed.notified()).await),
+                None => self.changed.notified().await,
+            }
+        }
+    }
+
+    pub(crate) fn release(&self, saved: Generation) {
+        self.room.add_permits(saved.reserved_bytes);
+        let _ = saved.done.set(());
+    }
+}

@@ -1,0 +1,182 @@
+//! This node's WAL and its memtable: where an entry goes once it is admitted, until a checkpoint.
+//!
+//! Locks are taken in this order, and none is held across I/O:
+//!
+//! - to log an entry: its stream, then the WAL writer's queue;
+//! - to make a batch readable: the links' queue, then the memtable, then each stream in turn.
+
+mod memtable;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pico_meta::{Closure, PartitionId, Progress};
+use pico_record::Partition;
+use pico_wal::{Backend, Ticket, WalError, Writer};
+use tokio::time::timeout;
+
+pub(crate) use self::memtable::{Memtable, Reservation};
+use crate::disk::Disk;
+use crate::error::Error;
+use crate::links::{self, Links};
+use crate::member::Member;
+use crate::state::{Entry, Loaded, Serving};
+use crate::stores::Stores;
+
+pub(crate) struct Log {
+    member: Arc<Member>,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) writer: Writer<Logged>,
+    pub(crate) memtable: Memtable,
+    pub(crate) disk: Arc<Disk>,
+}
+
+/// An entry on its way through the WAL.
+pub(crate) struct Logged {
+    pub(crate) loaded: Arc<Loaded>,
+    pub(crate) entry: Entry,
+    /// What it has reserved in the memtable.
+    pub(crate) reserved_bytes: usize,
+}
+
+impl pico_wal::Entry for Logged {
+    fn size_bytes(&self) -> usize {
+        self.entry.size_bytes()
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.entry.encode(out);
+    }
+}
+
+impl Log {
+    pub(crate) fn new(member: &Arc<Member>, stores: &Stores, disk: Arc<Disk>) -> Arc<Self> {
+        let log = Arc::new(Self {
+            member: member.clone(),
+            backend: stores.wal.clone(),
+            writer: Writer::new(stores.wal.clone(), member.epoch, stores.tuning)
+                .repeating_slow_writes(member.config.node_timeout() / 4),
+            memtable: Memtable::new(&member.config, stores, disk.step_max_bytes()),
+            disk,
+        });
+        let ending = log.clone();
+        member.tasks.on_end(move |reason| ending.end(reason));
+        log
+    }
+
+    /// Writes batches, and makes each readable once it is durable.
+    pub(crate) async fn run(self: Arc<Self>, links: Arc<Links>) -> Result<(), Error> {
+        let member = &self.member;
+        let on_durable = |position, entries| {
+            let all = &member.cluster.state().subscriptions;
+            links.noting(|growth| {
+                let grown = |name: &_, id, offsets| links::note(growth, all, name, id, offsets);
+                self.memtable.commit(position, entries, grown);
+            });
+        };
+        let mut encoded = (Progress::default(), Progress::default().encode());
+        let progress = || {
+            let progress = member.meta.commits.progress(member.epoch);
+            if progress != encoded.0 {
+                encoded = (progress, progress.encode());
+            }
+            // At level 1 the node that recovers this WAL may be one that cannot read evidence.
+            (member.format_level() >= 2).then(|| encoded.1.clone())
+        };
+        Err(self.writer.run(progress, on_durable).await.into())
+    }
+
+    /// Fails if new records of this size would leave a local disk without its reserve.
+    pub(crate) fn check_room(&self, size_bytes: usize) -> Result<(), Error> {
+        self.disk.admit(size_bytes, || self.memtable.size_bytes().0)
+    }
+
+    /// Waits for room for an entry, unless it could not be stored anyway.
+    pub(crate) async fn reserve(&self, size_bytes: usize) -> Result<Reservation<'_>, Error> {
+        if let Some(cause) = self.writer.outage() {
+            return Err(Error::Unavailable(format!("the WAL cannot be written: {cause}")));
+        }
+        if size_bytes > 0 {
+            self.check_room(size_bytes)?;
+        }
+        self.memtable.reserve(size_bytes, self.member.config.request_timeout).await
+    }
+
+    /// Waits for the caller's own entry.
+    pub(crate) async fn written(&self, ticket: Option<Ticket>) -> Result<(), Error> {
+        let Some(ticket) = ticket else { return Ok(()) };
+        match timeout(self.member.config.request_timeout, ticket.durable()).await {
+            Ok(durable) => durable.map_err(Error::of_ticket),
+            Err(_) => {
+                let cause = self.writer.outage();
+                Err(Error::Unsettled(
+                    cause.unwrap_or_else(|| "the WAL is taking too long".to_owned()),
+                ))
+            }
+        }
+    }
+
+    /// Waits for other callers' entries, on which an answer rests.
+    pub(crate) async fn durable(&self, ticket: Option<Ticket>) -> Result<(), Error> {
+        self.written(ticket).await.map_err(|error| match error {
+            Error::Unsettled(cause) | Error::WalFailed(cause) => Error::Unavailable(cause),
+            error => error,
+        })
+    }
+
+    /// Waits until every entry that has joined the WAL is durable.
+    pub(crate) async fn flush(&self) -> Result<(), Error> {
+        match self.writer.last_ticket() {
+            Some(ticket) => Ok(ticket.durable().await?),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes no more entries, and acknowledges none of those in flight.
+    pub(crate) fn end(&self, reason: &Error) {
+        self.writer.end(WalError::Transient(reason.to_string()));
+        self.memtable.close();
+    }
+}
+
+impl Serving<'_> {
+    /// The partition's next entry, which as yet changes nothing.
+    pub(crate) fn next_entry(&self, partition: Partition) -> Entry {
+        let head = &self.partition.pending;
+        Entry {
+            id: PartitionId { stream: self.loaded.id, partition },
+            epoch: self.partition.epoch,
+            version: head.version + 1,
+            time: self.now.max(head.appended),
+            next: head.next,
+            close: Closure::Open,
+            start: None,
+            deadline: None,
+            producer: None,
+            writer_seq: None,
+            outbox_mark: None,
+            batches: Bytes::new(),
+        }
+    }
+
+    /// Admits an entry and hands it to the WAL. From here nothing can take it back.
+    pub(crate) fn log(&mut self, log: &Log, entry: Entry, reserved_bytes: usize) -> Ticket {
+        self.partition.admit(&entry);
+        let renews = entry.deadline.is_some();
+        let ticket =
+            log.writer.submit(Logged { loaded: self.loaded.clone(), entry, reserved_bytes });
+        if renews {
+            self.deadline.ticket = Some(ticket.clone());
+        }
+        self.partition.ticket.insert(ticket).clone()
+    }
+
+    /// Renews an idle TTL for a reader, who must wait for the ticket before answering. These
+    /// entries reserve no memory: a stream makes at most one a second.
+    pub(crate) fn renew(&mut self, log: &Log, partition: Partition) -> Option<Ticket> {
+        if let Some(deadline) = self.deadline.renew(self.loaded.settings.expiry, self.now) {
+            self.log(log, Entry { deadline: Some(deadline), ..self.next_entry(partition) }, 0);
+        }
+        self.deadline.ticket.clone()
+    }
+}

@@ -1,0 +1,93 @@
+//! This node as a member of the cluster, for one epoch: who it is, what it owns, and whether it may still act.
+
+mod heartbeat;
+mod tasks;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use pico_cluster::{Cluster, Route, State};
+use pico_meta::{Meta, MetaError, ObjectOwner};
+use pico_record::{NodeEpoch, StreamEpoch, Timestamp};
+
+pub(crate) use self::heartbeat::Heartbeat;
+pub(crate) use self::tasks::Tasks;
+use crate::config::Config;
+use crate::error::Error;
+
+pub(crate) struct Member {
+    pub(crate) config: Config,
+    pub(crate) epoch: NodeEpoch,
+    pub(crate) meta: Meta,
+    pub(crate) cluster: Cluster,
+    pub(crate) heartbeat: Heartbeat,
+    pub(crate) tasks: Arc<Tasks>,
+    serial: AtomicU64,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl Member {
+    pub(crate) fn new(config: Config, epoch: NodeEpoch, meta: Meta, cluster: Cluster) -> Self {
+        Self {
+            heartbeat: Heartbeat::new(meta.is_exclusive()),
+            tasks: Arc::new(Tasks::new(config.request_timeout)),
+            serial: AtomicU64::new(0),
+            random: Mutex::new(fastrand::Rng::with_seed(config.seed ^ epoch.mint(0))),
+            config,
+            epoch,
+            meta,
+            cluster,
+        }
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.config.clock.now()
+    }
+
+    /// Whether this is the one node that does the work which belongs to no stream.
+    pub(crate) fn does_cluster_upkeep(&self) -> bool {
+        self.cluster.state().first_shard_owner() == Some(self.epoch)
+    }
+
+    pub(crate) fn format_level(&self) -> u32 {
+        self.cluster.state().format
+    }
+
+    /// Reads from the metadata database, for a caller who cannot wait for ever.
+    pub(crate) async fn query<T>(
+        &self,
+        read: impl Future<Output = Result<T, MetaError>>,
+    ) -> Result<T, Error> {
+        Ok(self.tasks.in_time("the metadata database", read).await??)
+    }
+
+    /// An id that no node has used or will use.
+    pub(crate) fn mint(&self) -> u64 {
+        self.epoch.mint(self.serial.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Which objects this node looks after.
+    pub(crate) fn object_owner(&self) -> ObjectOwner {
+        ObjectOwner { epoch: self.epoch, includes_departed: self.does_cluster_upkeep() }
+    }
+
+    /// Waits until `route` leads to some node, and fails unless that is this one.
+    pub(crate) async fn await_route(
+        &self,
+        route: impl Fn(&State) -> Route,
+    ) -> Result<StreamEpoch, Error> {
+        let routed = self.cluster.wait_for(|state| match route(state) {
+            Route::To { owner, stamp } if owner == self.epoch => Some(Ok(stamp)),
+            Route::To { owner, .. } => {
+                Some(Err(Error::NotOwner(Box::new(state.nodes[&owner].info.clone()))))
+            }
+            Route::Wait => None,
+        });
+        self.tasks.in_time("an owner", routed).await?
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.random.lock().u64(..)
+    }
+}

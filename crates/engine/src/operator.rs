@@ -1,0 +1,212 @@
+//! The operator's handle: moving streams between nodes, and seeing how things stand. Any node can be asked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pico_cluster::{Assignment, Command, NodeStatus, Route, State};
+use pico_meta::Census;
+use pico_record::{NodeEpoch, NodeId, Partition, Settings, StreamId, StreamName};
+
+use crate::check::{self, CheckEvent};
+use crate::coordinator::Coordinator;
+use crate::directory::Directory;
+use crate::error::Error;
+use crate::hottest;
+use crate::log::Log;
+use crate::member::Member;
+use crate::stream::Tail;
+use crate::upload::Uploader;
+use tokio::sync::mpsc;
+
+/// Pins are part of the state that every node holds and every snapshot stores.
+const PINS_MAX: usize = 4096;
+
+/// One partition, as an operator sees it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PartitionView {
+    pub stream: StreamId,
+    pub settings: Settings,
+    pub assignment: Assignment,
+    pub tail: Tail,
+    /// Whether this node is its owner. Otherwise `tail` may lag by a checkpoint.
+    pub is_current: bool,
+    pub is_loaded: bool,
+    /// In the bucket.
+    pub stored_bytes: u64,
+}
+
+/// What a node can tell of itself without asking anyone.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Vitals {
+    pub loaded_streams: usize,
+    pub memtable_bytes: usize,
+    pub memtable_max_bytes: usize,
+    /// Whether each of the WAL, the bucket and the database has been failing for a while.
+    pub outages: [(&'static str, bool); 3],
+    /// Each background job, and whether it has been failing for a while.
+    pub jobs: Vec<(&'static str, bool)>,
+    /// Whether appends and creates are refused, to keep the reserve of a local disk.
+    pub is_disk_full: bool,
+    /// The streams that took most records here in the last [`Self::RATE_WINDOW`], with their rates.
+    pub hottest: Vec<(StreamName, f64)>,
+}
+
+impl Vitals {
+    pub const RATE_WINDOW: Duration = hottest::WINDOW;
+}
+
+/// From [`Engine::operator`](crate::Engine::operator).
+pub struct Operator {
+    pub(crate) coordinator: Coordinator,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) log: Arc<Log>,
+    pub(crate) uploader: Arc<Uploader>,
+}
+
+impl Operator {
+    fn member(&self) -> &Member {
+        &self.coordinator.member
+    }
+
+    pub fn vitals(&self) -> Vitals {
+        let (memtable_bytes, memtable_max_bytes) = self.log.memtable.size_bytes();
+        Vitals {
+            loaded_streams: self.directory.len(),
+            memtable_bytes,
+            memtable_max_bytes,
+            outages: [
+                ("wal", self.log.writer.outage().is_some()),
+                ("bucket", self.uploader.outage.cause().is_some()),
+                ("sql", self.directory.is_failing() || self.member().heartbeat.check().is_err()),
+            ],
+            jobs: self.member().tasks.failing(),
+            is_disk_full: self.log.disk.is_full(),
+            hottest: self.log.memtable.hottest(),
+        }
+    }
+
+    pub async fn census(&self) -> Result<Census, Error> {
+        self.member().query(self.member().meta.census.census()).await
+    }
+
+    /// As of their last checkpoints. Among very many streams, it can miss one.
+    pub async fn largest_streams(&self, count: usize) -> Result<Vec<(StreamName, u64)>, Error> {
+        self.member().query(self.member().meta.census.largest_streams(count)).await
+    }
+
+    /// As of its last checkpoint.
+    pub async fn stored_bytes(&self, stream: StreamId) -> Result<u64, Error> {
+        self.member().query(self.member().meta.census.stored_bytes(stream, None)).await
+    }
+
+    /// Compares the catalog with the bucket, and changes nothing. `deep` reads every object too.
+    /// It stops early if `events` is closed.
+    pub async fn check(&self, deep: bool, events: mpsc::Sender<CheckEvent>) -> Result<(), Error> {
+        check::run(self.member(), &self.uploader.bucket, deep, events).await
+    }
+
+    /// Begins to move a partition to a node, and pins it there.
+    pub async fn transfer(
+        &self,
+        name: &StreamName,
+        partition: Partition,
+        to: NodeId,
+    ) -> Result<(), Error> {
+        self.inspect(name, partition).await?;
+        self.coordinator.command(|state| {
+            let (to, held) = (serving(state, to)?, state.assignment(name, partition));
+            let is_pinned = state.pins.get(name).is_some_and(|pins| pins.contains_key(&partition));
+            let obstacle = if held.moving_to.or(held.owner) == Some(to) {
+                return Ok(None);
+            } else if state.status(to) == Some(NodeStatus::Draining) {
+                "that node is draining".to_owned()
+            } else if state.route(name, partition) == Route::Wait {
+                "it is being moved or changed already".to_owned()
+            } else if !is_pinned && state.all_pins().count() >= PINS_MAX {
+                format!("{PINS_MAX} partitions are pinned, which is the limit; draining a node unpins those that it has")
+            } else {
+                return Ok(Some(Command::Transfer { name: name.clone(), partition, to }));
+            };
+            Err(Error::Conflict(format!("{name} cannot be transferred now: {obstacle}")))
+        })
+        .await
+    }
+
+    /// Sets a node's weight until it next starts, and ends its draining.
+    pub async fn set_slots(&self, node: NodeId, slots: u32) -> Result<(), Error> {
+        self.coordinator
+            .command(|state| {
+                let epoch = serving(state, node)?;
+                let node = &state.nodes[&epoch];
+                Ok(((node.status, node.info.slots) != (NodeStatus::Ready, slots))
+                    .then_some(Command::SetSlots { epoch, slots }))
+            })
+            .await
+    }
+
+    /// Begins to move all that a node has to the others.
+    pub async fn drain(&self, node: NodeId) -> Result<(), Error> {
+        self.coordinator
+            .command(|state| {
+                let epoch = serving(state, node)?;
+                match (state.status(epoch), state.has_successor(epoch)) {
+                    (Some(NodeStatus::Draining), _) => Ok(None),
+                    (_, true) => Ok(Some(Command::Drain { epoch })),
+                    (_, false) => Err(Error::Conflict(format!(
+                        "no other node is there to take the streams of node {node}"
+                    ))),
+                }
+            })
+            .await
+    }
+
+    /// What this node knows of a partition, without loading it.
+    pub async fn inspect(
+        &self,
+        name: &StreamName,
+        partition: Partition,
+    ) -> Result<PartitionView, Error> {
+        let member = self.member();
+        let cluster = member.cluster.state();
+        let loaded = self.directory.get(name).and_then(|loaded| {
+            let tail = Tail::from(&loaded.lock().partition(partition)?.durable);
+            Some((loaded.id, tail))
+        });
+        let look = async {
+            let stored = member.meta.streams.load_by_name(std::slice::from_ref(name)).await?.pop();
+            let stored = stored
+                .filter(|stored| !stored.row.deleted)
+                .ok_or_else(|| Error::NotFound(name.clone()))?;
+            let count = stored.row.settings.partitions;
+            let head = &stored
+                .partitions
+                .get(partition.0 as usize)
+                .ok_or(Error::NoPartition { partition, count })?
+                .head;
+            let id = stored.row.id;
+            let loaded = loaded.filter(|(stream, _)| *stream == id);
+            Ok(PartitionView {
+                stream: id,
+                assignment: cluster.assignment(name, partition),
+                tail: loaded.map_or(head.into(), |(_, tail)| tail),
+                is_current: cluster.served_by(member.epoch, name, partition).is_some()
+                    && member.heartbeat.check().is_ok(),
+                is_loaded: loaded.is_some(),
+                stored_bytes: member.meta.census.stored_bytes(id, Some(partition)).await?,
+                settings: stored.row.settings,
+            })
+        };
+        member.tasks.in_time("the metadata database", look).await?
+    }
+}
+
+fn serving(state: &State, node: NodeId) -> Result<NodeEpoch, Error> {
+    match state.epoch_of(node).ok_or(Error::NoNode(node))? {
+        epoch if state.status(epoch) == Some(NodeStatus::Joining) => {
+            Err(Error::Conflict(format!("node {node} is still starting")))
+        }
+        epoch => Ok(epoch),
+    }
+}

@@ -1,0 +1,183 @@
+//! Appending and trimming: the waiting and the I/O around [`admit`].
+//!
+//! Every answer, a refusal included, waits until the state that it rests on is durable.
+
+use std::time::Duration;
+
+use pico_meta::outbox::Mark;
+use pico_record::{NewBatches, Offset, Partition};
+use pico_wal::Ticket;
+use tokio::time::{Instant, timeout_at};
+
+use super::Stream;
+use crate::error::{Error, Rejection};
+use crate::log::Reservation;
+use crate::request::{Append, Appended};
+use crate::state::{Admission, Entry, ProducerLimit, Serving, Signal, admit};
+
+/// A producer's request that overtook its predecessors waits for them for this long…
+const REORDER_WAIT: Duration = Duration::from_secs(1);
+/// …if no more than this many are missing.
+const REORDER_MAX_REQUESTS: u64 = 1024;
+
+/// The answer to an append, which may be given once its ticket is durable.
+pub(super) struct Decision {
+    pub(super) answer: Result<Appended, Rejection>,
+    ticket: Option<Ticket>,
+    wrote: bool,
+}
+
+enum Attempt {
+    Decided(Decision),
+    Early(Signal),
+}
+
+impl Stream {
+    /// Appends atomically, and returns once that is durable.
+    pub async fn append(&self, mut request: Append) -> Result<Appended, Error> {
+        request.check()?;
+        let mut batches = std::mem::take(&mut request.records).finish(self.streams.member.now());
+        self.streams.member.config.limits.check_records(&batches, self.settings())?;
+        let mut patience = None;
+        let decision = loop {
+            let room = self.streams.log.reserve(batches.memory_bytes()).await?;
+            let may_wait = patience.is_none_or(|until| Instant::now() < until);
+            let attempt = |serving: Serving<'_>| {
+                self.attempt(serving, &request, &mut batches, room, may_wait)
+            };
+            match self.with_partition(request.partition, attempt).await?? {
+                Attempt::Decided(decision) => break decision,
+                Attempt::Early(signal) => {
+                    let until = *patience.get_or_insert_with(|| Instant::now() + REORDER_WAIT);
+                    let _ = timeout_at(until, signal.wait()).await;
+                }
+            }
+        };
+        let appended = self.conclude(decision).await?;
+        if request.close && appended.closed {
+            Box::pin(self.streams.directory.mark_closed(self.name(), self.id(), request.partition))
+                .await?;
+        }
+        Ok(appended)
+    }
+
+    /// The partition's outbox mark, once that is durable.
+    pub(crate) async fn outbox_mark(&self, partition: Partition) -> Result<Mark, Error> {
+        let look = |serving: Serving<'_>| {
+            (serving.partition.pending.outbox_mark, serving.partition.ticket.clone())
+        };
+        let (mark, ticket) = self.with_partition(partition, look).await?;
+        self.streams.log.durable(ticket).await.map(|()| mark)
+    }
+
+    pub(super) async fn conclude(&self, decision: Decision) -> Result<Appended, Error> {
+        let Decision { answer, ticket, wrote } = decision;
+        if wrote {
+            self.streams.log.written(ticket).await?
+        } else {
+            self.streams.log.durable(ticket).await?
+        }
+        // A successor may have taken the very append whose absence is the reason for a refusal.
+        answer.map_err(|rejection| {
+            self.streams.member.heartbeat.check().err().unwrap_or(rejection.into())
+        })
+    }
+
+    fn attempt(
+        &self,
+        serving: Serving<'_>,
+        request: &Append,
+        batches: &mut NewBatches,
+        room: Reservation<'_>,
+        may_wait: bool,
+    ) -> Result<Attempt, Error> {
+        if request.close && serving.loaded.settings.partitions > 1 {
+            return Err(Error::Invalid(
+                "a stream with several partitions cannot be closed".to_owned(),
+            ));
+        }
+        let partition = &mut *serving.partition;
+        let limit =
+            ProducerLimit { max: self.streams.member.config.producers_max, now: serving.now };
+        let verdict = request.producer.as_ref().map(|tag| partition.producers.judge(tag, limit));
+        Ok(match admit(&partition.pending, verdict, request, batches.count() > 0) {
+            Err(rejection) if may_wait && is_slightly_early(rejection, request) => {
+                Attempt::Early(partition.on_admitted.get_or_insert_default().clone())
+            }
+            admission => {
+                Attempt::Decided(self.carry_out(serving, admission, request, batches, room))
+            }
+        })
+    }
+
+    /// Logs an append, if it was admitted.
+    pub(super) fn carry_out(
+        &self,
+        mut serving: Serving<'_>,
+        admission: Result<Admission, Rejection>,
+        request: &Append,
+        batches: &mut NewBatches,
+        room: Reservation<'_>,
+    ) -> Decision {
+        let without_writing =
+            |answer| Decision { answer, ticket: serving.partition.ticket.clone(), wrote: false };
+        match admission {
+            Ok(Admission::Write) => {}
+            Ok(Admission::Done(appended)) => return without_writing(Ok(appended)),
+            Err(rejection) => return without_writing(Err(rejection)),
+        }
+        let (blank, has_records) = (serving.next_entry(request.partition), batches.count() > 0);
+        let (start, timestamp) = (blank.next, batches.timestamp().unwrap_or(serving.now));
+        let time = timestamp.max(serving.partition.pending.appended);
+        let entry = Entry {
+            time,
+            next: start + batches.count(),
+            close: Entry::closure(request.close, request.producer.is_some()),
+            deadline: serving.deadline.renew(serving.loaded.settings.expiry, serving.now),
+            producer: request.producer.clone(),
+            // A copy, since the original may pin the buffer of a whole request.
+            writer_seq: request.writer_seq.as_deref().map(bytes::Bytes::copy_from_slice),
+            outbox_mark: request.outbox_rows.as_ref().map(|rows| rows.end),
+            batches: std::mem::take(batches).assign(start, time, blank.epoch),
+            ..blank
+        };
+        let appended = Appended {
+            written: has_records.then_some((start, time)),
+            next: entry.next,
+            closed: request.close,
+            duplicate: false,
+            producer_seq: request.producer.as_ref().map(|tag| tag.seq),
+        };
+        let ticket = serving.log(&self.streams.log, entry, room.keep());
+        Decision { answer: Ok(appended), ticket: Some(ticket), wrote: true }
+    }
+
+    /// Discards the records below `before`, or all of them, and returns the resulting start.
+    pub async fn trim(&self, partition: Partition, before: Offset) -> Result<Offset, Error> {
+        let room = self.streams.log.reserve(0).await?;
+        let trim = |mut serving: Serving<'_>| {
+            let start = before.min(serving.partition.pending.next);
+            // If nothing is written, nothing proves that the end is still there.
+            if start < before {
+                self.streams.member.heartbeat.check()?;
+            }
+            if start > serving.partition.pending.start {
+                let entry = Entry { start: Some(start), ..serving.next_entry(partition) };
+                serving.log(&self.streams.log, entry, room.keep());
+            }
+            Ok::<_, Error>((serving.partition.pending.start, serving.partition.ticket.clone()))
+        };
+        let (start, ticket) = self.with_partition(partition, trim).await??;
+        self.streams.log.written(ticket).await.map(|()| start)
+    }
+}
+
+fn is_slightly_early(rejection: Rejection, request: &Append) -> bool {
+    match rejection {
+        Rejection::Gap { expected, received } => received - expected <= REORDER_MAX_REQUESTS,
+        Rejection::EpochNotAtZero => {
+            request.producer.as_ref().is_some_and(|tag| tag.seq <= REORDER_MAX_REQUESTS)
+        }
+        _ => false,
+    }
+}

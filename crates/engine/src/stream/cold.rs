@@ -1,0 +1,172 @@
+//! Reads from the bucket: finds extents, fetches the blocks that a page needs, and reads ahead for
+//! a reader who is going through a stream in order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use pico_meta::PartitionId;
+use pico_object::{BucketError, Extent};
+use pico_record::{Offset, Partition};
+
+use super::{Page, Stream};
+use crate::error::{Error, bad_batch};
+
+const EXTENTS_PER_LOAD: usize = 32;
+/// Readahead goes by windows of this many blocks, one GET for each…
+const WINDOW_BLOCKS: usize = 8;
+/// …and keeps this many on their way, if the cache has room for that many times this much.
+const WINDOWS_AHEAD: u64 = 16;
+const CACHE_BYTES_PER_WINDOW: u64 = 6 << 20;
+
+/// The extents from the one that holds `offset` on, if one does.
+fn from_offset(extents: &[Extent], offset: Offset) -> Option<&[Extent]> {
+    let rest = &extents[extents.partition_point(|extent| extent.end <= offset)..];
+    rest.first().is_some_and(|first| first.start <= offset).then_some(rest)
+}
+
+impl Stream {
+    /// Adds at least one batch to a page that continues in the bucket.
+    pub(super) async fn read_cold(
+        &self,
+        partition: Partition,
+        page: &mut Page,
+        max_bytes: usize,
+    ) -> Result<(), Error> {
+        let id = PartitionId { stream: self.id(), partition };
+        let (member, cache) = (&self.streams.member, &self.streams.directory.extents);
+        let mut known = cache.get(id).filter(|known| from_offset(known, page.next).is_some());
+        let mut missing = None;
+        loop {
+            let extents = match known.take() {
+                Some(extents) => extents,
+                None => {
+                    let load = member.meta.extents.starting_at(id, page.next, EXTENTS_PER_LOAD);
+                    let extents: Arc<[_]> = member.query(load).await?.into();
+                    cache.insert(id, extents.clone());
+                    extents
+                }
+            };
+            let Some(rest) = from_offset(&extents, page.next) else {
+                return Err(self.explain_gap(id, page.next).await?);
+            };
+            match self.read_extents(rest, page, max_bytes).await? {
+                // Compaction may have moved the records. If it has not, they are lost.
+                Err(BucketError::Missing { .. }) if missing.as_ref() != Some(&extents) => {
+                    missing = Some(extents)
+                }
+                read => return Ok(read?),
+            }
+        }
+    }
+
+    /// Why no extent holds an offset. A successor that this node has yet to hear of may have trimmed
+    /// or deleted the stream, and that is no damage.
+    async fn explain_gap(&self, id: PartitionId, offset: Offset) -> Result<Error, Error> {
+        let ids = [id.stream];
+        let stored = self
+            .streams
+            .member
+            .query(self.streams.member.meta.streams.load_by_id(&ids))
+            .await?
+            .pop();
+        let head =
+            stored.as_ref().and_then(|stored| stored.partitions.get(id.partition.0 as usize));
+        Ok(match head.is_some_and(|stored| stored.head.start <= offset) {
+            true => Error::Corrupt(format!("no extent of {} holds offset {offset}", self.name())),
+            false => {
+                Error::Unavailable(format!("{} has been changed by another node", self.name()))
+            }
+        })
+    }
+
+    async fn read_extents(
+        &self,
+        extents: &[Extent],
+        page: &mut Page,
+        max_bytes: usize,
+    ) -> Result<Result<(), BucketError>, Error> {
+        let cache = &self.streams.blocks;
+        let plan = plan(extents, page.next, max_bytes.saturating_sub(page.size_bytes));
+        let first_block = plan[0].start;
+        let in_order = cache.holds(&extents[0], first_block)
+            || first_block
+                .checked_sub(1)
+                .is_some_and(|previous| cache.holds(&extents[0], previous));
+        let reads = try_join_all(
+            extents.iter().zip(&plan).map(|(extent, blocks)| cache.read(extent, blocks.clone())),
+        );
+        let ahead = async {
+            if in_order {
+                self.read_ahead(&extents[plan.len() - 1..], plan[plan.len() - 1].clone());
+            }
+        };
+        let blocks = match self
+            .streams
+            .member
+            .tasks
+            .in_time("the bucket", async { tokio::join!(biased; reads, ahead).0 })
+            .await?
+        {
+            Ok(blocks) => blocks,
+            Err(error) => return Ok(Err(error)),
+        };
+        for (extent, blocks) in extents.iter().zip(blocks) {
+            for stored in blocks.iter().flat_map(|block| block.batches()) {
+                let mut batch = stored.batch;
+                if !page.wants_more(max_bytes) {
+                    return Ok(Ok(()));
+                }
+                if batch.end() <= page.next || batch.start() >= extent.end {
+                    continue;
+                }
+                // A fork that left its source in the middle of a batch sees only its part.
+                if batch.end() > extent.end {
+                    batch = batch
+                        .sliced(extent.start..extent.end)
+                        .map_err(|why| bad_batch(self.name(), why))?;
+                }
+                page.push(batch);
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// When a reader of `read`, in the first of `extents`, enters a window, asks for the next ones.
+    fn read_ahead(&self, extents: &[Extent], read: Range<usize>) {
+        if !read.clone().any(|block| block % WINDOW_BLOCKS == 0) {
+            return;
+        }
+        let windows = extents.iter().enumerate().flat_map(|(index, extent)| {
+            let live = extent.blocks_from(extent.start);
+            let from = if index == 0 { read.end } else { live.start };
+            let window =
+                move |first: usize| (extent, first.max(from)..live.end.min(first + WINDOW_BLOCKS));
+            (from - from % WINDOW_BLOCKS..live.end).step_by(WINDOW_BLOCKS).map(window)
+        });
+        let depth = WINDOWS_AHEAD
+            .min(self.streams.member.config.block_cache_bytes / CACHE_BYTES_PER_WINDOW);
+        for (extent, blocks) in windows.take(depth as usize) {
+            self.streams.blocks.read_ahead(extent, blocks);
+        }
+    }
+}
+
+/// For each of the first extents, the blocks that hold about `max_bytes` from `from` on.
+fn plan(extents: &[Extent], from: Offset, max_bytes: usize) -> Vec<Range<usize>> {
+    let mut plan = Vec::new();
+    let mut size_bytes = 0;
+    for extent in extents {
+        let mut blocks = extent.blocks_from(from);
+        let enough = extent.blocks[blocks.clone()].iter().position(|block| {
+            size_bytes += block.raw_bytes as usize;
+            size_bytes >= max_bytes
+        });
+        blocks.end = enough.map_or(blocks.end, |last| blocks.start + last + 1);
+        plan.push(blocks);
+        if enough.is_some() {
+            break;
+        }
+    }
+    plan
+}

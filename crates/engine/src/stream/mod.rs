@@ -1,0 +1,174 @@
+//! What can be done to a stream: a file for each operation.
+
+mod append;
+mod change;
+mod cold;
+mod create;
+mod fork;
+mod list;
+mod read;
+mod seek;
+mod submit;
+
+use std::fmt;
+use std::sync::Arc;
+
+use pico_object::BlockCache;
+use pico_record::{Offset, Partition, Settings, StreamId, StreamName};
+
+pub use self::create::{Create, Created};
+pub use self::fork::Fork;
+pub use self::list::{Listed, Listing};
+pub use self::read::{Page, Position};
+pub use self::submit::Submitted;
+use crate::checkpoint::Checkpointer;
+use crate::directory::Directory;
+use crate::error::Error;
+use crate::log::Log;
+use crate::member::Member;
+use crate::state::{Loaded, Serving};
+use crate::upload::Uploader;
+
+/// Opens and creates streams, and holds what their handles use.
+pub(crate) struct Streams {
+    pub(crate) member: Arc<Member>,
+    pub(crate) directory: Arc<Directory>,
+    log: Arc<Log>,
+    /// A fork needs its source's records in the catalog.
+    checkpointer: Arc<Checkpointer>,
+    /// A create with large first records uploads them itself.
+    uploader: Arc<Uploader>,
+    blocks: Arc<BlockCache>,
+}
+
+impl Streams {
+    pub(crate) fn new(
+        member: Arc<Member>,
+        directory: Arc<Directory>,
+        log: Arc<Log>,
+        checkpointer: Arc<Checkpointer>,
+        uploader: Arc<Uploader>,
+    ) -> Self {
+        let blocks = BlockCache::new(uploader.bucket.clone(), member.config.block_cache_bytes);
+        Self { member, directory, log, checkpointer, uploader, blocks }
+    }
+
+    /// Finds a stream, at the owner of `partition`.
+    pub(crate) async fn open(
+        self: &Arc<Self>,
+        name: &StreamName,
+        partition: Partition,
+    ) -> Result<Stream, Error> {
+        let loaded = self.directory.open(name, partition).await?;
+        Ok(Stream { streams: self.clone(), loaded })
+    }
+
+    /// A stream's id and settings, at any node. One that has expired may still be found.
+    async fn look_up(&self, name: &StreamName) -> Result<(StreamId, Settings), Error> {
+        let load = self.member.meta.streams.rows_by_name(std::slice::from_ref(name));
+        match self.member.query(load).await?.pop() {
+            None => Err(Error::NotFound(name.clone())),
+            Some(row) if row.deleted => Err(Error::Gone(name.clone())),
+            Some(row) => Ok((row.id, row.settings)),
+        }
+    }
+}
+
+/// A stream that existed a moment ago. One whose idle TTL has just run out may still be described.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Description {
+    pub id: StreamId,
+    pub name: StreamName,
+    pub settings: Settings,
+}
+
+impl From<&Loaded> for Description {
+    fn from(loaded: &Loaded) -> Self {
+        Self { id: loaded.id, name: loaded.name.clone(), settings: loaded.settings.clone() }
+    }
+}
+
+impl From<Listed> for Description {
+    fn from(Listed { id, name, settings, .. }: Listed) -> Self {
+        Self { id, name, settings }
+    }
+}
+
+/// One stream, for as long as it exists. If its name is deleted and created again, the handle does
+/// not follow: it reports [`Error::NotFound`].
+#[derive(Clone)]
+pub struct Stream {
+    streams: Arc<Streams>,
+    loaded: Arc<Loaded>,
+}
+
+/// The durable bounds of a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tail {
+    /// The oldest offset kept.
+    pub start: Offset,
+    /// The offset that the next record gets.
+    pub next: Offset,
+    pub closed: bool,
+}
+
+impl From<&pico_meta::Head> for Tail {
+    fn from(head: &pico_meta::Head) -> Self {
+        Self { start: head.start, next: head.next, closed: head.closed.is_closed() }
+    }
+}
+
+impl Stream {
+    pub fn id(&self) -> StreamId {
+        self.loaded.id
+    }
+
+    pub fn name(&self) -> &StreamName {
+        &self.loaded.name
+    }
+
+    /// As they were when the handle was made.
+    pub fn settings(&self) -> &Settings {
+        &self.loaded.settings
+    }
+
+    /// A partition's bounds. Asking does not renew an idle TTL.
+    pub async fn tail(&self, partition: Partition) -> Result<Tail, Error> {
+        let tail = self
+            .with_partition(partition, |serving| Tail::from(&serving.partition.durable))
+            .await?;
+        self.streams.member.heartbeat.check().map(|()| tail)
+    }
+
+    /// Runs `work` under the stream's lock, loading the partition again if it was let go.
+    pub(crate) async fn with_partition<T>(
+        &self,
+        partition: Partition,
+        work: impl FnOnce(Serving<'_>) -> T,
+    ) -> Result<T, Error> {
+        let mut reloaded = None;
+        loop {
+            let loaded = reloaded.as_ref().unwrap_or(&self.loaded);
+            {
+                let now = self.streams.member.now();
+                let mut state = loaded.lock();
+                if let Some(serving) = state.serving(loaded, partition, now) {
+                    return Ok(work(serving));
+                }
+            }
+            let found = Box::pin(self.streams.directory.open(self.name(), partition)).await?;
+            if found.id != self.id() {
+                return Err(Error::NotFound(self.name().clone()));
+            }
+            reloaded = Some(found);
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Stream({}, id {})", self.name(), self.id())
+    }
+}

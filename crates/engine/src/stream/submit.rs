@@ -1,0 +1,84 @@
+//! Appending a batch that its producer built. Taking its place and becoming durable are two steps,
+//! so that one connection can have many batches in the WAL, in the order in which they came.
+
+use bytes::Bytes;
+use pico_record::{Batch, NewBatches, Offset, Partition, ProducedBatch, Record};
+
+use super::Stream;
+use super::append::Decision;
+use crate::error::{Error, Rejection};
+use crate::request::Append;
+use crate::state::{ProducerLimit, Serving, admit};
+
+/// A batch whose fate is decided, though not yet durable. Dropping it takes nothing back.
+pub struct Submitted {
+    stream: Stream,
+    decision: Decision,
+    count: u64,
+    /// The oldest offset that the partition kept at that moment.
+    pub start: Offset,
+}
+
+impl Submitted {
+    /// Whether it was refused for beginning past 0, and would not be if it were the oldest.
+    pub fn is_premature(&self) -> bool {
+        self.decision.answer == Err(Rejection::UnknownProducer)
+    }
+
+    /// The offset of its first record; for a duplicate, that of the original's.
+    pub async fn durable(self) -> Result<Offset, Error> {
+        let appended = self.stream.conclude(self.decision).await?;
+        Ok(Offset(appended.next.0 - self.count))
+    }
+}
+
+impl Stream {
+    /// Checks a record batch for this stream. A compressed one takes what it inflates to from
+    /// `allowance_bytes`, which starts at [`Batch::INFLATED_MAX_BYTES`] or less, and takes time.
+    pub fn check_batch(
+        &self,
+        bytes: &Bytes,
+        allowance_bytes: &mut usize,
+    ) -> Result<ProducedBatch, Error> {
+        *allowance_bytes = Batch::INFLATED_MAX_BYTES.min(*allowance_bytes);
+        let (is_json, mut index, mut refusal) = (self.settings().content_type.is_json(), 0, None);
+        let limits = &self.streams.member.config.limits;
+        let inspect = |record: Record<'_>| {
+            if refusal.is_none() {
+                refusal = limits.check_record(record, index, is_json).err();
+            }
+            index += 1;
+        };
+        let batch = ProducedBatch::check(bytes, allowance_bytes, inspect)?;
+        refusal.map_or(Ok(batch), Err)
+    }
+
+    /// Gives a batch from [`check_batch`](Self::check_batch) its place in a partition.
+    ///
+    /// A producer that the partition does not know begins at sequence number 0, or anywhere if
+    /// `is_oldest` says that it has no earlier batch still to send.
+    pub async fn submit(
+        &self,
+        partition: Partition,
+        batch: ProducedBatch,
+        is_oldest: bool,
+    ) -> Result<Submitted, Error> {
+        let (sequence, mut batches) = (batch.sequence(), NewBatches::from(batch));
+        self.streams.member.config.limits.check_count(&batches)?;
+        let (count, room) =
+            (batches.count(), self.streams.log.reserve(batches.memory_bytes()).await?);
+        let request = Append { partition, ..Append::default() };
+        let decide = |serving: Serving<'_>| {
+            let state = &*serving.partition;
+            let limit =
+                ProducerLimit { max: self.streams.member.config.producers_max, now: serving.now };
+            let verdict =
+                sequence.map(|sequence| state.producers.judge_batch(sequence, is_oldest, limit));
+            let (start, admission) =
+                (state.durable.start, admit(&state.pending, verdict, &request, true));
+            (start, self.carry_out(serving, admission, &request, &mut batches, room))
+        };
+        let (start, decision) = self.with_partition(partition, decide).await?;
+        Ok(Submitted { stream: self.clone(), decision, count, start })
+    }
+}

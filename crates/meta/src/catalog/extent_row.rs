@@ -1,0 +1,59 @@
+//! One row of the table `extent`.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use pico_object::{Extent, Place};
+use pico_record::{ObjectId, StreamId};
+
+use crate::sql::Row;
+use crate::{MetaError, PartitionId};
+
+/// What stands for the object of an inline extent. No epoch mints it.
+pub const INLINE: ObjectId = ObjectId(0);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExtentRow {
+    pub id: PartitionId,
+    /// The stream that these records were appended to. It differs in the rows that a fork inherits.
+    pub origin: StreamId,
+    pub extent: Extent,
+}
+
+macro_rules! select_extents {
+    ($rest:literal) => {
+        concat!(
+            "SELECT e.stream_id, e.part, e.origin, e.start_offset, e.end_offset, e.object_id,
+                e.byte_position, e.inline, e.blocks ",
+            $rest
+        )
+    };
+}
+pub(super) use select_extents;
+
+impl ExtentRow {
+    pub(super) fn read(row: &mut Row) -> Result<Self, MetaError> {
+        let (id, origin) = (PartitionId::read(row)?, row.get("origin")?);
+        let offsets = row.get("start_offset")?..row.get("end_offset")?;
+        let in_object =
+            Place::Object { object: row.get("object_id")?, position: row.get("byte_position")? };
+        let place = row.get::<Option<Bytes>>("inline")?.map_or(in_object, Place::Inline);
+        let extent = Extent::decode(offsets, place, &row.get::<Bytes>("blocks")?)
+            .map_err(|reason| MetaError::Corrupt(format!("stream {}: {reason}", id.stream)))?;
+        Ok(Self { id, origin, extent })
+    }
+
+    /// Each partition's rows, in order, each once.
+    pub fn by_partition(mut rows: Vec<Self>) -> BTreeMap<PartitionId, Vec<Self>> {
+        rows.sort_by_key(|row| (row.id, row.extent.end));
+        rows.dedup_by_key(|row| (row.id, row.extent.end));
+        let mut partitions = BTreeMap::<_, Vec<_>>::new();
+        rows.into_iter().for_each(|row| partitions.entry(row.id).or_default().push(row));
+        partitions
+    }
+
+    /// A row of records that were appended to this very partition.
+    pub fn own(id: PartitionId, extent: Extent) -> Self {
+        Self { id, origin: id.stream, extent }
+    }
+}

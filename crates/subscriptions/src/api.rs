@@ -1,0 +1,89 @@
+//! What every request starts from, and how it waits for the other nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use pico_cluster::{NodeInfo, NodeStatus, State};
+use pico_engine::{Engine, Error};
+use pico_record::NodeEpoch;
+use tokio::time::timeout;
+
+use crate::error::Result;
+
+/// For one transaction, or one call to another node.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How a node reaches the others.
+pub trait Peers {
+    /// Has `node` run [`flush`] with these arguments.
+    fn flush(
+        &self,
+        node: &NodeInfo,
+        epoch: NodeEpoch,
+        applied: u64,
+    ) -> impl Future<Output = std::result::Result<(), Error>>;
+}
+
+/// Where a node takes requests about subscriptions.
+pub struct SubscriptionApi<'a, P> {
+    pub engine: &'a Engine,
+    pub peers: P,
+}
+
+/// Returns once this node, which must have that epoch, has read the command log up to `applied` and
+/// has written the links of every append that it has acknowledged.
+pub async fn flush(
+    engine: &Engine,
+    epoch: NodeEpoch,
+    applied: u64,
+) -> std::result::Result<(), Error> {
+    if engine.epoch() != epoch {
+        return Err(Error::Unavailable("a node has just restarted".to_owned()));
+    } else if engine.cluster().applied < applied {
+        fresh_state(engine).await?;
+    }
+    engine.coordinator().flush_links().await
+}
+
+/// The cluster's state, with all that any node had done before this call.
+pub(crate) async fn fresh_state(engine: &Engine) -> std::result::Result<Arc<State>, Error> {
+    if engine.coordinator().meta().is_exclusive() || engine.coordinator().catch_up().await {
+        Ok(engine.cluster())
+    } else {
+        Err(Error::Unavailable("this node cannot read the metadata database".to_owned()))
+    }
+}
+
+/// Gives up on work that hangs. All of it is safe to repeat.
+pub(crate) async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Error::Unsettled("the metadata database or a node is slow to answer".to_owned());
+    timeout(PATIENCE, work).await.map_err(late)?
+}
+
+impl<P: Peers> SubscriptionApi<'_, P> {
+    /// Returns once every owner knows all that this node does, and the links cover every append
+    /// that was acknowledged before the call.
+    pub(crate) async fn barrier(&self) -> Result<()> {
+        let state = fresh_state(self.engine).await?;
+        let mut calls = Vec::new();
+        for (&epoch, node) in &state.nodes {
+            if !state.owns_any(epoch) {
+                continue;
+            } else if node.status == NodeStatus::Fenced {
+                let reason = format!("the streams of node {} are being recovered", node.info.id);
+                return Err(Error::Unavailable(reason).into());
+            }
+            calls.push(self.flush_at(&node.info, epoch, state.applied));
+        }
+        in_time(try_join_all(calls)).await.map(drop)
+    }
+
+    async fn flush_at(&self, node: &NodeInfo, epoch: NodeEpoch, applied: u64) -> Result<()> {
+        if epoch == self.engine.epoch() {
+            Ok(self.engine.coordinator().flush_links().await?)
+        } else {
+            Ok(self.peers.flush(node, epoch, applied).await?)
+        }
+    }
+}
