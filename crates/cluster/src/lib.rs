@@ -6,6 +6,7 @@
 //! logged, and [`State::apply`] only has to record them.
 
 mod command;
+mod invariants;
 mod log;
 mod members;
 mod pattern;
@@ -14,6 +15,8 @@ pub mod placement;
 mod route;
 mod state;
 mod subscription;
+#[cfg(test)]
+mod tests;
 
 pub use command::Command;
 pub use log::{Cluster, identify};

@@ -17,7 +17,6 @@ mod groups;
 mod losses;
 mod model;
 mod objects;
-mod placement;
 mod produced;
 mod reads;
 mod records;
