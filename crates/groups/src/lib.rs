@@ -21,6 +21,8 @@ mod listing;
 mod members;
 mod offsets;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod types;
 mod writer;
 
