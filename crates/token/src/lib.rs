@@ -8,6 +8,8 @@ mod matcher;
 mod rights;
 mod scope;
 mod signed;
+#[cfg(test)]
+mod tests;
 mod token;
 
 pub use matcher::Matcher;
