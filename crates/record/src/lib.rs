@@ -15,6 +15,8 @@ mod partitioner;
 mod produced;
 mod record;
 mod settings;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 
 pub use batch::{Batch, StoredBatch};

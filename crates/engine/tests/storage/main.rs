@@ -19,7 +19,6 @@ mod model;
 mod objects;
 mod produced;
 mod reads;
-mod records;
 mod remote;
 mod retention;
 mod support;

@@ -99,7 +99,7 @@ pub(crate) async fn bodies(stream: &Stream) -> Vec<String> {
         .collect()
 }
 
-pub(crate) fn split(mut bytes: Bytes) -> Vec<Batch> {
+fn split(mut bytes: Bytes) -> Vec<Batch> {
     std::iter::from_fn(|| (!bytes.is_empty()).then(|| Batch::split_from(&mut bytes).unwrap()))
         .collect()
 }

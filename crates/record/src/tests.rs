@@ -1,18 +1,27 @@
 //! Names and the formats of records.
 
 use bytes::Bytes;
-use pico_record::wire::{binary, json};
-use pico_record::{
-    Batch, BatchBuilder, HeaderBuffer, InvalidName, Offset, Partition, Record, StoredRecord,
-    StreamEpoch, StreamName, Timestamp,
-};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
 
-use crate::support::{name, split};
+use crate::wire::{binary, json};
+use crate::{
+    Batch, BatchBuilder, HeaderBuffer, InvalidName, Offset, Partition, Record, StoredRecord,
+    StreamEpoch, StreamName, Timestamp,
+};
 
 type Owned = (Option<Vec<u8>>, Vec<(String, Option<Vec<u8>>)>, Option<Vec<u8>>);
+
+fn seeded(cases: u32) -> Config {
+    let rng_seed = RngSeed::Fixed(0x7069_636f);
+    Config { cases, rng_seed, failure_persistence: None, ..Config::default() }
+}
+
+fn name(text: &str) -> StreamName {
+    StreamName::new(text).unwrap()
+}
 
 fn owned(record: Record<'_>) -> Owned {
     let headers =
@@ -41,11 +50,13 @@ fn records() -> impl Strategy<Value = Vec<Owned>> {
 fn batches(records: &[Owned], start: Offset) -> Vec<Batch> {
     let mut builder = BatchBuilder::default();
     each(records, |record| builder.push(record));
-    split(builder.finish(Timestamp(1)).assign(start, Timestamp(7), StreamEpoch(3)))
+    let mut bytes = builder.finish(Timestamp(1)).assign(start, Timestamp(7), StreamEpoch(3));
+    std::iter::from_fn(|| (!bytes.is_empty()).then(|| Batch::split_from(&mut bytes).unwrap()))
+        .collect()
 }
 
 proptest! {
-    #![proptest_config(pico_testkit::seeded(100))]
+    #![proptest_config(seeded(100))]
 
     #[test]
     fn batches_round_trip_from_any_offset(records in records(), start in 0..1u64 << 62, skip in 0..12usize) {
@@ -57,7 +68,7 @@ proptest! {
         }
         for batch in &batches {
             let bytes = batch.as_bytes();
-            prop_assert_eq!(&bytes[17..21], pico_record::codec::checksum(&bytes[21..]).to_be_bytes());
+            prop_assert_eq!(&bytes[17..21], crate::codec::checksum(&bytes[21..]).to_be_bytes());
         }
     }
 
