@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, ChildStdin};
 
 use crate::commands::numbers;
 use crate::harness::{Node, Ran, bodies, eventually, send_signal};
@@ -67,20 +68,55 @@ async fn jsonl_copies_a_stream_whole() {
     }
 }
 
-#[tokio::test]
-async fn lines_go_as_they_arrive_and_ctrl_c_flushes() {
-    let node = Node::started("").await;
+/// The first word of a field in a process's `/proc` status.
+fn process_status(process: &Child, field: &str) -> String {
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", process.id().unwrap())).unwrap();
+    let (_, value) = status.split_once(&format!("\n{field}:")).unwrap();
+    value.split_whitespace().next().unwrap().to_owned()
+}
+
+fn is_asleep(process: &Child) -> bool {
+    process_status(process, "State") == "S"
+}
+
+/// Starts an append, sees its first line stored, and pauses the node. Then gives the append two and
+/// a half more lines and a Ctrl-C, and returns once it has taken that signal.
+async fn interrupt_while_paused(node: &Node) -> (Child, ChildStdin) {
     node.pico("create /s").await;
     let mut append = node.command("append /s --batch 1000").spawn().unwrap();
     let mut stdin = append.stdin.take().unwrap();
     stdin.write_all(b"first\n").await.unwrap();
     eventually(async || bodies(&node.stream("/s")).await == ["first"]).await;
 
-    // With the node paused, these can only be stored by a flush that outlasts the interrupt.
     send_signal(node.child(), Signal::STOP);
+    eventually(async || process_status(node.child(), "State") == "T").await;
     stdin.write_all(b"second\nthird\nhalf a li").await.unwrap();
     send_signal(&append, Signal::INT);
-    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    let has_no_pending_signal =
+        || process_status(&append, "ShdPnd").bytes().all(|digit| digit == b'0');
+    eventually(async || has_no_pending_signal() && is_asleep(&append)).await;
+    (append, stdin)
+}
+
+#[tokio::test]
+async fn lines_go_as_they_arrive_and_ctrl_c_stores_the_whole_ones() {
+    let node = Node::started("").await;
+    let (append, _open_stdin) = interrupt_while_paused(&node).await;
+    send_signal(node.child(), Signal::CONT);
+    Ran::of(append, b"").await.fails(130, "stored 3 lines");
+    assert_eq!(bodies(&node.stream("/s")).await, ["first", "second", "third"]);
+}
+
+#[tokio::test]
+async fn after_ctrl_c_has_ended_its_input_it_waits_for_the_flush() {
+    let node = Node::started("").await;
+    let (append, stdin) = interrupt_while_paused(&node).await;
+    let threads = || process_status(&append, "Threads").parse::<usize>().unwrap();
+    let while_reading = threads();
+    drop(stdin);
+    // Once the thread that reads stdin has ended, the flush is what keeps the process alive.
+    eventually(async || threads() < while_reading && is_asleep(&append)).await;
     send_signal(node.child(), Signal::CONT);
     Ran::of(append, b"").await.fails(130, "stored 3 lines");
     assert_eq!(bodies(&node.stream("/s")).await, ["first", "second", "third"]);

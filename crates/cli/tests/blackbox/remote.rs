@@ -1,7 +1,5 @@
 //! A node that keeps nothing on its disk, on real Postgres and MinIO, behind faulty links.
 
-use std::time::Duration;
-
 use pico_client::Client;
 use pico_testkit::{Fault, Link, Minio, PostgresServer, S3Proxy};
 use rustix::process::Signal;
@@ -11,6 +9,9 @@ use crate::kill::{BUSY, Workload, kill_repeatedly};
 
 /// Compaction and collection run all the time.
 pub(crate) const TIDY: &str = "--purge-deadline-sec 3 --gc-grace-sec 0";
+/// What a failing attempt to compact three objects can ask of the bucket: for each a GET and then a
+/// HEAD, with three tries of both.
+const COMPACTION_GETS_MAX: usize = 3 * 2 * 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Wal {
@@ -191,23 +192,35 @@ async fn compaction_that_cannot_read_from_minio_changes_nothing_in_postgres() {
     let servers = Servers::start().await;
     let (node, Links { s3, sql: _sql }) = servers.started(Wal::Postgres, TIDY).await;
     let extents = async || {
-        servers.postgres.query("SELECT object_id FROM pico.extent ORDER BY end_offset").await
+        servers.postgres.query("SELECT object_id FROM pico.extent ORDER BY object_id").await
     };
+    let gets = || s3.faults.count("get", "/data/");
+    let damage_reports = || node.log().matches("compaction met damage").count();
     s3.faults.take_calls();
-    s3.faults.inject("get", "/data/", Fault::Status(403), usize::MAX);
-    for count in 1..=3 {
-        node.send("POST /s\nPico-Create: true", "x").await.is(200, "");
-        eventually(async || extents().await.lines().count() == count).await;
-    }
-    let before = extents().await;
-    for fault in [Fault::Status(403), Fault::Status(500), Fault::Short, Fault::Status(404)] {
-        s3.faults.inject("get", "/data/", fault, usize::MAX);
-        tokio::time::sleep(Duration::from_millis(600)).await;
-        assert_eq!((extents().await, s3.faults.count("delete", "")), (before.clone(), 0));
+    let mut count = 0;
+    // Compaction leaves a stream alone once it has met damage there, so each kind needs its own.
+    for (name, damage) in [("/short", Fault::Short), ("/missing", Fault::Status(404))] {
+        s3.faults.inject("get", "/data/", Fault::Status(403), usize::MAX);
+        for _ in 0..3 {
+            node.send(&format!("POST {name}\nPico-Create: true"), "x").await.is(200, "");
+            count += 1;
+            eventually(async || extents().await.lines().count() == count).await;
+        }
+        let before = extents().await;
+        for fault in [Fault::Status(403), Fault::Status(500), damage] {
+            let reported = damage_reports();
+            s3.faults.inject("get", "/data/", fault, usize::MAX);
+            // An attempt is over once it has reported damage, or the next one has begun.
+            let beyond_one_attempt = gets() + COMPACTION_GETS_MAX;
+            eventually(async || damage_reports() > reported || gets() > beyond_one_attempt).await;
+            assert_eq!((extents().await, s3.faults.count("delete", "")), (before.clone(), 0));
+        }
     }
     assert!(node.log().contains("compaction failed"));
     s3.faults.heal();
-    assert_eq!(bodies(&node.stream("/s")).await, ["x"; 3]);
+    for name in ["/short", "/missing"] {
+        assert_eq!(bodies(&node.stream(name)).await, ["x"; 3]);
+    }
     node.pico("admin check --deep").await.ok();
 
     let bucket = Minio::bucket(servers.minio.port);
