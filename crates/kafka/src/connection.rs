@@ -84,9 +84,20 @@ async fn converse(
         return Ok(());
     };
     let (socket, _place, caller) = greeted?;
-    let (input, output) = tokio::io::split(socket);
-    let turns = Semaphore::new(IN_FLIGHT_MAX as usize);
-    Connection { broker, peer, caller, closing, turns }.run(input, output).await
+    Connection::new(broker, peer, caller, closing).run(socket).await
+}
+
+/// Serves one connection over any transport, until it ends or `closing` is cancelled. There is no
+/// login: its requests are those of `caller`.
+#[doc(hidden)]
+pub async fn serve_caller(
+    broker: Arc<Broker>,
+    socket: impl AsyncRead + AsyncWrite,
+    peer: SocketAddr,
+    caller: Caller,
+    closing: CancellationToken,
+) -> std::io::Result<()> {
+    Connection::new(broker, peer, caller, closing).run(socket).await.map_err(std::io::Error::other)
 }
 
 struct Connection {
@@ -98,11 +109,17 @@ struct Connection {
 }
 
 impl Connection {
-    async fn run(
-        &self,
-        input: impl AsyncRead + Unpin,
-        output: impl AsyncWrite + Unpin,
-    ) -> Result<(), Fatal> {
+    fn new(
+        broker: Arc<Broker>,
+        peer: SocketAddr,
+        caller: Caller,
+        closing: CancellationToken,
+    ) -> Self {
+        Self { broker, peer, caller, closing, turns: Semaphore::new(IN_FLIGHT_MAX as usize) }
+    }
+
+    async fn run(&self, socket: impl AsyncRead + AsyncWrite) -> Result<(), Fatal> {
+        let (input, output) = tokio::io::split(socket);
         let (owe, owed) = mpsc::unbounded_channel();
         let mut sending = std::pin::pin!(send(BufWriter::new(output), owed));
         let received = tokio::select! {
@@ -113,6 +130,7 @@ impl Connection {
         };
         self.closing.cancel();
         tokio::select! {
+            biased;
             sent = sending => received.and(sent),
             () = sleep(LINGER) => received,
         }

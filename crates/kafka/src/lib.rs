@@ -25,5 +25,5 @@ mod topics;
 pub mod wire;
 
 pub use broker::{Broker, Options};
-pub use connection::serve;
+pub use connection::{serve, serve_caller};
 pub use topics::host_and_port;

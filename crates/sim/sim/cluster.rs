@@ -16,6 +16,7 @@ use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::sleep;
 
 use crate::history::History;
+use crate::kafka::KafkaListener;
 use crate::network::{Listener, Network};
 use crate::subscribers::Hook;
 
@@ -41,6 +42,7 @@ pub(crate) struct Process {
     pub(crate) address: String,
     pub(crate) engine: Arc<Mutex<Option<Engine>>>,
     pub(crate) condition: Arc<Mutex<Condition>>,
+    pub(crate) kafka: KafkaListener,
     task: RefCell<Option<AbortHandle>>,
 }
 
@@ -163,11 +165,13 @@ impl Sim {
         let address = format!("node {id}/{:04x}", random.u16(..));
         self.note(format_args!("{address} starts"));
         let condition = Arc::new(Mutex::new(Condition::Healthy));
+        let kafka = KafkaListener::start(self, &address, condition.clone());
         let process = Rc::new(Process {
             id,
             address,
             engine: Arc::default(),
             condition,
+            kafka,
             task: RefCell::default(),
         });
         *process.task.borrow_mut() =
@@ -184,6 +188,7 @@ impl Sim {
         let mut config = world.config.clone();
         (config.node.id, config.node.address, config.seed) =
             (process.id, process.address.clone(), random.u64(..));
+        config.node.kafka_address = Some(format!("{}:9092", process.kafka.host));
         config.node.slots = random.u32(1..4);
         config.clock = Clock::starting_at(
             config.clock.now() - SKEW_MAX + SKEW_MAX.mul_f64(2.0 * random.f64()),
@@ -207,12 +212,14 @@ impl Sim {
                         engine.epoch()
                     ));
                     *process.engine.lock() = Some(engine.clone());
+                    process.kafka.set_engine(Some(engine.clone()));
                     dispatch(&engine, &Hook::new(&self)).await;
                     engine.ended().await
                 }
                 Err(reason) => reason,
             };
             process.engine.lock().take();
+            process.kafka.set_engine(None);
             self.note(format_args!(
                 "{} ended after {} calls: {reason}",
                 process.address,
@@ -238,6 +245,7 @@ impl Sim {
     }
 
     fn forget(&self, process: &Rc<Process>) {
+        process.kafka.close();
         self.network.0.lock().remove(&process.address);
         self.processes.borrow_mut().retain(|other| !Rc::ptr_eq(other, process));
     }

@@ -135,6 +135,11 @@ impl History {
 
     /// A node said where the partition stands now, to a request that began when `before` was known.
     pub(crate) fn saw_tail(&mut self, key: Key, before: Known, tail: Tail) {
+        self.saw_bounds(key, before, Known { start: tail.start, next: tail.next });
+    }
+
+    /// Like [`saw_tail`](Self::saw_tail), for an answer that came over Kafka.
+    pub(crate) fn saw_bounds(&mut self, key: Key, before: Known, tail: Known) {
         assert!(
             tail.next >= before.next && tail.start >= before.start,
             "{tail:?} is behind {before:?}"

@@ -10,6 +10,7 @@
 mod client;
 mod cluster;
 mod history;
+mod kafka;
 mod losses;
 mod nemesis;
 mod network;
@@ -100,6 +101,15 @@ fn every_seed_keeps_the_invariants() {
         "stale answer withheld",
         "delivered again",
         "worker fenced",
+        "produced over Kafka",
+        "duplicate over Kafka",
+        "consumed over Kafka",
+        "overtaken by a trim",
+        "committed",
+        "rebalanced",
+        "member left",
+        "member expelled",
+        "stale commit refused",
     ];
     run_seeds(NODE_FAULTS, 0..150, &expected);
 }

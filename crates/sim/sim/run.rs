@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::client::Client;
 use crate::cluster::Sim;
 use crate::history::Counts;
+use crate::kafka::{ConsumerGroup, KafkaClient};
 use crate::shared_streams::Target;
 
 const FAULTS_LAST: Duration = Duration::from_secs(30);
@@ -100,7 +101,10 @@ pub(crate) async fn node_faults(sim: Rc<Sim>) {
     admin.subscribe().await;
     let workers = ["worker a", "worker b"]
         .map(|name| spawn_local(client(name.to_owned()).work(targets.clone())));
+    let group = ConsumerGroup::start(&sim, &targets);
     let mut actors: Vec<LocalBoxFuture<'_, ()>> = Vec::new();
+    let producer = KafkaClient::new(client("Kafka producer".to_owned()));
+    actors.push(Box::pin(producer.produce(targets.clone())));
     for (index, target) in targets.iter().enumerate() {
         actors.push(Box::pin(client(format!("producer {index}a")).produce(target.clone())));
         actors.push(Box::pin(client(format!("producer {index}b")).produce(target.clone())));
@@ -132,6 +136,7 @@ pub(crate) async fn node_faults(sim: Rc<Sim>) {
         admin.await_delivery(target).await;
     }
     workers.iter().for_each(JoinHandle::abort);
+    group.finish().await;
     tidy_up(&sim, &mut admin).await;
 }
 

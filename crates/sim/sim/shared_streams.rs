@@ -23,7 +23,7 @@ impl Client {
         self.sim.history.borrow_mut().known(target.key)
     }
 
-    fn saw(&self, target: &Target, records: impl IntoIterator<Item = (Offset, String)>) {
+    pub(crate) fn saw(&self, target: &Target, records: impl IntoIterator<Item = (Offset, String)>) {
         let mut history = self.sim.history.borrow_mut();
         records.into_iter().for_each(|(offset, body)| history.saw(target.key, offset, &body));
     }

@@ -1,0 +1,23 @@
+//! Kafka in the simulation: each process's real broker, and the clients that reach it over pipes.
+//!
+//! | module | its job |
+//! | --- | --- |
+//! | `listener` | serves a process's connections with the real broker |
+//! | `client` | sends requests, and finds leaders and the coordinator |
+//! | `producer` | an idempotent producer |
+//! | `consumer` | fetches records, and holds them to the history |
+//! | `member` | one member of the consumer group |
+//! | `group` | starts the members, and demands that they finish |
+//! | `group_history` | checks generations, assignments and committed offsets |
+
+mod client;
+mod consumer;
+mod group;
+mod group_history;
+mod listener;
+mod member;
+mod producer;
+
+pub(crate) use client::KafkaClient;
+pub(crate) use group::ConsumerGroup;
+pub(crate) use listener::KafkaListener;
