@@ -11,7 +11,7 @@ use pico_engine::{Engine, Error};
 use pico_record::NodeId;
 use pico_runtime::Clock;
 use pico_subscriptions::dispatch;
-use pico_testkit::{Call, Fault, Faults, Rewindable, World};
+use pico_testkit::{Call, Fault, Faults, PostgresServer, Rewindable, World};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::sleep;
 
@@ -23,9 +23,28 @@ use crate::subscribers::Hook;
 /// No node's clock is further than this from the truth.
 pub(crate) const SKEW_MAX: Duration = Duration::from_millis(700);
 
+/// How long a run's phases are.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    pub(crate) faults_last: Duration,
+    /// The longest that a node is left alone between two faults.
+    pub(crate) calm_max_ms: u64,
+    /// After healing, everything must be done within this.
+    pub(crate) patience: Duration,
+}
+
+const SIMULATED_PACE: Pace = Pace {
+    faults_last: Duration::from_secs(30),
+    calm_max_ms: 20_000,
+    patience: Duration::from_secs(200),
+};
+
 pub(crate) struct Sim {
+    pub(crate) pace: Pace,
     pub(crate) world: World,
     pub(crate) database: Rewindable,
+    /// If set, each process connects to the Postgres there, and `database` goes unused.
+    pub(crate) postgres_port: Option<u16>,
     network: Arc<Network>,
     /// Why nodes have refused to go on. `None` for as long as no store has given them a reason to.
     pub(crate) refusals: RefCell<Option<Vec<Error>>>,
@@ -105,7 +124,7 @@ fn fate(call: &Call, condition: Condition, trouble: u32, random: &mut Rng) -> Fa
 }
 
 impl Sim {
-    pub(crate) fn new(seed: u64) -> Rc<Self> {
+    pub(crate) fn new(seed: u64) -> Self {
         let (mut world, mut random) = (World::default(), Rng::with_seed(seed));
         let (database, network) = (Rewindable::default(), Arc::<Network>::default());
         (world.database, world.config.peers) =
@@ -125,9 +144,11 @@ impl Sim {
         world.tuning.batch_interval = Duration::from_millis(random.u64(0..20));
         let (processes, is_ending) = Default::default();
         let trouble = Arc::new(Mutex::new([0, 5, 20, 50][random.usize(0..4)]));
-        Rc::new(Self {
+        Self {
+            pace: SIMULATED_PACE,
             world,
             database,
+            postgres_port: None,
             network,
             refusals: RefCell::default(),
             history: RefCell::new(History::new()),
@@ -135,7 +156,7 @@ impl Sim {
             trouble,
             is_ending,
             random: RefCell::new(random),
-        })
+        }
     }
 
     /// A generator of its own, for one actor.
@@ -184,7 +205,10 @@ impl Sim {
     }
 
     /// What `pico serve` does: it starts, and rejoins whenever it is fenced.
-    async fn live(self: Rc<Self>, world: World, process: Rc<Process>, mut random: Rng) {
+    async fn live(self: Rc<Self>, mut world: World, process: Rc<Process>, mut random: Rng) {
+        if let Some(port) = self.postgres_port {
+            world.database = PostgresServer::database(port).await;
+        }
         let mut config = world.config.clone();
         (config.node.id, config.node.address, config.seed) =
             (process.id, process.address.clone(), random.u64(..));

@@ -14,6 +14,7 @@ mod kafka;
 mod losses;
 mod nemesis;
 mod network;
+mod postgres;
 mod run;
 mod shared_streams;
 mod subscribers;

@@ -16,7 +16,7 @@ impl Client {
         let sim = self.sim.clone();
         self.pause(start_within_ms).await;
         sim.start(id);
-        while self.pause(20_000).await {
+        while self.pause(sim.pace.calm_max_ms).await {
             sleep(Duration::from_secs(1)).await;
             let process = sim.processes.borrow().iter().find(|process| process.id == id).cloned();
             let Some(process) = process else {

@@ -10,6 +10,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use pico_cluster::{NodeStatus, placement};
 use pico_engine::{CheckEvent, Create, Engine};
 use pico_record::{NodeId, Partition, StreamName};
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
@@ -18,10 +19,6 @@ use crate::cluster::Sim;
 use crate::history::Counts;
 use crate::kafka::{ConsumerGroup, KafkaClient};
 use crate::shared_streams::Target;
-
-const FAULTS_LAST: Duration = Duration::from_secs(30);
-/// After healing, everything must be done within this.
-const PATIENCE: Duration = Duration::from_secs(200);
 
 thread_local! {
     /// The runtime would keep a panic in one of a node's tasks to itself.
@@ -36,8 +33,26 @@ pub(crate) struct Outcome {
 /// What is done to a cluster, and demanded of it.
 pub(crate) type Scenario = fn(Rc<Sim>) -> LocalBoxFuture<'static, ()>;
 
-/// `None` if anything panicked.
+/// Plays a scenario with paused time. `None` if anything panicked.
 pub(crate) fn run(scenario: Scenario, seed: u64) -> Option<Outcome> {
+    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    catch_panics(&runtime, async { play(scenario, Sim::new(seed)).await })
+}
+
+pub(crate) async fn play(scenario: Scenario, sim: Sim) -> Outcome {
+    let sim = Rc::new(sim);
+    timeout(sim.pace.faults_last + sim.pace.patience, scenario(sim.clone()))
+        .await
+        .expect("no progress after healing");
+    let history = sim.history.borrow();
+    Outcome { trace: history.trace, counts: history.counts.clone() }
+}
+
+/// `None` if `playing`, or any other task of this single-threaded runtime, panicked.
+pub(crate) fn catch_panics(
+    runtime: &Runtime,
+    playing: impl Future<Output = Outcome>,
+) -> Option<Outcome> {
     static SET_UP: Once = Once::new();
     SET_UP.call_once(|| {
         let report = panic::take_hook();
@@ -55,21 +70,8 @@ pub(crate) fn run(scenario: Scenario, seed: u64) -> Option<Outcome> {
         }
     });
     HAS_PANICKED.set(false);
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap();
-    let bounded = async {
-        let sim = Sim::new(seed);
-        timeout(FAULTS_LAST + PATIENCE, scenario(sim.clone()))
-            .await
-            .expect("no progress after healing");
-        let history = sim.history.borrow();
-        Outcome { trace: history.trace, counts: history.counts.clone() }
-    };
     let outcome =
-        panic::catch_unwind(AssertUnwindSafe(|| LocalSet::new().block_on(&runtime, bounded)));
+        panic::catch_unwind(AssertUnwindSafe(|| LocalSet::new().block_on(runtime, playing)));
     outcome.ok().filter(|_| !HAS_PANICKED.get())
 }
 
@@ -78,9 +80,10 @@ pub(crate) async fn node_faults(sim: Rc<Sim>) {
     let client = |name: String| Client::new(&sim, name);
     let name = |text: &str| StreamName::new(text).unwrap();
     let nodes = sim.random().i32(3..=5);
+    let late_ms = sim.pace.faults_last.as_millis() as u64 / 2;
     let torment = |id| {
         spawn_local(
-            client(format!("fate {id}")).torment(NodeId(id), if id > 3 { 15_000 } else { 200 }),
+            client(format!("fate {id}")).torment(NodeId(id), if id > 3 { late_ms } else { 200 }),
         )
     };
     let tormentors: Vec<_> = (1..=nodes).map(torment).collect();
@@ -123,7 +126,7 @@ pub(crate) async fn node_faults(sim: Rc<Sim>) {
     actors.push(Box::pin(client("operator".to_owned()).operate(movable, nodes)));
     let actors: Vec<_> = actors.into_iter().map(spawn_local).chain(tormentors).collect();
 
-    sleep(FAULTS_LAST).await;
+    sleep(sim.pace.faults_last).await;
     sim.note(format_args!("healing"));
     sim.is_ending.set(true);
     *sim.trouble.lock() = 0;
