@@ -71,6 +71,13 @@ class Member(ConsumerRebalanceListener):
     def run(self, topic, settings):
         with consumer_of(heartbeat_interval_ms=100, fetch_max_wait_ms=50, **settings) as consumer:
             consumer.subscribe([topic], listener=self)
+            # A leader that joins before it has the topic's metadata assigns nothing, and joins
+            # again when that comes. Kafka hides this behind its initial rebalance delay.
+            assert consumer.partitions_for_topic(topic)
+            # kafka-python 3.0.13 can lose the answer to a join that outlasts a `poll`. It then
+            # joins once more, or for good holds nothing. So only fetching gets the short time-out.
+            join = consumer._coordinator.ensure_active_group
+            consumer._coordinator.ensure_active_group = lambda **_: join(PATIENCE_SEC * 1000)
             while not self.leaving.is_set():
                 consumer.poll(50)
 
