@@ -145,6 +145,9 @@ impl State {
                 self.subscriptions = self.subscriptions.replacing(&name, None).into()
             }
         }
+        if cfg!(debug_assertions) {
+            self.assert_invariants();
+        }
     }
 
     fn node(&mut self, epoch: NodeEpoch) -> &mut Node {

@@ -19,7 +19,7 @@ fn founding_makes_shards_that_no_one_owns() {
     let state = founded(4);
     assert_eq!((state.applied, state.id, state.format), (1, Some(ClusterId(193)), 1));
     assert_eq!(state.shards, [Assignment::default(); 4]);
-    assert_eq!((state.steward(), route(&state, "/a")), (None, Route::Wait));
+    assert_eq!((state.first_shard_owner(), route(&state, "/a")), (None, Route::Wait));
 }
 
 #[test]
@@ -59,9 +59,9 @@ fn an_owned_shard_changes_hands_only_when_it_is_released() {
     let mut state = two_nodes();
     assert_eq!(route(&state, "/a"), served(ONE, 1));
     assign_all(&mut state, TWO);
-    assert_eq!((state.steward(), route(&state, "/a")), (Some(ONE), Route::Wait));
+    assert_eq!((state.first_shard_owner(), route(&state, "/a")), (Some(ONE), Route::Wait));
     release_all(&mut state);
-    assert_eq!((state.steward(), route(&state, "/a")), (Some(TWO), served(TWO, 3)));
+    assert_eq!((state.first_shard_owner(), route(&state, "/a")), (Some(TWO), served(TWO, 3)));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use pico_record::{Expiry, HeaderBuffer, ObjectId, Offset, Partition, Record};
 use pico_testkit::{KafkaBatch, World, assert_golden};
 use pico_wal::{Backend, FileWal};
 
-use crate::groups::{SubscriptionApi, request};
+use crate::groups::{TestGroup, request};
 use crate::produced::produce;
 use crate::support::*;
 use crate::wal_contract::{EPOCH, frame};
@@ -120,11 +120,8 @@ async fn what_kafka_clients_leave_in_the_catalog_is_unchanged() {
     let node = world.start().await;
     let stream = create(&node, "/golden").await;
     produce(&stream, &KafkaBatch::numbered(7, 1, 300).of(&["a", "b"])).await.unwrap();
-    let subscriptions = SubscriptionApi::new(&node, "group");
-    subscriptions
-        .sync(&subscriptions.join(request(None, Some("pod"), &["range"])).await.unwrap())
-        .await
-        .unwrap();
+    let team = TestGroup::new(&node, "group");
+    team.sync(&team.join(request(None, Some("pod"), &["range"])).await.unwrap()).await.unwrap();
     node.checkpoint().await.unwrap();
     pass(1.0).await;
     golden_cell(&world, "batch-producer-state", "SELECT state FROM pico.producer WHERE id = '\t7'")

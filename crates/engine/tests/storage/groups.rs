@@ -50,7 +50,7 @@ impl TestGroup {
     }
 
     pub(crate) async fn join(&self, join: Join) -> Result<Joined, GroupError> {
-        self.groups.join(&self.engine, &self.id, join).await
+        self.groups.join(self.engine.coordinator(), &self.id, join).await
     }
 
     async fn begin_joining(&self, join: Join) -> JoinHandle<Result<Joined, GroupError>> {
@@ -64,11 +64,13 @@ impl TestGroup {
     pub(crate) async fn sync(&self, joined: &Joined) -> Result<Bytes, GroupError> {
         let shares =
             joined.group.members.iter().map(|member| (member.id.clone(), member.id.clone().into()));
-        self.groups.sync(&self.engine, &self.id, caller(joined), shares.collect()).await
+        self.groups
+            .sync(self.engine.coordinator(), &self.id, caller(joined), shares.collect())
+            .await
     }
 
     async fn beat(&self, joined: &Joined) -> Result<(), GroupError> {
-        self.groups.heartbeat(&self.engine, &self.id, caller(joined)).await
+        self.groups.heartbeat(self.engine.coordinator(), &self.id, caller(joined)).await
     }
 
     async fn commit(
@@ -83,16 +85,18 @@ impl TestGroup {
         };
         let offsets =
             [(id, Some(Committed { next: Offset(next), metadata: Some("a\0b".to_owned()) }))];
-        self.groups.commit(&self.engine, &self.id, joined.map(caller), offsets.into()).await
+        self.groups
+            .commit(self.engine.coordinator(), &self.id, joined.map(caller), offsets.into())
+            .await
     }
 
     async fn offsets(&self) -> Vec<u64> {
-        let rows = self.groups.offsets(&self.engine, &self.id, None).await.unwrap();
+        let rows = self.groups.offsets(self.engine.coordinator(), &self.id, None).await.unwrap();
         rows.iter().map(|row| row.committed.next.0).collect()
     }
 
     async fn phase(&self) -> Result<Phase, GroupError> {
-        self.groups.describe(&self.engine, &self.id).await.map(|view| view.phase)
+        self.groups.describe(self.engine.coordinator(), &self.id).await.map(|view| view.phase)
     }
 
     /// A leader and a follower, both with their assignments.
@@ -118,9 +122,9 @@ async fn a_refused_commit_stores_nothing_and_a_group_with_members_cannot_be_dele
     let team = TestGroup::new(&node, "g");
     let (leader, follower) = team.form_with_two(None).await;
     assert_eq!(team.commit(Some(&follower), "/a", 1).await, Ok(()));
-    team.groups.leave(&node, &team.id, &leader.member, None).await.unwrap();
+    team.groups.leave(node.coordinator(), &team.id, &leader.member, None).await.unwrap();
     assert_eq!(team.commit(Some(&leader), "/a", 2).await, Err(GroupError::UnknownMember));
-    assert_eq!(team.groups.delete(&node, &team.id).await, Err(GroupError::NotEmpty));
+    assert_eq!(team.groups.delete(node.coordinator(), &team.id).await, Err(GroupError::NotEmpty));
     assert_eq!(team.offsets().await, [1]);
 }
 
@@ -150,7 +154,7 @@ async fn a_static_member_whose_restart_was_not_saved_is_not_fenced_by_the_next_c
     let node = world.crash(node).await;
     let team = TestGroup::new(&node, "g");
     let unsaved = Caller { member: "later", instance: Some("pod-1"), ..caller(&saved) };
-    let beat = || team.groups.heartbeat(&node, &team.id, unsaved);
+    let beat = || team.groups.heartbeat(node.coordinator(), &team.id, unsaved);
     assert_eq!(beat().await, Err(GroupError::UnknownMember));
     team.beat(&saved).await.unwrap();
     assert_eq!(beat().await, Err(GroupError::Fenced));
@@ -188,20 +192,25 @@ async fn a_late_commit_of_a_coordinator_that_has_handed_over_does_not_land() {
     let old = TestGroup::new(&one, "g");
     old.commit(None, "/a", 1).await.unwrap();
     let two = world.start_node(2).await;
-    one.set_slots(NodeId(2), 0).await.unwrap();
+    one.operator().set_slots(NodeId(2), 0).await.unwrap();
     pass(2.0).await;
     old.commit(None, "/a", 2).await.unwrap();
 
-    let stamp = one.coordinate("g").await.unwrap();
-    one.set_slots(NodeId(2), 1).await.unwrap();
-    one.drain(NodeId(1)).await.unwrap();
+    let stamp = one.coordinator().coordinate("g").await.unwrap();
+    one.operator().set_slots(NodeId(2), 1).await.unwrap();
+    one.operator().drain(NodeId(1)).await.unwrap();
     pass(2.0).await;
     assert!(matches!(old.commit(None, "/a", 3).await, Err(GroupError::Engine(Error::NotOwner(_)))));
     let new = TestGroup::new(&two, "g");
     new.commit(None, "/a", 9).await.unwrap();
     let late = pico_meta::GroupWrite { stamp, clears_offsets: true, ..Default::default() };
-    let written =
-        one.meta().groups.write_groups(one.epoch(), &[("g".to_owned(), late)].into()).await.unwrap();
+    let written = one
+        .coordinator()
+        .meta()
+        .groups
+        .write_groups(one.epoch(), &[("g".to_owned(), late)].into())
+        .await
+        .unwrap();
     assert_eq!((written.len(), new.offsets().await), (0, vec![9]));
 }
 
