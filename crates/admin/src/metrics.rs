@@ -81,7 +81,7 @@ fn add_node(call: &Call<'_>, scrape: &Scrape) {
 
 /// One node speaks for the cluster, so that a sum over nodes is right.
 async fn add_census(call: &Call<'_>, scrape: &Scrape) -> Option<()> {
-    call.cluster.first_shard_owner().filter(|&steward| steward == call.engine.epoch())?;
+    call.cluster.first_shard_owner().filter(|&owner| owner == call.engine.epoch())?;
     let census = call.engine.operator().census().await.ok()?;
     let age_ms = census.garbage_since.map_or(0, |since| call.engine.now().0 - since.0);
     scrape.gauge("streams", "Streams in the cluster", census.streams);

@@ -75,8 +75,7 @@ impl Check<'_> {
         name: &Option<StreamName>,
         what: String,
     ) -> Result<(), Error> {
-        let stream =
-            name.as_ref().map_or_else(|| format!("stream {}", id.stream), StreamName::to_string);
+        let stream = name_of(id, name);
         self.say(CheckEvent::Damage(format!("{stream}, partition {}: {what}", id.partition))).await
     }
 
@@ -169,10 +168,10 @@ impl Check<'_> {
         self.progress.objects += 1;
         let Some(fault) = fault else { return Ok(()) };
         // One that has been emptied meanwhile may be gone for a good reason.
-        let rows = meta.compaction.extents_in(object.id, None, PAGE_ROWS).await?;
-        let Some(name) = rows.into_iter().find_map(|(_, name)| name) else {
+        let Some((row, name)) = meta.compaction.extents_in(object.id, None, 1).await?.pop() else {
             return Ok(());
         };
+        let name = name_of(row.id, &name);
         self.say(CheckEvent::Damage(format!(
             "{} {fault}; it holds records of {name} and perhaps others",
             bucket.name(&key)
@@ -196,7 +195,7 @@ impl Check<'_> {
             let mut page =
                 self.member.meta.compaction.extents_in(object, after.as_ref(), PAGE_ROWS).await?;
             for (ExtentRow { id, origin, extent }, name) in &page {
-                let Some(name) = name else { continue };
+                let name = name_of(*id, name);
                 let own = index.get(&extent.byte_range(0..0).start);
                 let owner = PartitionId { stream: *origin, ..*id };
                 if !own.is_some_and(|(id, own)| {
@@ -237,6 +236,11 @@ impl Check<'_> {
         )))
         .await
     }
+}
+
+/// A deleted stream has no name, though a fork may still read through its rows.
+fn name_of(id: PartitionId, name: &Option<StreamName>) -> String {
+    name.as_ref().map_or_else(|| format!("stream {}", id.stream), StreamName::to_string)
 }
 
 fn fault_of(

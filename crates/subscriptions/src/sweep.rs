@@ -1,4 +1,4 @@
-//! Deleting the rows of subscriptions that are gone, which the steward does a page at a time.
+//! Deleting the rows of subscriptions that are gone, which the owner of the first shard does a page at a time.
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! What the tests share. No product crate depends on this one.
 
 mod batches;
+mod counting_database;
 mod faults;
 mod faulty_database;
 mod faulty_store;
@@ -12,6 +13,7 @@ mod servers;
 mod world;
 
 pub use batches::KafkaBatch;
+pub use counting_database::CountingDatabase;
 pub use faults::{Call, Fault, Faults};
 pub use faulty_database::FaultyDatabase;
 pub use faulty_store::FaultyStore;

@@ -171,10 +171,13 @@ impl Compactor {
                     groups.pop();
                 }
                 after = groups.last().map(|group| group[0].0.clone());
-                for mut group in groups {
-                    // A row without a name awaits deletion, and is not worth moving.
-                    group.retain(|(_, name)| name.is_some());
-                    let Some((_, Some(name))) = group.first().cloned() else { continue };
+                // A row without a name awaits deletion, and is not worth moving. The rest may fall apart without it.
+                let named = groups
+                    .into_iter()
+                    .flat_map(|group| group.into_iter().rev())
+                    .filter_map(|(row, name)| Some((row, name?)));
+                for group in policy::sharing(named.collect(), |(row, _)| row) {
+                    let name = group[0].1.clone();
                     rewriter.add(name, group.into_iter().map(|(row, _)| row).collect()).await?;
                 }
                 if is_last {

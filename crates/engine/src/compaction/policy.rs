@@ -20,12 +20,17 @@ pub(super) enum Occasion {
     Quiet,
 }
 
-/// The rows to merge, which are the last of `rows`, the consecutive rows of one partition.
+/// The rows to merge, which are the last of `rows`, the newest rows of one partition.
 pub(super) fn to_merge(
     rows: &[ExtentRow],
     occasion: Occasion,
     retention_ms: Option<u64>,
 ) -> &[ExtentRow] {
+    // Rows that a trim has left for later steps may end short of the others.
+    let rows = rows
+        .chunk_by(|one, next| one.extent.end == next.extent.start)
+        .next_back()
+        .unwrap_or_default();
     let size = |row: &ExtentRow| row.extent.raw_bytes();
     // Retention drops whole blocks, so a block that kept taking in new records would never go.
     let period = |row: &ExtentRow| {

@@ -113,15 +113,16 @@ async fn judge_large(
     now: Timestamp,
 ) -> Result<Verdict, Error> {
     let (meta, mut from, mut next_check) = (&member.meta, start, None);
-    if let Some(limit) = due.retention.size_bytes {
-        let (reached, kept_bytes) = meta.retention.newest_holding(due.id, start, limit).await?;
-        if kept_bytes >= limit {
-            let first = meta.extents.starting_at(due.id, reached, 1).await?;
-            let later_bytes =
-                kept_bytes.saturating_sub(first.iter().map(Extent::stored_bytes).sum());
-            from =
-                judge(&first, reached, later_bytes, due.retention, now).trim_to.unwrap_or(reached);
-        }
+    if let Some(limit) = due.retention.size_bytes
+        && let Some((oldest_kept, later_bytes)) =
+            meta.retention.newest_holding(due.id, start, limit).await?
+    {
+        let mut extents = meta.extents.starting_at(due.id, oldest_kept.start, 1).await?;
+        // If compaction has merged it with later ones, those would count twice.
+        extents.retain(|extent| extent.end == oldest_kept.end);
+        from = judge(&extents, oldest_kept.start, later_bytes, due.retention, now)
+            .trim_to
+            .unwrap_or(oldest_kept.start);
     }
     let by_age = Retention { size_bytes: None, ..due.retention };
     for _ in (0..TURN_PAGES).filter(|_| by_age.age_ms.is_some()) {

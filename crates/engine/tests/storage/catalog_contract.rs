@@ -107,7 +107,7 @@ pub(crate) async fn contract(database: Arc<dyn Database>) {
     assert_eq!(meta.streams.create(ME, &streams, FORMAT_LEVEL).await.unwrap().len(), 6);
     assert!(
         meta.streams
-            .create(ME, &[new_stream(1, "/a"), new_stream(99, "/b")])
+            .create(ME, &[new_stream(1, "/a"), new_stream(99, "/b")], FORMAT_LEVEL)
             .await
             .unwrap()
             .is_empty()

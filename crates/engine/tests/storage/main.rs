@@ -21,5 +21,6 @@ mod produced;
 mod reads;
 mod remote;
 mod retention;
+mod steps;
 mod support;
 mod wal_contract;

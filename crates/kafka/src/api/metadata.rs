@@ -127,7 +127,7 @@ async fn list(call: &Call<'_>) -> Result<Vec<Finding>, Error> {
     let max = call.broker.options.listed_topics_max;
     let mut streams = call.engine.describe_listed_first(max + 1).await?;
     streams.retain(|stream| call.caller.may(Op::Head, Some(stream.name.as_str())));
-    let prominent = BTreeSet::from_iter(streams.iter().map(|stream| stream.id));
+    let listed_first = BTreeSet::from_iter(streams.iter().map(|stream| stream.id));
     let (mut after, mut scanned) = (Some(String::new()), 0);
     while streams.len() <= max
         && scanned <= max * SCANNED_PER_LISTED
@@ -137,7 +137,7 @@ async fn list(call: &Call<'_>) -> Result<Vec<Finding>, Error> {
             call.caller.list_streams(&call.engine, Op::Head, "/", from, SCAN_PAGE).await?;
         (after, scanned) = (next, scanned + SCAN_PAGE);
         let is_wanted = |stream: &Description| {
-            !prominent.contains(&stream.id) && stream.name.kafka_topic().is_some()
+            !listed_first.contains(&stream.id) && stream.name.kafka_topic().is_some()
         };
         streams.extend(page.into_iter().map(Description::from).filter(is_wanted));
     }

@@ -134,7 +134,8 @@ pub(super) async fn defer(
 }
 
 /// Drops the extents below each partition's new start, or leaves that for later. The caller holds the
-/// heads' row locks, which keeps compaction and new forks away.
+/// heads' row locks, which keeps compaction and new forks away. A node at format level 1 would not know
+/// that rows below the start are useless, so beside one they all go at once.
 pub(super) async fn trim(
     session: &mut AnySession,
     mut starts: Vec<(PartitionId, Offset)>,
@@ -142,6 +143,7 @@ pub(super) async fn trim(
     let sql = "SELECT input.stream AS stream_id, input.number AS part FROM input(stream, number, start, most) WHERE CASE
                    WHEN EXISTS (SELECT 1 FROM pico.cleanup WHERE stream_id = input.stream AND part = input.number) THEN true
                    WHEN EXISTS (SELECT 1 FROM pico.inherited_range WHERE source_id = input.stream) THEN true
+                   WHEN EXISTS (SELECT 1 FROM pico.node_epoch WHERE state <> 'recovered' AND format_level IS NULL) THEN false
                    ELSE (SELECT end_offset FROM pico.extent WHERE stream_id = input.stream AND part = input.number
                          AND end_offset <= input.start ORDER BY end_offset LIMIT 1 OFFSET $input.most) IS NOT NULL END";
     let most = share_of(starts.len());

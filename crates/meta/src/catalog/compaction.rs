@@ -68,7 +68,7 @@ impl CompactionStore {
         )
     }
 
-    /// Each candidate's extent and those before it, up to 64 in all, in no order.
+    /// Each candidate's extent and those before it that are not trimmed, up to 64 in all, in no order.
     pub async fn extents_up_to(
         &self,
         candidates: &[MergeCandidate],
@@ -79,7 +79,8 @@ impl CompactionStore {
                  AND e.end_offset > COALESCE((
                      SELECT x.end_offset FROM pico.extent x
                      WHERE x.stream_id = input.stream AND x.part = input.number AND x.end_offset <= input.last
-                     ORDER BY x.end_offset DESC LIMIT 1 OFFSET 64), 0)"
+                     ORDER BY x.end_offset DESC LIMIT 1 OFFSET 64), 0)
+                 AND e.end_offset > (SELECT start_offset FROM pico.head WHERE stream_id = input.stream AND part = input.number)"
         );
         let keys = candidates
             .iter()

@@ -60,25 +60,22 @@ impl InheritedRange {
 }
 
 impl ForkStore {
-    /// Gives a turn to the first fork after `after`, and returns it, or `None` if none is left. Going round
-    /// in this way is fair to all.
-    pub async fn step(
-        &self,
-        writer: NodeEpoch,
-        after: StreamId,
-    ) -> Result<Option<StreamId>, MetaError> {
+    /// The first fork after `after` that has rows left to copy. Going round in this way is fair to all.
+    pub async fn next(&self, after: StreamId) -> Result<Option<StreamId>, MetaError> {
         let sql =
             "SELECT MIN(stream_id) AS stream_id FROM pico.inherited_range WHERE stream_id > $1";
-        let Some(fork) = self.db.read(sql, row![after]).await?[0].get("stream_id")? else {
-            return Ok(None);
-        };
+        self.db.read(sql, row![after]).await?[0].get("stream_id")
+    }
+
+    /// Copies some of a fork's rows, in one transaction.
+    pub async fn step(&self, writer: NodeEpoch, fork: StreamId) -> Result<(), MetaError> {
         let mut session = self.db.write_as(writer).await?;
         if let Some(kept) =
             heads::lock(&mut *session, [only(fork)].into()).await?.remove(&only(fork))
         {
             copy(&mut *session, fork, kept.start).await?;
         }
-        session.commit().await.map(|()| Some(fork))
+        session.commit().await
     }
 }
 

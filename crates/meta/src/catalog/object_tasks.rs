@@ -47,7 +47,7 @@ impl ObjectStore {
     /// Up to `limit` objects on which a task is due, oldest first.
     pub async fn due_for(
         &self,
-        steward: ObjectOwner,
+        owner: ObjectOwner,
         task: ObjectTask,
         limit: usize,
     ) -> Result<Vec<ObjectId>, MetaError> {
@@ -78,7 +78,7 @@ impl ObjectStore {
             }
         };
         decode(
-            self.db.read(sql, row![steward.epoch, steward.includes_departed, time, limit]).await?,
+            self.db.read(sql, row![owner.epoch, owner.includes_departed, time, limit]).await?,
             |row| row.get("id"),
         )
     }

@@ -2,6 +2,7 @@
 //! may be past it, have a row.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use pico_record::{NodeEpoch, Offset, Retention, StreamName, Timestamp};
 
@@ -67,8 +68,8 @@ impl RetentionStore {
         extents::pages(&mut *session, starts.iter().copied(), limit).await
     }
 
-    /// What each partition's extents after an offset take. A partition with too many for one statement is
-    /// left out.
+    /// What each partition's extents after an offset take. One that compaction has merged across the offset
+    /// is not counted, and a partition with too many for one statement is left out.
     pub async fn bytes_after(
         &self,
         starts: &[(PartitionId, Offset)],
@@ -76,6 +77,7 @@ impl RetentionStore {
         let sql = "SELECT input.stream AS stream_id, input.number AS part, (
                        SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS bigint) FROM pico.extent
                        WHERE stream_id = input.stream AND part = input.number AND end_offset > input.start
+                           AND start_offset >= input.start
                    ) AS bytes FROM input(stream, number, start, most) WHERE (
                        SELECT end_offset FROM pico.extent WHERE stream_id = input.stream AND part = input.number
                            AND end_offset > input.start ORDER BY end_offset LIMIT 1 OFFSET $input.most
@@ -87,31 +89,32 @@ impl RetentionStore {
         })
     }
 
-    /// Goes back from a partition's end until its extents take `size_bytes`, or it comes to `start`. Returns
-    /// where it stopped, and what they take from there on.
+    /// Goes back from a partition's end to the extent with which they take `size_bytes`, if one after `start`
+    /// does. Returns its offsets, and what the later ones take.
     pub async fn newest_holding(
         &self,
         id: PartitionId,
         start: Offset,
         size_bytes: u64,
-    ) -> Result<(Offset, u64), MetaError> {
-        let sql = "SELECT start_offset, stored_bytes FROM pico.extent
+    ) -> Result<Option<(Range<Offset>, u64)>, MetaError> {
+        let sql = "SELECT start_offset, end_offset, stored_bytes FROM pico.extent
                    WHERE stream_id = $1 AND part = $2 AND end_offset > $3 AND end_offset <= $4
                    ORDER BY end_offset DESC LIMIT $5";
-        let (mut reached, mut total_bytes, mut limit) = (Offset(u64::MAX), 0, 256);
+        let (mut reached, mut later_bytes, mut limit) = (Offset(u64::MAX), 0, 256);
         loop {
             let page =
                 self.db.read(sql, row![id.stream, id.partition, start, reached, limit]).await?;
             let is_last = page.len() < limit;
             for mut row in page {
-                (reached, total_bytes) =
-                    (row.get("start_offset")?, total_bytes + row.get::<u64>("stored_bytes")?);
-                if total_bytes >= size_bytes {
-                    return Ok((reached.max(start), total_bytes));
+                let stored_bytes: u64 = row.get("stored_bytes")?;
+                reached = row.get("start_offset")?;
+                if later_bytes + stored_bytes >= size_bytes {
+                    return Ok(Some((reached.max(start)..row.get("end_offset")?, later_bytes)));
                 }
+                later_bytes += stored_bytes;
             }
             if is_last {
-                return Ok((start, total_bytes));
+                return Ok(None);
             }
             limit = STEP_ROWS.min(limit * 8);
         }

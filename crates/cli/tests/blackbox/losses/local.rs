@@ -122,6 +122,6 @@ async fn accepting_a_damaged_batch_says_what_it_gives_up_and_keeps_its_bytes() {
     refuses_and_changes_nothing(&node, "batch 10 is damaged").await;
     accept_loss(&mut node).await;
     assert_eq!(bodies(&node.stream("/s")).await, numbers(0..10));
-    assert!(node.log().contains("giving up offsets 11 to 60 of /s"));
+    assert!(node.log().contains("giving up offsets 11 to 59 of /s"));
     assert!(fs::read(find(&node, "set-aside/2/wal/1/")).unwrap() == bytes);
 }
