@@ -2,22 +2,22 @@
 //! every response has.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use pico_metrics::{METRICS, Operation, Outcome};
 use pico_record::wire::Protocol;
-use pico_subscriptions::Guard;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::context::Context;
 use crate::error::ApiError;
-use crate::live::EventCache;
-use crate::pages::{self, Hosts, Origins};
+use crate::event_cache::EventCache;
+use crate::options::Options;
+use crate::pages::{self, Hosts};
 use crate::request::Call;
-use crate::reroute::{Routing, reroute};
+use crate::reroute::reroute;
 use crate::response::{WithHeaders, empty};
 use crate::table::Table;
 use crate::target::Target;
@@ -25,45 +25,9 @@ use crate::{Body, Front, Handler, ListenerPolicy, Response, Unread, ds, pico, su
 
 const PROTOCOL: HeaderName = HeaderName::from_static(Protocol::HEADER);
 
-/// Start from `Options::default()` and set what differs.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// The one at the root.
-    pub protocol: Protocol,
-    pub routing: Routing,
-    pub long_poll_timeout: Duration,
-    pub sse_max_duration: Duration,
-    /// What a read returns unless it asks for another size.
-    pub chunk_bytes: usize,
-    pub request_max_bytes: usize,
-    pub origins: Origins,
-    /// Where webhooks may lead.
-    pub webhooks: Guard,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            protocol: Protocol::Pico,
-            routing: Routing::Redirect,
-            long_poll_timeout: Duration::from_secs(25),
-            sse_max_duration: Duration::from_secs(55),
-            chunk_bytes: 64 << 10,
-            request_max_bytes: 32 << 20,
-            origins: Origins::default(),
-            webhooks: Guard::default(),
-        }
-    }
-}
-
 /// The handler of the stream listener.
 pub struct Api {
-    pub(crate) front: Arc<Front>,
-    pub(crate) options: Options,
-    /// Ends live reads, so that their connections can close.
-    pub(crate) stopping: CancellationToken,
-    pub(crate) events: EventCache,
+    context: Arc<Context>,
     hosts: Hosts,
     table: Table,
 }
@@ -75,11 +39,12 @@ impl Api {
         hosts: Hosts,
         stopping: CancellationToken,
     ) -> Self {
-        Self { front, options, stopping, events: EventCache::new(), hosts, table: Table::new() }
+        let context = Arc::new(Context { front, options, stopping, events: EventCache::new() });
+        Self { context, hosts, table: Table::new() }
     }
 
     async fn answer(
-        self: &Arc<Self>,
+        &self,
         head: &Parts,
         target: Target<'_>,
         body: Unread,
@@ -89,7 +54,7 @@ impl Api {
         } else if let Some(refusal) = wrong_protocol(head, target) {
             return Ok(refusal);
         }
-        let Options { origins, request_max_bytes, .. } = &self.options;
+        let Options { origins, request_max_bytes, .. } = &self.context.options;
         let policy = ListenerPolicy {
             audience: target.audience(),
             hosts: &self.hosts,
@@ -99,8 +64,8 @@ impl Api {
                 .map_or(*request_max_bytes, |_| subscriptions::BODY_MAX_BYTES),
         };
         let found = self.table.find(&head.method, target);
-        let (request, handler) = self.front.admit(policy, head, body, found).await?;
-        let call = Call { api: self, request, root: target.root.unwrap_or_default() };
+        let (request, handler) = self.context.front.admit(policy, head, body, found).await?;
+        let call = Call { context: &self.context, request, root: target.root.unwrap_or_default() };
         let answer = async {
             match handler(&call).await {
                 Err(error) if error.owner().is_some() => {
@@ -109,7 +74,7 @@ impl Api {
                 answer => answer,
             }
         };
-        self.front.run(&call, answer).await
+        self.context.front.run(&call, answer).await
     }
 }
 
@@ -154,11 +119,12 @@ fn count(head: &Parts, target: Target<'_>, began: Instant, status: StatusCode) {
 
 impl Handler for Api {
     fn front(&self) -> &Front {
-        &self.front
+        &self.context.front
     }
 
     async fn handle(self: Arc<Self>, head: Parts, body: Unread) -> Response {
-        let (target, began) = (Target::of(head.uri.path(), self.options.protocol), Instant::now());
+        let (target, began) =
+            (Target::of(head.uri.path(), self.context.options.protocol), Instant::now());
         let answer = self.answer(&head, target, body).await;
         let mut response = answer.unwrap_or_else(|error| error_response(&error, &head, target));
         count(&head, target, began, response.status());
@@ -181,7 +147,7 @@ impl Handler for Api {
                 const { HeaderValue::from_static("Origin, Authorization, Last-Event-ID") },
             );
         }
-        self.options.origins.allow(&head.headers, headers);
+        self.context.options.origins.allow(&head.headers, headers);
         response
     }
 }

@@ -10,19 +10,24 @@
 //! | `router`, `target`, `table`, `subject` | from a path to a handler, and to what it is about |
 //! | `pico`, `ds`, `subscriptions` | the handlers of each protocol, and those under `/__ds/` |
 //! | `request`, `creating`, `reading`, `live`, `vocabulary`, `paging` | what those share |
+//! | `context`, `options`, `event_cache`, `parse` | the state behind every request, and reading its parts |
 //! | `reroute`, `forward` | requests that belong at another node |
 //! | `response`, `error` | answers, and where every error gets its status |
 
 mod activity;
 mod api;
+mod context;
 mod creating;
 mod ds;
 mod error;
+mod event_cache;
 mod forward;
 mod front;
 mod live;
+mod options;
 mod pages;
 mod paging;
+mod parse;
 mod pico;
 mod questions;
 mod reading;
@@ -38,14 +43,14 @@ mod target;
 mod unread;
 mod vocabulary;
 
-pub use api::{Api, Options};
+pub use api::Api;
 pub use error::ApiError;
 pub use forward::{Forwarder, Hops};
 pub use front::{Admitted, Front, ListenerPolicy};
+pub use options::{Options, Routing};
 pub use pages::{Hosts, Origins};
 pub use paging::Paging;
-pub use request::{decode_segment, parse_json, query};
-pub use reroute::Routing;
+pub use parse::{decode_segment, parse_json, query};
 pub use response::{Body, Response, empty, json_response, with_body};
 pub use router::{Found, Route, Router};
 pub use server::{Handler, serve};

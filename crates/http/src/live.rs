@@ -11,19 +11,17 @@ use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 use pico_engine::{Error, Page, Position, Stream};
-use pico_record::{Offset, Partition, StreamId};
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
+use pico_record::{Offset, Partition};
 use tokio::time::{Instant, timeout_at};
 
+use crate::context::Context;
 use crate::error::ApiError;
 use crate::reading::{LAST_EVENT_ID, Progress, Read};
 use crate::request::Call;
 use crate::response::{WithHeaders, empty};
-use crate::{Api, Body, Response};
+use crate::{Body, Response};
 
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
-const CACHE_BYTES: u64 = 8 << 20;
 
 /// How a protocol writes events.
 pub(crate) trait Events: Send + Sync + 'static {
@@ -41,28 +39,8 @@ pub(crate) trait Events: Send + Sync + 'static {
     fn control(&self, progress: Progress) -> String;
 }
 
-type Key = (&'static str, StreamId, Partition, Offset, Offset, bool);
-
-/// Recent data events.
-pub(crate) struct EventCache(Cache<Key, Bytes, BySize>);
-
-#[derive(Clone)]
-struct BySize;
-
-impl Weighter<Key, Bytes> for BySize {
-    fn weight(&self, _: &Key, event: &Bytes) -> u64 {
-        event.len() as u64 + 192
-    }
-}
-
-impl EventCache {
-    pub(crate) fn new() -> Self {
-        Self(Cache::with_weighter(1024, CACHE_BYTES, BySize))
-    }
-}
-
 struct Connection<E> {
-    api: Arc<Api>,
+    context: Arc<Context>,
     read: Read,
     events: E,
     /// Read before the response began, so that an error could still be a status.
@@ -82,9 +60,15 @@ pub(crate) async fn respond(
     if first.is_empty() && first.tail().closed && call.text(&LAST_EVENT_ID)?.is_some() {
         return Ok(empty(StatusCode::NO_CONTENT));
     }
-    let until = Instant::now() + call.api.options.sse_max_duration;
-    let connection =
-        Connection { api: call.api.clone(), read, events, next: None, first: Some(first), until };
+    let until = Instant::now() + call.context.options.sse_max_duration;
+    let connection = Connection {
+        context: call.context.clone(),
+        read,
+        events,
+        next: None,
+        first: Some(first),
+        until,
+    };
     let chunks = stream::unfold(connection, async |mut connection| {
         // An error ends the response, and the reconnect finds out what it was.
         let chunks = connection.next_chunks().await.ok()??;
@@ -106,7 +90,7 @@ impl<E: Events> Connection<E> {
             (None, Some(next)) if Instant::now() < self.until => {
                 let wake_at = self.until.min(Instant::now() + KEEP_ALIVE_INTERVAL);
                 match self
-                    .api
+                    .context
                     .stopping
                     .run_until_cancelled(timeout_at(wake_at, stream.wait(*partition, next)))
                     .await
@@ -131,7 +115,7 @@ impl<E: Events> Connection<E> {
         } else if progress.up_to_date {
             let key =
                 (E::NAME, stream.id(), *partition, progress.from, progress.next, progress.finished);
-            self.api.events.0.get_or_insert_async(&key, encode).await?
+            self.context.events.get_or_encode(&key, encode).await?
         } else {
             encode.await?
         };

@@ -5,7 +5,7 @@ use http::Uri;
 use pico_record::codec::checksum;
 
 use crate::error::ApiError;
-use crate::request::{parse_number, query};
+use crate::parse::{parse_number, query};
 
 /// Which page of a list a request wants.
 pub struct Paging<'a> {

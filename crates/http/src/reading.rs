@@ -61,8 +61,10 @@ impl Call<'_> {
 
     /// The page size for a request that asks for `wanted`.
     pub(crate) fn page_bytes(&self, wanted: Option<usize>) -> usize {
-        let (chunk, max) =
-            (self.api.options.chunk_bytes, self.api.options.chunk_bytes.max(PAGE_MAX_BYTES));
+        let (chunk, max) = (
+            self.context.options.chunk_bytes,
+            self.context.options.chunk_bytes.max(PAGE_MAX_BYTES),
+        );
         wanted.map_or(chunk, |wanted| if wanted == 0 { max } else { wanted.min(max) })
     }
 
@@ -89,10 +91,10 @@ impl Read {
             return Ok(page);
         }
         let wait = tokio::time::timeout(
-            call.api.options.long_poll_timeout,
+            call.context.options.long_poll_timeout,
             self.stream.wait(self.partition, page.next()),
         );
-        let waited = call.api.stopping.run_until_cancelled(wait).await;
+        let waited = call.context.stopping.run_until_cancelled(wait).await;
         waited
             .ok_or_else(|| Error::Unavailable("this node is stopping".to_owned()))?
             .unwrap_or(Ok(()))?;

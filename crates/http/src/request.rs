@@ -4,22 +4,21 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use http::StatusCode;
 use http::header::{self, HeaderName};
-use http::{StatusCode, Uri};
-use percent_encoding::percent_decode_str;
 use pico_auth::Op;
 use pico_engine::{ProducerTag, Stream, Tail};
-use pico_record::wire::without_bom;
 use pico_record::{ContentType, Partition, StreamName};
-use serde::de::DeserializeOwned;
 
+use crate::context::Context;
 use crate::error::ApiError;
+use crate::parse::{parse_number, query};
 use crate::response::empty;
-use crate::{Admitted, Api, Response, pages};
+use crate::{Admitted, Response, pages};
 
 /// A request on the stream listener.
 pub(crate) struct Call<'a> {
-    pub(crate) api: &'a Arc<Api>,
+    pub(crate) context: &'a Arc<Context>,
     pub(crate) request: Admitted<'a>,
     /// What its path has before `/__ds/`, still percent-encoded.
     pub(crate) root: &'a str,
@@ -31,36 +30,6 @@ impl<'a> Deref for Call<'a> {
     fn deref(&self) -> &Admitted<'a> {
         &self.request
     }
-}
-
-/// Part of a path, percent-decoded.
-pub fn decode_segment(segment: &str) -> Result<Cow<'_, str>, ApiError> {
-    let text = percent_decode_str(segment).decode_utf8();
-    text.map_err(|_| ApiError::bad_request("the path is not UTF-8 once percent-decoded"))
-}
-
-/// The first value of a query parameter.
-pub fn query<'a>(uri: &'a Uri, name: &str) -> Option<Cow<'a, str>> {
-    let mut pairs = form_urlencoded::parse(uri.query()?.as_bytes());
-    pairs.find(|(key, _)| key == name).map(|(_, value)| value)
-}
-
-pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(without_bom(body))
-        .map_err(|error| ApiError::bad_request(format!("the body is malformed: {error}")))
-}
-
-/// A decimal number with no sign and no leading zero.
-pub(crate) fn parse_number<T: TryFrom<u64>>(what: &str, text: &str) -> Result<T, ApiError> {
-    let is_plain =
-        text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
-    if !is_plain {
-        return Err(ApiError::bad_request(format!(
-            "{what} is a whole number, with no sign and no leading zero"
-        )));
-    }
-    let number = text.parse().ok().and_then(|number: u64| number.try_into().ok());
-    number.ok_or_else(|| ApiError::bad_request(format!("{what} is too large")))
 }
 
 impl Call<'_> {
@@ -84,7 +53,7 @@ impl Call<'_> {
 
     /// The request's URL without its query, as its client reached this node.
     pub(crate) fn url(&self) -> String {
-        let is_https = self.api.front.is_tls
+        let is_https = self.context.front.is_tls
             || self.head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
         let origin = pages::authority(self.head)
             .map(|host| format!("{}://{host}", if is_https { "https" } else { "http" }));

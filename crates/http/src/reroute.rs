@@ -9,6 +9,7 @@ use pico_runtime::Backoff;
 use tokio::time::Instant;
 
 use crate::error::ApiError;
+use crate::options::Routing;
 use crate::request::Call;
 use crate::table::Handler;
 use crate::{Admitted, Response};
@@ -18,25 +19,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
-/// How a request gets to the owner.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Routing {
-    /// Its client is sent there.
-    #[default]
-    Redirect,
-    /// This node passes it on, so that clients need only one address.
-    Proxy,
-}
-
 /// Takes over from a first attempt that ended in `NotOwner`, and so did nothing.
 pub(crate) async fn reroute(
     call: &Call<'_>,
     handler: Handler,
     mut error: ApiError,
 ) -> Result<Response, ApiError> {
-    let Call { api, request: Admitted { engine, head, body, hops, .. }, .. } = call;
-    let redirects = api.options.routing == Routing::Redirect && hops.is_none() && can_follow(head);
+    let Call { context, request: Admitted { engine, head, body, hops, .. }, .. } = call;
+    let redirects =
+        context.options.routing == Routing::Redirect && hops.is_none() && can_follow(head);
     // The next node catches up too, so its view cannot be older and send the client back. Without
     // the database there is no such promise, and the request is forwarded, which counts its hops.
     if redirects && engine.coordinator().catch_up().await {
@@ -45,7 +36,7 @@ pub(crate) async fn reroute(
     let give_up = Instant::now() + PATIENCE;
     let mut backoff = Backoff::between("forwarding a request", FIRST_PAUSE, LONGEST_PAUSE);
     while let Some(owner) = error.owner() {
-        match api
+        match context
             .front
             .forwarder
             .forward(engine, owner, &owner.address, head, body.clone(), *hops)

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use pico_auth::Caller;
 use pico_net::{Arrival, Listener, Share};
@@ -21,8 +20,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::Broker;
+use crate::api;
+use crate::api::produce::{self, Reply};
 use crate::api::versions::{self, Opening};
-use crate::api::{self, produce};
 use crate::broker::Call;
 use crate::error::Fatal;
 use crate::login::log_in;
@@ -35,8 +35,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a connection that reads no more has to send what it owes.
 const LINGER: Duration = Duration::from_secs(10);
 
-/// A response frame, once it is ready. An empty one is not sent.
-pub(crate) type Reply<'a> = BoxFuture<'a, Result<Bytes, Fatal>>;
 type Owed<'a> = (Reply<'a>, SemaphorePermit<'a>);
 
 /// Serves until `stop`, and then for up to `grace` more while requests finish.

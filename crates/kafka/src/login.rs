@@ -4,7 +4,6 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Message, VersionRange};
 use pico_auth::{Audience, Caller, Credentials, Denied};
 use pico_net::Socket;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,10 +12,6 @@ use crate::api::versions::{self, Opening};
 use crate::error::{Fatal, text};
 use crate::{Broker, wire};
 
-pub(crate) const APIS: [(ApiKey, VersionRange); 2] = [
-    (ApiKey::SaslHandshake, SaslHandshakeRequest::VERSIONS),
-    (ApiKey::SaslAuthenticate, SaslAuthenticateRequest::VERSIONS),
-];
 const MECHANISM: &str = "PLAIN";
 const FRAME_MAX_BYTES: u32 = 16 << 10;
 

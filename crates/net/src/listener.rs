@@ -11,17 +11,15 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
-use tokio_rustls::{TlsAcceptor, TlsStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
-use crate::Identity;
+use crate::{Identity, Socket};
 
 /// How many clients at a time are told that there is no room. The rest are just cut off.
 const REFUSALS_MAX: usize = 32;
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-
-pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// How many connections may be open. Cloning shares the limit.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use http::HeaderName;
 use pico_record::Offset;
 
-use crate::request::parse_number;
+use crate::parse::parse_number;
 use crate::vocabulary::Vocabulary;
 
 pub(super) const CLOSED: HeaderName = HeaderName::from_static("pico-closed");

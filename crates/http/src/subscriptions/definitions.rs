@@ -19,7 +19,8 @@ struct Added {
 pub(crate) async fn put(call: &Call<'_>) -> Result<Response, ApiError> {
     let (root, root_url, id) = (call.full_root()?, call.root_url(), call.subject.segment("id")?);
     let definition: Definition = parse_json(&call.body)?;
-    let new = definition.build(&call.engine, call.api.options.webhooks, (&root, &root_url), &id)?;
+    let new =
+        definition.build(&call.engine, call.context.options.webhooks, (&root, &root_url), &id)?;
     let (subscription, is_new) = call.subscriptions().create(&call.caller, new).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok(json_response(status, &describe(call, &subscription).await?))

@@ -36,7 +36,7 @@ impl Front {
 
 impl Call<'_> {
     fn subscriptions(&self) -> SubscriptionApi<'_, Nodes<'_>> {
-        self.api.front.subscriptions(&self.engine)
+        self.context.front.subscriptions(&self.engine)
     }
 
     /// The stream root under its full name.

@@ -35,11 +35,11 @@ pub(crate) async fn claim(call: &Call<'_>) -> Result<Response, ApiError> {
         (parse_json(&call.body)?, call.subscriptions());
     let subscription =
         subscriptions.find(&call.caller, &call.subscription_name()?, Op::Consume).await?;
-    let wait = Duration::from_millis(wait_ms).min(call.api.options.long_poll_timeout);
+    let wait = Duration::from_millis(wait_ms).min(call.context.options.long_poll_timeout);
     let claimed = tokio::select! {
         claimed = subscriptions.claim(&call.caller, &subscription, &worker, wait) => claimed,
-        denied = call.api.front.authority.end_of(&call.caller) => Err(denied.into()),
-        () = call.api.stopping.cancelled() => Err(pico_engine::Error::Unavailable("this node is stopping".to_owned()).into()),
+        denied = call.context.front.authority.end_of(&call.caller) => Err(denied.into()),
+        () = call.context.stopping.cancelled() => Err(pico_engine::Error::Unavailable("this node is stopping".to_owned()).into()),
     };
     match claimed {
         Ok(lease) => {

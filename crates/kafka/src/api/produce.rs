@@ -3,6 +3,7 @@
 
 use bytes::{BufMut, Bytes};
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
@@ -12,7 +13,6 @@ use pico_metrics::Operation;
 use pico_record::{Batch, InvalidBatch, Malformed, ProducedBatch, Sequence};
 
 use crate::broker::Call;
-use crate::connection::Reply;
 use crate::error::{Failure, Fatal, status, text};
 use crate::refusals::Refusals;
 use crate::topics::{Led, each};
@@ -24,6 +24,9 @@ pub(crate) const VERSIONS: VersionRange =
 /// The oldest that `kafka-protocol` knows.
 const OLDEST_KNOWN: i16 = ProduceRequest::VERSIONS.min;
 const NAMES_TOPICS_BY_ID: i16 = 13;
+
+/// A response frame, once it is ready. An empty one is not sent.
+pub(crate) type Reply<'a> = BoxFuture<'a, Result<Bytes, Fatal>>;
 
 pub(crate) fn decode(mut body: Bytes, version: i16) -> Result<ProduceRequest, Malformed> {
     // Earlier versions only lack the transactional id in front, which this makes null.

@@ -3,15 +3,23 @@
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, RequestHeader};
-use kafka_protocol::protocol::VersionRange;
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, RequestHeader, SaslAuthenticateRequest,
+    SaslHandshakeRequest,
+};
+use kafka_protocol::protocol::{Message, VersionRange};
 use pico_record::Malformed;
 
 use super::{SERVED, produce};
 use crate::broker::Call;
 use crate::error::Fatal;
-use crate::{Broker, login, wire};
+use crate::{Broker, wire};
 
+/// Served by `login`, and only when auth is on.
+const SASL: [(ApiKey, VersionRange); 2] = [
+    (ApiKey::SaslHandshake, SaslHandshakeRequest::VERSIONS),
+    (ApiKey::SaslAuthenticate, SaslAuthenticateRequest::VERSIONS),
+];
 /// A request's key, version and correlation id.
 const PREAMBLE_BYTES: usize = 8;
 
@@ -23,7 +31,7 @@ pub(crate) enum Opening {
 }
 
 fn all(broker: &Broker) -> impl Iterator<Item = (ApiKey, VersionRange)> {
-    let sasl = login::APIS.into_iter().filter(|_| broker.authority.is_required());
+    let sasl = SASL.into_iter().filter(|_| broker.authority.is_required());
     [(ApiKey::Produce, produce::VERSIONS)].into_iter().chain(SERVED.iter().copied()).chain(sasl)
 }
 

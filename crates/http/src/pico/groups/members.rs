@@ -56,9 +56,9 @@ pub(crate) async fn join(call: &Call<'_>) -> Result<Response, ApiError> {
     let member = body.member_id.filter(|member| !member.is_empty());
     let join = Join { member, protocol_type: SERVER_ASSIGNED.to_owned(), profile };
     let joined = call
-        .api
+        .context
         .stopping
-        .run_until_cancelled(call.api.front.groups.join(call.engine.coordinator(), id, join))
+        .run_until_cancelled(call.context.front.groups.join(call.engine.coordinator(), id, join))
         .await;
     let Joined { member, group, .. } = joined.unwrap_or(Err(GroupError::Moved))?;
     let own = group.members.iter().find(|other| other.id == member);
@@ -78,7 +78,7 @@ pub(crate) async fn assignment(call: &Call<'_>) -> Result<Response, ApiError> {
     let instance = call.query("instanceId");
     let caller = Caller { member, instance: instance.as_deref(), generation };
     let assignment =
-        call.api.front.groups.server_assignment(call.engine.coordinator(), id, caller).await?;
+        call.context.front.groups.server_assignment(call.engine.coordinator(), id, caller).await?;
     Ok(ok(&json!({ "generation": generation, "assignment": names(call, &assignment) })))
 }
 
@@ -87,7 +87,7 @@ pub(crate) async fn heartbeat(call: &Call<'_>) -> Result<Response, ApiError> {
     let HeartbeatBody { generation, instance_id } = parse_json(&call.body)?;
     let caller = Caller { member, instance: instance_id.as_deref(), generation };
     Ok(call
-        .api
+        .context
         .front
         .groups
         .heartbeat(call.engine.coordinator(), id, caller)
@@ -99,7 +99,7 @@ pub(crate) async fn leave(call: &Call<'_>) -> Result<Response, ApiError> {
     let (id, member) = (call.subject.group(), &*call.subject.segment("member")?);
     let instance = call.query("instanceId");
     Ok(call
-        .api
+        .context
         .front
         .groups
         .leave(call.engine.coordinator(), id, member, instance.as_deref())

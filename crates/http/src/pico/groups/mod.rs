@@ -60,12 +60,12 @@ async fn whole_streams(
 }
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
-    let Call { api, request: Admitted { caller, engine, head, .. }, .. } = call;
+    let Call { context, request: Admitted { caller, engine, head, .. }, .. } = call;
     let prefix = call.query("prefix").unwrap_or_default();
     let (paging, prefix) = (Paging::of(&head.uri, &prefix)?, caller.resolve(Kind::Group, &prefix));
     let after = paging.after.as_deref().unwrap_or_default();
     let (groups, next) =
-        caller.list_groups(&api.front.groups, engine, &prefix, after, paging.limit).await?;
+        caller.list_groups(&context.front.groups, engine, &prefix, after, paging.limit).await?;
     let items =
         Vec::from_iter(groups.iter().map(|group| caller.relative(Kind::Group, group.id.as_str())));
     Ok(ok(&json!({ "items": items, "next": next.map(|last| paging.cursor(&last)) })))
@@ -73,7 +73,7 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
 
 pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
     Ok(call
-        .api
+        .context
         .front
         .groups
         .delete(call.engine.coordinator(), call.subject.group())
@@ -83,7 +83,7 @@ pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
 
 pub(crate) async fn describe(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
-    let group = call.api.front.groups.describe(call.engine.coordinator(), id).await?;
+    let group = call.context.front.groups.describe(call.engine.coordinator(), id).await?;
     let member = |member: &MemberView| {
         let mut item = json!({ "memberId": member.id, "instanceId": member.instance, "clientId": member.client_id });
         if group.protocol_type == SERVER_ASSIGNED {

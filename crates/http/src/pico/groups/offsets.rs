@@ -60,7 +60,7 @@ pub(crate) async fn commit(call: &Call<'_>) -> Result<Response, ApiError> {
     let ids =
         streams.iter().map(|stream| PartitionId { stream: stream.id, partition: Partition(0) });
     match call
-        .api
+        .context
         .front
         .groups
         .commit(call.engine.coordinator(), id, caller, ids.zip(positions.into_values()).collect())
@@ -80,7 +80,7 @@ pub(crate) async fn fetch(call: &Call<'_>) -> Result<Response, ApiError> {
         .collect::<Result<_, _>>()?;
     existing(call, &names).await?;
     let wanted = (!names.is_empty()).then(|| names.into_iter().collect());
-    let mut rows = call.api.front.groups.offsets(call.engine.coordinator(), id, wanted).await?;
+    let mut rows = call.context.front.groups.offsets(call.engine.coordinator(), id, wanted).await?;
     rows.retain(|row| call.caller.may(Op::Read, Some(row.name.as_str())));
     // What Kafka consumers committed for several partitions has no place in this form.
     let whole = rows.chunk_by(|one, other| one.name == other.name).filter_map(|rows| match rows {

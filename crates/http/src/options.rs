@@ -1,0 +1,51 @@
+//! What can be set on the stream listener.
+
+use std::time::Duration;
+
+use pico_record::wire::Protocol;
+use pico_subscriptions::Guard;
+
+use crate::Origins;
+
+/// Start from `Options::default()` and set what differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The one at the root.
+    pub protocol: Protocol,
+    pub routing: Routing,
+    pub long_poll_timeout: Duration,
+    pub sse_max_duration: Duration,
+    /// What a read returns unless it asks for another size.
+    pub chunk_bytes: usize,
+    pub request_max_bytes: usize,
+    pub origins: Origins,
+    /// Where webhooks may lead.
+    pub webhooks: Guard,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            protocol: Protocol::Pico,
+            routing: Routing::Redirect,
+            long_poll_timeout: Duration::from_secs(25),
+            sse_max_duration: Duration::from_secs(55),
+            chunk_bytes: 64 << 10,
+            request_max_bytes: 32 << 20,
+            origins: Origins::default(),
+            webhooks: Guard::default(),
+        }
+    }
+}
+
+/// How a request gets to the owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Routing {
+    /// Its client is sent there.
+    #[default]
+    Redirect,
+    /// This node passes it on, so that clients need only one address.
+    Proxy,
+}
