@@ -13,9 +13,10 @@ use crate::Pattern;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Subscription {
-    /// Its rows in the catalog have this. It is never reused.
+    /// The key of the subscription's rows in the catalog. Never reused.
     pub number: u64,
-    /// What its paths are relative to: empty, or a path with no slash at its end.
+    /// The prefix that the subscription's paths are relative to: empty, or a path with no trailing
+    /// slash.
     pub root: String,
     /// Unique under its root, and without a slash.
     pub id: String,
@@ -25,10 +26,11 @@ pub struct Subscription {
     pub delivery: Delivery,
     pub lease_ms: u64,
     pub description: Option<String>,
-    /// Of what it was created with, since `streams` may change.
+    /// A fingerprint of the original definition, kept because `streams` may change later.
     pub fingerprint: String,
     pub created: Timestamp,
-    /// The id of the token that it lives by, and when that was issued.
+    /// The id and issue time of the owning token. Delivery stops when that token expires or is
+    /// revoked.
     pub owner: Option<(String, Timestamp)>,
 }
 
@@ -46,7 +48,7 @@ pub enum Delivery {
 }
 
 impl Subscription {
-    /// Unique in the cluster.
+    /// The root and id joined, which is unique in the cluster.
     pub fn name(&self) -> String {
         format!("{}/{}", self.root, self.id)
     }
@@ -69,7 +71,8 @@ impl Subscription {
         !path.is_empty() && !path.starts_with('/') && !is_route(path)
     }
 
-    /// Its own wake stream is left out, or each wake would cause the next.
+    /// Whether the subscription covers this stream. Its own wake stream is left out, or each wake
+    /// would cause the next.
     pub fn covers(&self, name: &StreamName) -> bool {
         let is_member = |path| {
             let is_matched = || self.pattern.as_ref().is_some_and(|pattern| pattern.matches(path));
@@ -89,7 +92,8 @@ impl Subscription {
 #[serde(from = "Vec<Arc<Subscription>>", into = "Vec<Arc<Subscription>>")]
 pub struct Subscriptions {
     by_name: BTreeMap<String, Arc<Subscription>>,
-    /// Under each name that one has listed, and under its pattern's stem.
+    /// Each subscription, indexed under every stream name that it lists and under its pattern's
+    /// stem.
     by_stem: BTreeMap<String, Vec<Arc<Subscription>>>,
 }
 
@@ -106,12 +110,12 @@ impl Subscriptions {
         self.iter().find(|subscription| subscription.number == number)
     }
 
-    /// In order of name.
+    /// The subscriptions in order of name.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Subscription>> {
         self.by_name.values()
     }
 
-    /// The numbers of those that cover a stream. One may come more than once.
+    /// The numbers of the subscriptions that cover a stream. A number may appear more than once.
     pub fn covering(&self, name: &StreamName) -> impl Iterator<Item = u64> {
         let text = name.as_str();
         let stems = text.match_indices('/').map(|(at, _)| &text[..at]).chain([text]);
@@ -119,7 +123,7 @@ impl Subscriptions {
         candidates.filter(|candidate| candidate.covers(name)).map(|covering| covering.number)
     }
 
-    /// These, with `new` in place of the one of that name.
+    /// A copy in which `new` replaces the subscription called `name`. `None` removes it.
     pub(crate) fn replacing(&self, name: &str, new: Option<Arc<Subscription>>) -> Self {
         let others = self.by_name.iter().filter(|(other, _)| *other != name);
         Vec::from_iter(others.map(|(_, other)| other.clone()).chain(new)).into()
@@ -128,14 +132,16 @@ impl Subscriptions {
 
 impl From<Vec<Arc<Subscription>>> for Subscriptions {
     fn from(all: Vec<Arc<Subscription>>) -> Self {
+        let by_name = BTreeMap::from_iter(all.into_iter().map(|one| (one.name(), one)));
+        // Indexing in order of name makes equal sets compare equal, whatever order they came in.
         let mut by_stem = BTreeMap::<_, Vec<_>>::new();
-        for one in &all {
+        for one in by_name.values() {
             let stem = one.pattern.as_ref().map(|pattern| pattern.stem().0);
             for path in one.streams.iter().map(String::as_str).chain(stem) {
                 by_stem.entry(one.full(path)).or_default().push(one.clone());
             }
         }
-        Self { by_name: all.into_iter().map(|one| (one.name(), one)).collect(), by_stem }
+        Self { by_name, by_stem }
     }
 }
 

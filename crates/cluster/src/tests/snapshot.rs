@@ -61,6 +61,18 @@ fn the_snapshot_is_written_as_the_golden_file_and_read_back_from_it() {
 }
 
 #[test]
+fn subscriptions_that_share_a_stem_survive_a_snapshot_in_any_order() {
+    for numbers in [[1, 2], [2, 1]] {
+        let mut state = two_nodes();
+        for number in numbers {
+            subscribe(&mut state, subscription(number, "", Some("orders/*"), &[]));
+        }
+        let json = serde_json::to_string(&state).unwrap();
+        assert_eq!(serde_json::from_str::<State>(&json).unwrap(), state);
+    }
+}
+
+#[test]
 fn a_snapshot_with_no_subscriptions_leaves_their_field_out() {
     let json = serde_json::to_string(&two_nodes()).unwrap();
     assert!(!json.contains("subscriptions"), "{json}");
