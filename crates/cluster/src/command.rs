@@ -36,7 +36,7 @@ pub enum Command {
         epoch: NodeEpoch,
         slots: u32,
     },
-    /// An epoch is to hand over all that it has.
+    /// Tells an epoch to hand over all its shards and pins.
     Drain {
         epoch: NodeEpoch,
     },
@@ -60,7 +60,7 @@ pub enum Command {
         partition: Partition,
         to: NodeEpoch,
     },
-    /// Their owner has checkpointed and evicted these, which were moving.
+    /// The owner of these moving shards and pins has checkpointed and evicted them.
     Release {
         shards: Vec<Shard>,
         pins: Vec<(StreamName, Partition)>,
@@ -100,7 +100,7 @@ pub enum Command {
 }
 
 impl Command {
-    /// What it does to the rows that fence the catalog.
+    /// The changes that this command makes to the epoch rows, which fence writes to the catalog.
     pub(crate) fn epoch_changes(&self) -> Vec<EpochChange> {
         match self {
             Self::Join { epoch, nonce, replaces, .. } => {

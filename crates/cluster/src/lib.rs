@@ -5,6 +5,7 @@
 //! its proposer saw. Decisions, such as [`placement`], are therefore made before a command is
 //! logged, and [`State::apply`] only has to record them.
 
+mod apply;
 mod command;
 mod invariants;
 mod log;
@@ -22,6 +23,6 @@ pub use command::Command;
 pub use log::{Cluster, identify};
 pub use pattern::Pattern;
 pub use peers::{Peers, Question, Reply};
-pub use route::{Route, Shard};
-pub use state::{Assignment, Freeze, Node, NodeInfo, NodeStatus, Secret, State};
+pub use route::Route;
+pub use state::{Assignment, Freeze, Node, NodeInfo, NodeStatus, Secret, Shard, State};
 pub use subscription::{Delivery, Subscription, Subscriptions};

@@ -56,12 +56,12 @@ impl Cluster {
         self.state.read().clone()
     }
 
-    /// The view must have read the log.
+    /// The cluster's id. The view must already have read the log.
     pub fn id(&self) -> ClusterId {
         self.state.read().id.expect("a cluster is founded before a node joins it")
     }
 
-    /// Waits until this view gives `find` an answer.
+    /// Waits until `find` returns `Some` for the current state.
     pub async fn wait_for<T>(&self, mut find: impl FnMut(&Arc<State>) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();

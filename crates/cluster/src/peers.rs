@@ -24,9 +24,10 @@ pub enum Question {
 pub enum Reply {
     Yes,
     No,
-    /// Nothing listens at its address.
+    /// Nothing listens at the node's address.
     Gone,
-    /// It could not tell, or gave no answer. It may be paused, cut off, or too old to know the question.
+    /// The node could not tell, or gave no answer. It may be paused, cut off, or too old to know
+    /// the question.
     Unknown,
 }
 

@@ -1,32 +1,21 @@
 //! From a stream's name to its owner, by hashing alone.
 
 use pico_record::{NodeEpoch, Partition, StreamEpoch, StreamName};
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Assignment, State};
+use crate::{Assignment, Shard, State};
 
 pub(crate) const HASH: &str = "xxh3-64";
 pub(crate) const SHARD_COUNT: u16 = 1024;
 
-/// A slice of the space of names: the unit in which streams are placed on nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Shard(pub u16);
-
-impl Shard {
-    pub fn index(self) -> usize {
-        self.0.into()
-    }
-}
-
-/// Who serves a partition.
+/// The node that serves a partition, if any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     To {
         owner: NodeEpoch,
         stamp: StreamEpoch,
     },
-    /// No one does, for the moment.
+    /// No node serves the partition at the moment.
     Wait,
 }
 

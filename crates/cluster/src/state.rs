@@ -1,4 +1,4 @@
-//! The cluster's state, and the pure function that advances it.
+//! The cluster's state and its parts, as a snapshot stores them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,13 +8,14 @@ use pico_record::{ClusterId, NodeEpoch, NodeId, Partition, StreamEpoch, StreamNa
 use pico_token::TokenRecord;
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Shard, Subscriptions};
+use crate::Subscriptions;
 
-/// Its size follows the number of nodes, tokens and subscriptions, never the number of streams.
+/// The cluster's replicated state. It grows with the number of nodes, tokens and subscriptions,
+/// never with the number of streams.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct State {
-    /// How many commands made it.
+    /// The number of commands applied so far.
     pub applied: u64,
     pub id: Option<ClusterId>,
     pub hash: String,
@@ -30,28 +31,29 @@ pub struct State {
     /// Partitions that do not follow their shard. Each has an owner.
     pub pins: BTreeMap<StreamName, BTreeMap<Partition, Assignment>>,
     pub frozen: BTreeMap<StreamName, Freeze>,
-    /// By id. Shared, since most commands copy the state and leave these alone.
+    /// Tokens by id. Behind an `Arc`, since most commands copy the state without changing them.
     pub tokens: Arc<BTreeMap<String, Arc<TokenRecord>>>,
     #[serde(default, skip_serializing_if = "Subscriptions::is_empty")]
     pub subscriptions: Arc<Subscriptions>,
 }
 
-/// What nodes sign their calls to each other with. Whoever can read the database has it.
+/// The key with which nodes sign their calls to each other. Whoever can read the database has it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret(pub [u64; 2]);
 
-/// What a node says of itself when it joins.
+/// The identity, addresses and settings that a node announces when it joins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeInfo {
     pub id: NodeId,
-    /// Its weight in placement.
+    /// The node's weight in shard placement.
     pub slots: u32,
     /// The URL at which clients reach it.
     pub address: String,
     pub admin_address: Option<String>,
     /// The `host:port` at which Kafka clients reach it.
     pub kafka_address: Option<String>,
-    /// Others fence it after this long without a heartbeat, and it stops trusting its tails then.
+    /// After this long without a heartbeat, other nodes fence this node, and it stops trusting its
+    /// own tails.
     pub timeout_ms: u64,
 }
 
@@ -65,13 +67,23 @@ pub struct Node {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeStatus {
-    /// It cannot serve yet.
+    /// The node cannot serve yet.
     Joining,
     Ready,
-    /// It serves what it has until another node takes that.
+    /// The node serves its shards until other nodes take them over.
     Draining,
-    /// It keeps what it owns, unserved, until its WAL is recovered.
+    /// The node keeps its shards, unserved, until its WAL is recovered.
     Fenced,
+}
+
+/// A slice of the space of names: the unit in which streams are placed on nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Shard(pub u16);
+
+impl Shard {
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
 }
 
 /// The owner of a shard or of a pinned partition.
@@ -79,7 +91,8 @@ pub enum NodeStatus {
 pub struct Assignment {
     pub owner: Option<NodeEpoch>,
     pub stamp: StreamEpoch,
-    /// While this is set no one serves it, and only its owner's release or departure ends that.
+    /// The next owner. While this is set no node serves the shard or partition, until the current
+    /// owner releases it or leaves.
     pub moving_to: Option<NodeEpoch>,
 }
 
@@ -88,134 +101,8 @@ pub struct Assignment {
 pub struct Freeze {
     pub by: NodeEpoch,
     pub nonce: u64,
-    /// The epochs that may still hold some of it outside the catalog.
+    /// The epochs that may still hold data of the stream outside the catalog.
     pub waiting_for: BTreeSet<NodeEpoch>,
-}
-
-impl State {
-    pub fn apply(&mut self, command: Command) {
-        self.applied += 1;
-        match command {
-            Command::Found { id, hash, shard_count, format, secret } => {
-                (self.id, self.hash, self.format, self.secret) = (Some(id), hash, format, secret);
-                self.shards = vec![Assignment::default(); shard_count.into()];
-            }
-            Command::Join { epoch, nonce, node, replaces } => {
-                replaces.into_iter().for_each(|replaced| self.fence(replaced));
-                self.last_epoch = epoch;
-                self.nodes.insert(epoch, Node { info: node, nonce, status: NodeStatus::Joining });
-            }
-            Command::Ready { epoch } => self.node(epoch).status = NodeStatus::Ready,
-            Command::SetSlots { epoch, slots } => {
-                let node = self.node(epoch);
-                (node.status, node.info.slots) = (NodeStatus::Ready, slots);
-            }
-            Command::Drain { epoch } => self.drain(epoch),
-            Command::Fence { epoch, .. } => self.fence(epoch),
-            Command::Leave { epoch, .. } => self.leave(epoch),
-            Command::Assign { shards } => self.assign(shards),
-            Command::Transfer { name, partition, to } => {
-                let pin = Assignment { moving_to: Some(to), ..self.assignment(&name, partition) };
-                self.pins.entry(name).or_default().insert(partition, pin);
-            }
-            Command::Release { shards, pins } => self.release(shards, pins),
-            Command::Freeze { name, by, nonce } => {
-                let waiting_for =
-                    self.nodes.keys().copied().filter(|&epoch| self.owns_any(epoch)).collect();
-                self.frozen.insert(name, Freeze { by, nonce, waiting_for });
-            }
-            Command::Evacuated { name, epoch } => {
-                if let Some(freeze) = self.frozen.get_mut(&name) {
-                    freeze.waiting_for.remove(&epoch);
-                }
-            }
-            Command::Thaw { name } => drop(self.frozen.remove(&name)),
-            Command::IssueToken { record } => {
-                let tokens = Arc::make_mut(&mut self.tokens);
-                tokens.retain(|_, other| other.end() > record.created);
-                tokens.insert(record.id.clone(), record);
-            }
-            Command::RevokeToken { id } => drop(Arc::make_mut(&mut self.tokens).remove(&id)),
-            Command::Subscribe { subscription } => {
-                self.subscriptions =
-                    self.subscriptions.replacing(&subscription.name(), Some(subscription)).into();
-            }
-            Command::Raise { format } => self.format = format,
-            Command::Unsubscribe { name } => {
-                self.subscriptions = self.subscriptions.replacing(&name, None).into()
-            }
-        }
-        if cfg!(debug_assertions) {
-            self.assert_invariants();
-        }
-    }
-
-    fn node(&mut self, epoch: NodeEpoch) -> &mut Node {
-        self.nodes.get_mut(&epoch).expect("a command meets the state that its proposer saw")
-    }
-
-    fn assign(&mut self, shards: Vec<(Shard, NodeEpoch)>) {
-        self.stamp.0 += 1;
-        for (shard, to) in shards {
-            match &mut self.shards[shard.index()] {
-                Assignment { owner: Some(_), moving_to, .. } => *moving_to = Some(to),
-                free => *free = Assignment { owner: Some(to), stamp: self.stamp, moving_to: None },
-            }
-        }
-    }
-
-    fn drain(&mut self, epoch: NodeEpoch) {
-        self.node(epoch).status = NodeStatus::Draining;
-        // A pin that is released to a draining node goes back to its shard.
-        for pin in self.pins.values_mut().flat_map(BTreeMap::values_mut) {
-            if pin.owner == Some(epoch) {
-                pin.moving_to.get_or_insert(epoch);
-            }
-        }
-    }
-
-    fn release(&mut self, shards: Vec<Shard>, pins: Vec<(StreamName, Partition)>) {
-        self.stamp.0 += 1;
-        for shard in shards {
-            self.shards[shard.index()] = self.released(self.shards[shard.index()]);
-        }
-        for (name, partition) in pins {
-            let (pin, shard) =
-                (self.released(self.assignment(&name, partition)), self.shard(&name, partition));
-            let shard = &mut self.shards[shard.index()];
-            let pins = self.pins.entry(name).or_default();
-            if pin.owner.is_none() || (pin.owner, None) == (shard.owner, shard.moving_to) {
-                // So that the partition's epoch does not fall.
-                shard.stamp = self.stamp;
-                pins.remove(&partition);
-            } else {
-                pins.insert(partition, pin);
-            }
-        }
-        self.pins.retain(|_, pins| !pins.is_empty());
-    }
-
-    /// If the target is no longer there to take it, placement finds another.
-    fn released(&self, moving: Assignment) -> Assignment {
-        let owner = moving.moving_to.filter(|&to| self.status(to) == Some(NodeStatus::Ready));
-        Assignment { owner, stamp: self.stamp, moving_to: None }
-    }
-
-    fn fence(&mut self, epoch: NodeEpoch) {
-        self.node(epoch).status = NodeStatus::Fenced;
-        // Its change to a frozen stream has committed by now, or never will.
-        self.frozen.retain(|_, freeze| freeze.by != epoch);
-    }
-
-    fn leave(&mut self, epoch: NodeEpoch) {
-        self.fence(epoch);
-        self.nodes.remove(&epoch);
-        let (shards, pins) = self.holdings(|held| held.owner == Some(epoch));
-        self.release(shards, pins);
-        for freeze in self.frozen.values_mut() {
-            freeze.waiting_for.remove(&epoch);
-        }
-    }
 }
 
 impl fmt::Debug for Secret {

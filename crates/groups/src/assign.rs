@@ -7,12 +7,13 @@ use pico_record::StreamName;
 
 use crate::Protocol;
 
-/// The protocol type of such a group. Its subscriptions and assignments are names, one on a line.
+/// The protocol type of a group whose streams the server assigns. Its subscriptions and assignments
+/// are stream names, one per line.
 pub const SERVER_ASSIGNED: &str = "pico";
 pub(crate) const STREAMS_MAX: usize = 10_000;
 
 impl Protocol {
-    /// For a member of a [`SERVER_ASSIGNED`] group.
+    /// The protocol with which a member of a [`SERVER_ASSIGNED`] group subscribes to `streams`.
     pub fn subscribing_to(streams: &[StreamName]) -> Self {
         let mut names: Vec<_> = streams.iter().map(StreamName::as_str).collect();
         names.sort_unstable();

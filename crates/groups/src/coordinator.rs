@@ -1,5 +1,5 @@
-//! The groups that this node coordinates. One is in memory only while it is in use, and has a task
-//! that keeps its time and drops it when its shard moves.
+//! The groups that this node coordinates. A group is in memory only while it is in use, and has a
+//! task that runs its time-outs and drops it when its shard moves.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -16,14 +16,13 @@ use crate::group::Group;
 use crate::writer::{Queued, Writer};
 use crate::{GroupError, GroupId, Phase, snapshot};
 
-/// Of all members' metadata and assignments on a node.
+/// The limit on the total size of all members' metadata and assignments on a node.
 const MEMBERS_MAX_BYTES: usize = 256 << 20;
 /// A group with no members stays this long, so that commits to it need not each load it.
 const LINGER: Duration = Duration::from_secs(60);
-pub(crate) const SQL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A node's consumer groups. Cloning is cheap. It outlives the node's epochs, so each call says
-/// which engine it is for.
+/// A node's consumer groups. Clones share their state. The groups outlive the node's epochs, so
+/// each call names the engine that it is for.
 #[derive(Clone)]
 pub struct Groups(Arc<Registry>);
 
@@ -39,14 +38,14 @@ struct Table {
     size_bytes: usize,
 }
 
-/// The same for as long as one node coordinates a group without a break.
+/// Identifies one unbroken period in which one node coordinates a group.
 type Term = (NodeEpoch, StreamEpoch);
 
 struct Slot {
     term: Term,
     group: Group,
     size_bytes: usize,
-    /// Wakes its task, and ends it when dropped.
+    /// Wakes the group's timer task, and ends that task when dropped.
     changed: watch::Sender<()>,
 }
 
@@ -98,7 +97,7 @@ impl Table {
 }
 
 impl Registry {
-    /// Runs `work` on a group, or gives it back if the group is not here in that term.
+    /// Runs `work` on a group, or returns `work` unrun if the group is not loaded in that term.
     fn hold<T, F: FnOnce(&mut Held<'_>) -> T>(
         &self,
         coordinator: &Coordinator,
@@ -137,7 +136,7 @@ impl Registry {
 }
 
 impl Groups {
-    /// It holds at most `groups_max` groups that have members.
+    /// Creates a registry that holds at most `groups_max` groups with members.
     pub fn new(groups_max: usize) -> Self {
         Self(Arc::new(Registry { groups_max, table: Mutex::default(), writer: Writer::start() }))
     }

@@ -1,9 +1,11 @@
 //! Why a call on a group fails.
 
+use crate::label::LABEL_MAX_BYTES;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum GroupError {
-    #[error("a group id is 1 to {} bytes, with no control characters", crate::GroupId::MAX_BYTES)]
+    #[error("a group id is 1 to {} bytes, with no control characters", LABEL_MAX_BYTES)]
     InvalidId,
     #[error("{0}")]
     Invalid(String),

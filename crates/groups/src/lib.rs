@@ -9,7 +9,7 @@
 //! | `group` | the rules of joining, rebalancing and leaving, with no I/O |
 //! | `assign` | shares streams out, for groups that leave that to the server |
 //! | `snapshot` | the stored form of a group's members |
-//! | `coordinator` | holds this node's groups in memory, and keeps their time |
+//! | `coordinator` | holds this node's groups in memory, and runs their time-outs |
 //! | `members`, `offsets`, `listing` | the calls on [`Groups`] |
 //! | `writer` | puts the changes of many groups into one transaction |
 
@@ -17,6 +17,7 @@ mod assign;
 mod coordinator;
 mod error;
 mod group;
+mod label;
 mod listing;
 mod members;
 mod offsets;

@@ -13,7 +13,7 @@ use crate::{GroupError, GroupId, GroupView, Groups, snapshot};
 #[non_exhaustive]
 pub struct ListedGroup {
     pub id: GroupId,
-    /// As it last settled, unless this node has it in memory. It lists no members.
+    /// The group as last saved, or as it is now if this node has it in memory. Lists no members.
     pub view: GroupView,
     pub member_count: usize,
     pub coordinator: Option<NodeId>,
@@ -28,7 +28,7 @@ pub struct GroupPage {
 }
 
 impl Groups {
-    /// At the group's coordinator.
+    /// Describes a group. Only the group's coordinator can answer.
     pub async fn describe(
         &self,
         coordinator: &Coordinator,

@@ -9,7 +9,8 @@ use crate::{Caller, GroupError, GroupId, Groups, Join, Joined, SERVER_ASSIGNED};
 const CLIENT_ID_MAX_BYTES: usize = 200;
 
 impl Groups {
-    /// Returns once the rebalance that this causes, if any, has gathered its members.
+    /// Joins a group. Returns once the rebalance that this causes, if any, has gathered its
+    /// members.
     pub async fn join(
         &self,
         coordinator: &Coordinator,
@@ -84,7 +85,7 @@ impl Groups {
         self.with(coordinator, id, |held| held.group.heartbeat(caller, held.now)).await
     }
 
-    /// A static member may be named by `instance` alone, with an empty `member`.
+    /// Removes a member. A static member may be named by `instance` alone, with an empty `member`.
     pub async fn leave(
         &self,
         coordinator: &Coordinator,

@@ -11,7 +11,7 @@ use crate::{Caller, GroupError, GroupId, Groups};
 
 impl Groups {
     pub const METADATA_MAX_BYTES: usize = 4096;
-    /// How many offsets a caller who wants them all is given at most.
+    /// The most offsets returned to a caller who asks for all of a group's.
     pub const OFFSETS_MAX: usize = 200_000;
 
     /// Stores all of these offsets or none; `None` removes one. With no caller, the group must have
@@ -40,7 +40,7 @@ impl Groups {
         queued.await?.written().await
     }
 
-    /// The group's offsets in these streams, or in all. Any node can tell.
+    /// The group's offsets in these streams, or in all. Any node can answer.
     pub async fn offsets(
         &self,
         coordinator: &Coordinator,
@@ -71,7 +71,7 @@ impl Groups {
         Ok(rows)
     }
 
-    /// Up to `limit` of the group's offsets, from `from` on. Any node can tell.
+    /// Up to `limit` of the group's offsets, starting at `from`. Any node can answer.
     pub async fn offsets_from(
         &self,
         coordinator: &Coordinator,

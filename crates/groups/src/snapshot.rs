@@ -51,7 +51,7 @@ pub(crate) fn decode_outline(row: &GroupRow) -> Result<(Group, usize, Reader<'_>
     Ok((group, count, reader))
 }
 
-/// Each member's session begins anew.
+/// Decodes a stored group. Each member's session restarts at `now`.
 pub(crate) fn decode(row: &GroupRow, now: Instant) -> Result<Group, Malformed> {
     let (mut group, count, ref mut reader) = decode_outline(row)?;
     if count > 0 {

@@ -1,4 +1,4 @@
-//! What callers say to a group, and what they hear back.
+//! The requests that callers make of a group, and the replies.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,12 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::GroupError;
+use crate::label::{LABEL_MAX_BYTES, is_label};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupId(Arc<str>);
 
 impl GroupId {
-    pub const MAX_BYTES: usize = 255;
+    pub const MAX_BYTES: usize = LABEL_MAX_BYTES;
 
     pub fn new(text: &str) -> Result<Self, GroupError> {
         is_label(text).then(|| Self(text.into())).ok_or(GroupError::InvalidId)
@@ -29,18 +30,13 @@ impl fmt::Display for GroupId {
     }
 }
 
-/// Whether text can be stored and logged as it is.
-pub(crate) fn is_label(text: &str) -> bool {
-    (1..=GroupId::MAX_BYTES).contains(&text.len()) && !text.contains(char::is_control)
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]
     Empty,
-    /// It waits for its members to join again.
+    /// The group waits for its members to join again.
     PreparingRebalance,
-    /// It waits for its leader to assign.
+    /// The group waits for its leader to send the assignments.
     CompletingRebalance,
     Stable,
 }
@@ -51,23 +47,24 @@ impl fmt::Display for Phase {
     }
 }
 
-/// A way of assigning that a member knows, and what the leader needs to know of the member for it.
+/// An assignment strategy that a member supports, with the member's metadata for the leader.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Protocol {
     pub name: String,
     pub metadata: Bytes,
 }
 
-/// What a member says of itself.
+/// The identity and settings that a member sends when it joins.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
-    /// Makes it *static*: a process that comes back with this takes its place without a rebalance.
+    /// Makes the member *static*: a process that rejoins with this id takes its place without a
+    /// rebalance.
     pub instance: Option<String>,
     pub client_id: String,
     pub client_host: String,
-    /// It is removed after this long without a heartbeat.
+    /// The member is removed after this long without a heartbeat.
     pub session_timeout: Duration,
-    /// A rebalance waits this long for it.
+    /// A rebalance waits this long for the member.
     pub rebalance_timeout: Duration,
     /// In order of preference.
     pub protocols: Vec<Protocol>,
@@ -75,13 +72,13 @@ pub struct Profile {
 
 #[derive(Clone, Debug)]
 pub struct Join {
-    /// The id that it was given, unless it is new.
+    /// The member id from an earlier join, or `None` for a new member.
     pub member: Option<String>,
     pub protocol_type: String,
     pub profile: Profile,
 }
 
-/// A generation, as one of its members is told of it.
+/// The reply to a join: the generation as that member sees it.
 #[derive(Clone, Debug)]
 pub struct Joined {
     pub member: String,
@@ -103,9 +100,9 @@ pub struct Caller<'a> {
 pub struct GroupView {
     pub phase: Phase,
     pub generation: i32,
-    /// Empty if it has only ever been used for offsets.
+    /// Empty if the group has only ever been used for offsets.
     pub protocol_type: String,
-    /// The one that its members chose.
+    /// The assignment strategy that the members chose.
     pub protocol: String,
     pub leader: String,
     pub members: Arc<[MemberView]>,
@@ -117,7 +114,7 @@ pub struct MemberView {
     pub instance: Option<String>,
     pub client_id: String,
     pub client_host: String,
-    /// For the chosen protocol.
+    /// The member's metadata for the chosen protocol.
     pub metadata: Bytes,
     pub assignment: Bytes,
 }

@@ -3,17 +3,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pico_engine::{Coordinator, Error};
 use pico_meta::GroupWrite;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::coordinator::SQL_TIMEOUT;
 use crate::{GroupError, GroupId};
 
 const QUEUE_MAX_BYTES: usize = 128 << 20;
 const ROUND_MAX_BYTES: usize = 4 << 20;
+const SQL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Writer {
     jobs: mpsc::UnboundedSender<Job>,
@@ -29,7 +30,7 @@ struct Job {
     reply: oneshot::Sender<Result<(), GroupError>>,
 }
 
-/// A change that is on its way. Dropping it does not stop that.
+/// A queued write. Dropping this handle does not cancel the write.
 pub(crate) struct Queued(oneshot::Receiver<Result<(), GroupError>>);
 
 impl Queued {
@@ -39,7 +40,7 @@ impl Queued {
 }
 
 impl Writer {
-    /// Its task ends when it is dropped.
+    /// Spawns the writing task, which ends when the `Writer` is dropped.
     pub(crate) fn start() -> Self {
         let (jobs, inbox) = mpsc::unbounded_channel();
         tokio::spawn(run(inbox));

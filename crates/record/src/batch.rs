@@ -7,7 +7,9 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::codec::{Malformed, Reader, checksum};
-use crate::{InvalidBatch, Offset, Record, StoredRecord, StreamEpoch, Timestamp, compression};
+use crate::{
+    InvalidBatch, Offset, Record, StoredRecord, StreamEpoch, Timestamp, compression, error,
+};
 
 /// Where the fields of a batch's header begin.
 pub(crate) mod field {
@@ -33,7 +35,7 @@ const CODEC_MASK: u16 = 0b111;
 pub(crate) const TRANSACTIONAL: u16 = 1 << 4;
 pub(crate) const CONTROL: u16 = 1 << 5;
 
-/// One batch. Cloning shares its bytes.
+/// One stored record batch. Clones share the same bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch(Bytes);
 
@@ -45,8 +47,8 @@ pub struct StoredBatch {
 }
 
 impl Batch {
-    /// What the records of a compressed batch may come to.
-    pub const INFLATED_MAX_BYTES: usize = 64 << 20;
+    /// The largest size that the records of a compressed batch may inflate to.
+    pub const INFLATED_MAX_BYTES: usize = error::INFLATED_MAX_BYTES;
 
     /// Takes the first batch off `bytes`. It checks the framing; whatever holds the batch (a WAL
     /// frame, a block) has its own checksum.
@@ -106,15 +108,15 @@ impl Batch {
         Ok(Self(out.into()))
     }
 
-    /// Appends its bytes to `out`, with an epoch no higher than `epoch`. What a fork inherits has
-    /// its source's epochs, which say nothing about the fork's.
+    /// Appends the batch to `out`, with its leader epoch capped at `epoch`. Batches that a fork
+    /// inherits carry the source stream's epochs, which say nothing about the fork's.
     pub fn copy_to(&self, out: &mut Vec<u8>, epoch: StreamEpoch) {
         let (at, own) = (out.len(), i32::from_be_bytes(get(&self.0, field::LEADER_EPOCH)));
         out.extend_from_slice(&self.0);
         set(&mut out[at..], field::LEADER_EPOCH, own.min(epoch.0).to_be_bytes());
     }
 
-    /// Its records at or after `from`, without allocating. Stop at the first error. A compressed
+    /// The records at or after `from`, without allocating. Stop at the first error. A compressed
     /// batch has to be [`inflated`](Self::inflated) first.
     pub fn records(
         &self,

@@ -25,7 +25,7 @@ pub struct BatchBuilder {
 pub struct NewBatches {
     bytes: Vec<u8>,
     count: u64,
-    /// What all its records are stamped with, unless their producer chose.
+    /// The timestamp shared by all the records, or `None` if their producer set its own.
     timestamp: Option<Timestamp>,
 }
 
@@ -36,7 +36,7 @@ impl BatchBuilder {
         Self { bytes: Vec::with_capacity(size_bytes + headers), ..Self::default() }
     }
 
-    /// How many records it has.
+    /// The number of records pushed so far.
     pub fn count(&self) -> u64 {
         self.count
     }
@@ -98,12 +98,12 @@ impl NewBatches {
         &self.bytes
     }
 
-    /// How many records it has.
+    /// The number of records in all the batches.
     pub fn count(&self) -> u64 {
         self.count
     }
 
-    /// The memory that it holds.
+    /// The bytes allocated for the batches, including spare capacity.
     pub fn memory_bytes(&self) -> usize {
         self.bytes.capacity()
     }
@@ -119,7 +119,7 @@ impl NewBatches {
             .map(|stored| stored.map(|stored| stored.record))
     }
 
-    /// Gives the records their place, and returns the batches back to back.
+    /// Fills in offsets, timestamp and epoch, and returns the batches back to back.
     pub fn assign(mut self, start: Offset, timestamp: Timestamp, epoch: StreamEpoch) -> Bytes {
         if self.timestamp.is_some_and(|own| own != timestamp) {
             self.stamp(timestamp);

@@ -9,6 +9,7 @@ mod batch;
 mod builder;
 pub mod codec;
 mod compression;
+mod error;
 mod ids;
 mod name;
 mod partitioner;
@@ -22,11 +23,12 @@ pub mod wire;
 pub use batch::{Batch, StoredBatch};
 pub use builder::{BatchBuilder, NewBatches};
 pub use codec::Malformed;
+pub use error::InvalidBatch;
 pub use ids::{
     ClusterId, NodeEpoch, NodeId, ObjectId, Offset, Partition, StreamEpoch, StreamId, Timestamp,
     Version, WalPosition,
 };
 pub use name::{InvalidName, StreamName};
-pub use produced::{InvalidBatch, ProducedBatch, Sequence};
+pub use produced::{ProducedBatch, Sequence};
 pub use record::{HeaderBuffer, Headers, Record, StoredRecord};
 pub use settings::{ContentType, Expiry, InvalidSettings, Retention, Settings, SettingsChange};

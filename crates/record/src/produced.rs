@@ -5,27 +5,9 @@ use bytes::Bytes;
 
 use crate::batch::{self, CONTROL, MAGIC, TRANSACTIONAL, field, get, set};
 use crate::codec::checksum;
-use crate::{Batch, Malformed, NewBatches, Offset, Record, Timestamp};
+use crate::{Batch, InvalidBatch, Malformed, NewBatches, Offset, Record, Timestamp};
 
-/// Why a producer's batch is refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum InvalidBatch {
-    #[error("the batch fails its checksum")]
-    Checksum,
-    #[error("the batch is malformed: {0}")]
-    Malformed(#[from] Malformed),
-    #[error("message format {0} is older than Kafka 0.11, and is not supported")]
-    OldFormat(u8),
-    #[error("there is no compression codec {0}")]
-    Codec(u16),
-    #[error("the records inflate past the limit of {} bytes", Batch::INFLATED_MAX_BYTES)]
-    Inflates,
-    #[error("transactions are not supported")]
-    Transactional,
-}
-
-/// Where a batch stands among those of an idempotent producer.
+/// The producer id, epoch and sequence numbers of a batch from an idempotent producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequence {
     pub producer: u64,
@@ -36,7 +18,7 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    /// Of the first of these batches, if an idempotent producer made it.
+    /// The sequence of the first batch in `batches`, if an idempotent producer made it.
     pub fn of(batches: &[u8]) -> Option<Self> {
         let header = batches.get(..field::RECORDS)?;
         Some(Self {
@@ -63,8 +45,8 @@ impl ProducedBatch {
         bytes.len() >= field::RECORDS && batch::codec(bytes) != 0
     }
 
-    /// Checks that `bytes` are exactly one batch, and shows `inspect` each of its records. What
-    /// they inflate to is taken from `allowance_bytes`.
+    /// Checks that `bytes` are exactly one batch, and passes each record to `inspect`. The inflated
+    /// size of a compressed batch is subtracted from `allowance_bytes`.
     pub fn check(
         bytes: &Bytes,
         allowance_bytes: &mut usize,

@@ -3,7 +3,7 @@
 use crate::codec::{Malformed, Reader, put_zigzag, zigzag_len};
 use crate::{Offset, Timestamp};
 
-/// What a writer supplies. A record with no body is a tombstone.
+/// A record as a writer supplies it. A record with no body is a tombstone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
@@ -11,7 +11,7 @@ pub struct Record<'a> {
     pub body: Option<&'a [u8]>,
 }
 
-/// What a reader gets.
+/// A record as a reader gets it, with its offset and timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StoredRecord<'a> {
     pub offset: Offset,
@@ -25,14 +25,14 @@ impl<'a> Record<'a> {
         Self { body: Some(body), ..Self::default() }
     }
 
-    /// What its key, headers and body take.
+    /// The size of the record's key, headers and body.
     #[inline]
     pub fn payload_bytes(&self) -> usize {
         let [key, body] = [self.key, self.body].map(|bytes| bytes.map_or(0, <[u8]>::len));
         key + body + self.headers.encoded.len()
     }
 
-    /// About what it takes in a batch.
+    /// The approximate size of the record once encoded in a batch.
     #[inline]
     pub fn size_bytes(&self) -> usize {
         let headers = zigzag_len(self.headers.count.into()) + self.headers.encoded.len();

@@ -69,7 +69,7 @@ impl fmt::Display for ContentType {
     }
 }
 
-/// When a whole stream is deleted by itself.
+/// When a whole stream is deleted automatically.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Expiry {
     #[default]
@@ -81,7 +81,7 @@ pub enum Expiry {
 }
 
 impl Expiry {
-    /// From the two optional values that protocols and the catalog carry.
+    /// Builds an expiry from the optional TTL and deadline that protocols and the catalog carry.
     pub fn new(ttl_sec: Option<u64>, at: Option<Timestamp>) -> Result<Self, InvalidSettings> {
         match (ttl_sec, at) {
             (None, None) => Ok(Self::Never),
@@ -153,7 +153,7 @@ pub enum InvalidSettings {
 impl Settings {
     pub const MAX_PARTITIONS: u32 = 10_000;
 
-    /// One partition of this type, kept for ever.
+    /// Settings for a stream of this content type, with one partition, kept for ever.
     pub fn of_type(content_type: ContentType) -> Self {
         Self { content_type, partitions: 1, expiry: Expiry::Never, retention: Retention::default() }
     }

@@ -4,7 +4,8 @@ use pico_auth::{Caller, Denied, Kind, Op, TokenRecord};
 use pico_cluster::{State, Subscription};
 use pico_record::Timestamp;
 
-/// A wake names streams and tells how they grow, so it takes `read` on all that it could name.
+/// Checks that the caller may read every stream that the subscription could cover, since a wake
+/// reveals their names and growth.
 pub(crate) fn check_covers(caller: &Caller, subscription: &Subscription) -> Result<(), Denied> {
     let check_read = |path: &str| caller.check(Op::Read, Some(&subscription.full(path)));
     subscription.streams.iter().try_for_each(|path| check_read(path))?;
@@ -16,7 +17,8 @@ pub(crate) fn check_covers(caller: &Caller, subscription: &Subscription) -> Resu
     if !stem.is_empty() && pattern.matches(stem) { check_read(stem) } else { Ok(()) }
 }
 
-/// Others than its owner also need `op` on the consumer group that has the subscription's id.
+/// Checks that the caller may use a subscription. Anyone but its owner also needs `op` on the
+/// consumer group with the subscription's id.
 pub fn check_use(caller: &Caller, subscription: &Subscription, op: Op) -> Result<(), Denied> {
     if !owner(caller).is_ok_and(|owner| owner == subscription.owner) {
         caller.check(op, Some(&caller.resolve(Kind::Group, &subscription.id)))?;
@@ -24,12 +26,13 @@ pub fn check_use(caller: &Caller, subscription: &Subscription, op: Op) -> Result
     check_covers(caller, subscription)
 }
 
-/// What a subscription that this caller makes has for its owner.
+/// The owner to record for a subscription that this caller creates.
 pub(crate) fn owner(caller: &Caller) -> Result<Option<(String, Timestamp)>, Denied> {
     Ok(caller.own_token()?.map(|token| (token.id.clone(), token.created)))
 }
 
-/// The token that a subscription lives by, if it was made with one. Fails once that has died.
+/// The token that owns a subscription, if it has one. Fails if that token has expired or was
+/// revoked.
 pub(crate) fn living_owner<'a>(
     state: &'a State,
     subscription: &Subscription,
@@ -45,7 +48,8 @@ pub(crate) fn living_owner<'a>(
     }
 }
 
-/// A token that was issued again under the same id is another.
+/// The token with this id and issue time, if it is still valid. A token reissued under the same id
+/// does not count.
 pub(crate) fn living_token<'a>(
     state: &'a State,
     (id, created): &(String, Timestamp),

@@ -1,4 +1,5 @@
-//! What every request starts from, and how it waits for the other nodes.
+//! The entry point for requests about subscriptions, and the barrier that waits for the other
+//! nodes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::error::Result;
 
-/// For one transaction, or one call to another node.
+/// The time-out for one transaction, or for one call to another node.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// How a node reaches the others.
@@ -25,7 +26,7 @@ pub trait Peers {
     ) -> impl Future<Output = std::result::Result<(), Error>>;
 }
 
-/// Where a node takes requests about subscriptions.
+/// Handles a node's requests about subscriptions.
 pub struct SubscriptionApi<'a, P> {
     pub engine: &'a Engine,
     pub peers: P,
@@ -55,7 +56,7 @@ pub(crate) async fn fresh_state(engine: &Engine) -> std::result::Result<Arc<Stat
     }
 }
 
-/// Gives up on work that hangs. All of it is safe to repeat.
+/// Runs `work` with a time-out. All work passed here is safe to repeat.
 pub(crate) async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| Error::Unsettled("the metadata database or a node is slow to answer".to_owned());
     timeout(PATIENCE, work).await.map_err(late)?

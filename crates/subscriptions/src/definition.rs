@@ -1,4 +1,4 @@
-//! What a subscription is made from, as its creator writes it.
+//! A subscription's definition as its creator writes it, and the checks on it.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;

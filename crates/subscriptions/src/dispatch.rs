@@ -1,4 +1,5 @@
-//! The wakes that no one asks for: calls to webhooks, and events in wake streams.
+//! Push delivery: calls webhooks and writes to wake streams when a subscription has pending
+//! records.
 //!
 //! One node looks after each subscription, but nothing rests on that: each step is a transaction
 //! that checks the wake, and a step that is lost is done again when the wake falls due.
@@ -25,11 +26,12 @@ use crate::sweep::keep_sweeping;
 use crate::ticket::Claimant;
 use crate::{Keys, Lease};
 
-/// How often it looks for the links of other nodes, and for leases that have run out.
+/// How often the dispatcher looks for links written by other nodes, and for expired leases.
 const POLL: Duration = Duration::from_millis(200);
 /// An event that may not have reached its wake stream is written again after this.
 const ANNOUNCE_AGAIN: Duration = Duration::from_secs(2);
-/// So is one that did, and that no worker has followed with a claim.
+/// An event that reached its wake stream is written again after this if no worker has claimed the
+/// wake.
 const REMIND: Duration = Duration::from_secs(300);
 
 /// How a node calls webhooks.
@@ -43,7 +45,7 @@ pub trait Webhooks {
     ) -> impl Future<Output = std::result::Result<Vec<u8>, String>>;
 }
 
-/// Runs until the engine ends.
+/// Delivers wakes and sweeps deleted subscriptions until the engine stops.
 pub async fn dispatch(engine: &Engine, webhooks: &impl Webhooks) {
     tokio::select! {
         biased;
@@ -77,7 +79,8 @@ async fn wake_all(engine: &Engine, webhooks: &impl Webhooks) {
     }
 }
 
-/// A webhook is called by the owner of its name's shard, and a wake stream written by its own.
+/// Whether this node delivers for the subscription. A webhook is called by the owner of the shard
+/// of the subscription's name, and a wake stream is written by that stream's owner.
 fn is_mine(engine: &Engine, state: &State, subscription: &Subscription) -> bool {
     let route = match &subscription.delivery {
         Delivery::Webhook { .. } => state.route_key(&subscription.name()),

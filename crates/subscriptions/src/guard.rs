@@ -1,5 +1,5 @@
-//! Where a webhook may lead: over HTTPS to the public internet, and never into the node's own
-//! network. These functions only look at what they are given.
+//! Restricts webhook targets to HTTPS on the public internet, never the node's own network. Nothing
+//! here does I/O.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -15,7 +15,7 @@ const SPECIAL_V4: [([u8; 4], u32); 15] = [
     ([10, 0, 0, 0], 8),
     ([100, 64, 0, 0], 10),
     ([127, 0, 0, 0], 8),
-    // Azure's hosts answer their guests here.
+    // Azure's platform address, at which a host serves its virtual machines.
     ([168, 63, 129, 16], 32),
     ([169, 254, 0, 0], 16),
     ([172, 16, 0, 0], 12),
@@ -35,7 +35,7 @@ const SPECIAL_V6: [(u32, u32); 4] =
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Guard {
-    /// For development: this machine too, and there without TLS.
+    /// For development: also allows loopback addresses, and plain HTTP to them.
     pub allows_loopback: bool,
 }
 
@@ -49,7 +49,7 @@ impl Guard {
         }
     }
 
-    /// Refuses what can be told without a lookup, and returns the URL in the form that is dialled.
+    /// Makes the checks that need no DNS lookup, and returns the URL in the form that is dialled.
     pub fn check_url(self, text: &str) -> Result<Url, SubscriptionError> {
         let refused = |reason: &str| {
             SubscriptionError::WebhookRejected(format!("the webhook's URL {reason}"))

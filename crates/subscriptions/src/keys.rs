@@ -1,5 +1,5 @@
-//! What wakes and their tokens are signed with. Both keys derive from the cluster's secret, so every
-//! node has the same, and they outlast restarts.
+//! The keys that sign webhook calls and lease tokens. Both derive from the cluster's secret, so
+//! they are the same on every node and survive restarts.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::hmac;
@@ -7,9 +7,9 @@ use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 use pico_cluster::State;
 use pico_record::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-
-use crate::Ticket;
 
 pub struct Keys(hmac::Key);
 
@@ -31,18 +31,20 @@ impl Keys {
             .expect("any 32 bytes are a seed")
     }
 
-    pub(crate) fn token(&self, ticket: &Ticket) -> String {
-        let text = BASE64.encode(json!(ticket).to_string());
+    /// Encodes and signs `claims` as a lease token.
+    pub(crate) fn token(&self, claims: &impl Serialize) -> String {
+        let text = BASE64.encode(json!(claims).to_string());
         format!("{text}.{}", BASE64.encode(hmac::sign(&self.for_tokens(), text.as_bytes())))
     }
 
-    pub(crate) fn ticket(&self, token: &str) -> Option<Ticket> {
+    /// The claims in a lease token, or `None` unless this cluster signed it.
+    pub(crate) fn verify_token<T: DeserializeOwned>(&self, token: &str) -> Option<T> {
         let (text, tag) = token.split_once('.')?;
         hmac::verify(&self.for_tokens(), text.as_bytes(), &BASE64.decode(tag).ok()?).ok()?;
         serde_json::from_slice(&BASE64.decode(text).ok()?).ok()
     }
 
-    /// Of the key that signs webhooks.
+    /// The id of the key that signs webhooks.
     pub fn id(&self) -> String {
         id_of(&self.for_webhooks())
     }
@@ -63,7 +65,7 @@ impl Keys {
     }
 }
 
-/// Its thumbprint (RFC 7638).
+/// The public key's thumbprint (RFC 7638).
 fn id_of(pair: &Ed25519KeyPair) -> String {
     let x = BASE64.encode(pair.public_key());
     let members = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{x}"}}"#);

@@ -29,7 +29,7 @@ const RETRY_MAX_SECONDS: u64 = 60;
 /// How often a claim that waits looks for the links of other nodes.
 const POLL: Duration = Duration::from_millis(100);
 
-/// A wake, as its worker gets it.
+/// A wake as handed to its worker: a page of pending links, and the token that acknowledges them.
 #[derive(Clone, Debug)]
 pub struct Lease {
     pub subscription: Arc<Subscription>,
@@ -39,7 +39,7 @@ pub struct Lease {
     pub links: Vec<Link>,
 }
 
-/// What a worker says of its wake. Unless it is `done`, that extends the lease.
+/// A worker's report on its wake. Unless `done` is set, it extends the lease.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Progress {
@@ -89,7 +89,7 @@ impl Lease {
         Ok(Some(Self { subscription, wake_id: wake_id(wake), generation, token, links }))
     }
 
-    /// What a claim's answer and a webhook's body have in common.
+    /// The JSON fields shared by the reply to a claim and the body of a webhook call.
     pub fn to_json(&self) -> Value {
         let streams = self.links.iter().map(|Link { id, name, partitions, acked, tail }| {
             let partition = (*partitions > 1).then_some(id.partition);
@@ -125,7 +125,7 @@ pub(crate) fn end_wake(wake: &mut Wake) {
     *wake = Wake { generation: wake.generation, ..Wake::default() };
 }
 
-/// Ends a wake that failed. The next waits twice as long each time, give or take a fifth.
+/// Ends a failed wake and schedules a retry. The delay doubles with each failure, with 20% jitter.
 pub(crate) fn put_off(engine: &Engine, wake: &mut Wake, reason: String) {
     let seconds = 2_u64.saturating_pow(wake.failures).min(RETRY_MAX_SECONDS);
     let per_second_ms = fastrand::Rng::with_seed(engine.coordinator().mint()).u64(800..=1200);
@@ -191,7 +191,7 @@ impl<P: Peers> SubscriptionApi<'_, P> {
         let subscription =
             state.subscriptions.numbered(number).ok_or(SubscriptionError::NotFound)?;
         living_owner(&state, subscription, engine.now())?;
-        // A look first, so that waiting writes nothing.
+        // Read before locking, so that a waiting claim writes nothing.
         let (wake, is_pending) = engine
             .coordinator()
             .meta()

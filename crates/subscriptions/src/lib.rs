@@ -7,15 +7,15 @@
 //!
 //! | module | its job |
 //! | --- | --- |
-//! | `subscriptions` | what every request starts from, and how it waits for the other nodes |
-//! | `definition`, `registry` | what a subscription is made from; making, changing and deleting one |
-//! | `access` | who may do that |
+//! | `api` | the entry point for requests, and the barrier that waits for the other nodes |
+//! | `definition`, `registry` | validates definitions; creates, changes and deletes subscriptions |
+//! | `access` | who may create and use a subscription |
 //! | `lease` | claims, acknowledgements and fencing |
-//! | `dispatch` | the wakes that no one asks for: webhooks, and events in wake streams |
-//! | `webhook`, `guard` | calling a webhook, and where that may lead |
-//! | `ticket`, `keys` | a wake's token; what it and webhooks are signed with |
-//! | `report` | how far a subscription has come |
-//! | `sweep` | the rows of deleted subscriptions |
+//! | `dispatch` | push delivery to webhooks and wake streams |
+//! | `webhook`, `guard` | the HTTP client for webhooks, and the addresses that it may call |
+//! | `ticket`, `keys` | lease tokens; the keys that sign them and webhook calls |
+//! | `report`, `link` | a subscription's status and cursors; the JSON form of a link |
+//! | `sweep` | removes the rows of deleted subscriptions |
 
 mod access;
 mod api;
@@ -25,6 +25,7 @@ mod error;
 mod guard;
 mod keys;
 mod lease;
+mod link;
 mod registry;
 mod report;
 mod sweep;
@@ -39,7 +40,8 @@ pub use error::SubscriptionError;
 pub use guard::Guard;
 pub use keys::Keys;
 pub use lease::{Ack, Lease, Progress};
+pub use link::link_json;
 pub use pico_meta::Backlog;
-pub use report::{Member, Status, link_json, members, status};
+pub use report::{Member, Status, members, status};
 pub use ticket::Ticket;
 pub use webhook::{Lookup, WebhookClient};

@@ -13,7 +13,7 @@ use crate::{Peers, SubscriptionApi, SubscriptionError};
 
 // Every node holds every subscription in memory.
 const SUBSCRIPTIONS_MAX: usize = 1000;
-/// An append costs a write for each that covers it.
+/// An append costs one write for each subscription that covers its stream.
 const SUBSCRIPTIONS_PER_TOKEN_MAX: usize = 100;
 const STREAMS_MAX: usize = 10_000;
 const ALL_PATHS_MAX_BYTES: usize = 4 << 20;
@@ -55,7 +55,7 @@ impl<P: Peers> SubscriptionApi<'_, P> {
         Ok((current, is_new))
     }
 
-    /// Its rows are swept later.
+    /// Deletes a subscription. Its rows in the catalog are swept later.
     pub async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
         let doomed = self.find(caller, name, Op::DeleteGroup).await?.number;
         self.change(|state| {
@@ -88,7 +88,8 @@ impl<P: Peers> SubscriptionApi<'_, P> {
         self.barrier().await
     }
 
-    /// The stream keeps its cursor if the pattern covers it.
+    /// Removes a stream from a subscription's list. It keeps its cursor if the pattern still covers
+    /// it.
     pub async fn remove_stream(&self, caller: &Caller, name: &str, path: &str) -> Result<()> {
         let stream = stream_at(&self.find(caller, name, Op::Consume).await?.root, path)?;
         self.change(|state| {
@@ -97,7 +98,7 @@ impl<P: Peers> SubscriptionApi<'_, P> {
             if was_there { save(state, next) } else { Ok(None) }
         })
         .await?;
-        // After this no owner links it again.
+        // After this barrier, no owner links the stream again.
         self.barrier().await?;
         let (engine, current) = (self.engine, self.find(caller, name, Op::Consume).await?);
         if !current.covers(&stream) {
@@ -108,7 +109,8 @@ impl<P: Peers> SubscriptionApi<'_, P> {
         Ok(())
     }
 
-    /// `decide` asks for nothing more once its command is applied.
+    /// Logs the command that `decide` returns. `decide` must return `None` once that command is
+    /// applied.
     async fn change(&self, decide: impl Fn(&State) -> Result<Option<Command>>) -> Result<()> {
         fresh_state(self.engine).await?;
         self.engine.coordinator().command(|state| Ok(decide(state).ok().flatten())).await?;
@@ -155,7 +157,8 @@ fn save(state: &State, subscription: Subscription) -> Result<Option<Command>> {
     Err(SubscriptionError::Full(limit))
 }
 
-/// Whether an event in its wake stream would lead, through `others`, to a stream that it covers.
+/// Whether an event in the subscription's wake stream would lead, through `others`, back to a
+/// stream that it covers.
 fn wakes_itself<'a>(subscription: &'a Subscription, mut others: Vec<&'a Subscription>) -> bool {
     let mut written = Vec::from_iter(subscription.wake_stream());
     while let Some(stream) = written.pop() {

@@ -1,4 +1,4 @@
-//! How far a subscription has come, for those who ask.
+//! Reports a subscription's status, and the cursor of each partition that it covers.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -6,9 +6,7 @@ use std::ops::Bound;
 use pico_cluster::Subscription;
 use pico_engine::Engine;
 use pico_meta::{Backlog, PartitionId};
-use pico_record::wire::ds::format_offset;
 use pico_record::{Offset, Partition, StreamName, Timestamp};
-use serde_json::{Value, json};
 
 use crate::access::living_owner;
 use crate::api::in_time;
@@ -20,9 +18,9 @@ use crate::lease::holder;
 pub struct Status {
     pub generation: u64,
     pub holder: Option<String>,
-    /// Why it is not delivering.
+    /// Why the subscription is not delivering.
     pub error: Option<String>,
-    /// When it tries again, after an error.
+    /// When delivery is retried after an error.
     pub next_attempt: Option<Timestamp>,
     pub backlog: Backlog,
 }
@@ -31,7 +29,7 @@ pub struct Status {
 #[derive(Clone, Debug)]
 pub struct Member {
     pub name: StreamName,
-    /// If its stream has several.
+    /// `None` if the stream has only one partition.
     pub partition: Option<Partition>,
     pub acked: Offset,
 }
@@ -74,7 +72,8 @@ pub async fn members(
         let (stem, is_wild) = pattern.stem();
         let own = stream_at(&subscription.root, stem).ok().filter(|_| stem > after);
         let mut found = Vec::from_iter(engine.describe(own).await?.into_keys());
-        // Only where its users may read, since the cursor shows a name that need not match.
+        // List only below the stem, which the subscription's users may read: the paging cursor can
+        // reveal a name that does not match the pattern.
         if is_wild {
             let listing = engine
                 .list(&(subscription.full(stem) + "/"), &subscription.full(after), limit)
@@ -111,21 +110,4 @@ pub async fn members(
     }
     let next = last.map(|last| subscription.path_of(last.as_str()).unwrap_or_default().to_owned());
     Ok((members, next))
-}
-
-/// A link, as the protocol writes it.
-pub fn link_json(
-    subscription: &Subscription,
-    name: &StreamName,
-    partition: Option<Partition>,
-    acked: Offset,
-) -> Value {
-    let path = subscription.path_of(name.as_str()).unwrap_or_default();
-    let link_type = if subscription.streams.contains(path) { "explicit" } else { "glob" };
-    let mut json =
-        json!({ "path": path, "link_type": link_type, "acked_offset": format_offset(acked) });
-    if let Some(partition) = partition {
-        json["partition"] = partition.0.into();
-    }
-    json
 }

@@ -27,7 +27,7 @@ async fn sweep(engine: &Engine) -> Result<()> {
     if numbers.is_empty() {
         return Ok(());
     }
-    // Read second, so that it has any subscription that is new enough to have those rows.
+    // Read the state after the rows, so that it includes every subscription that has rows.
     let state = fresh_state(engine).await?;
     for number in numbers {
         while state.subscriptions.numbered(number).is_none()

@@ -1,4 +1,5 @@
-//! What a wake's token stands for. It is good for as long as the token that earned it.
+//! The claims inside a lease token. A lease token is valid only while the access token that claimed
+//! the lease is.
 
 use pico_auth::{Caller, Denied};
 use pico_cluster::Subscription;
@@ -21,9 +22,9 @@ pub struct Ticket {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Claimant {
-    /// Its id, and when it was issued.
+    /// The id and issue time of the claimant's access token.
     token: Option<(String, Timestamp)>,
-    /// A signed token ends before the one that signed it.
+    /// When the claimant's access ends. A signed token may expire before its parent.
     end: Timestamp,
 }
 
@@ -42,7 +43,8 @@ impl Claimant {
 impl Ticket {
     /// Fails unless this cluster made `token`, for someone who still has access.
     pub async fn check(engine: &Engine, token: &str) -> Result<Self> {
-        let ticket = Keys::of(&engine.cluster()).ticket(token).ok_or_else(wrong_token)?;
+        let ticket: Self =
+            Keys::of(&engine.cluster()).verify_token(token).ok_or_else(wrong_token)?;
         let (state, now) = (fresh_state(engine).await?, engine.now());
         let Claimant { token, end } = &ticket.claimant;
         if now >= *end

@@ -1,5 +1,5 @@
-//! Calling a webhook. The guard sees the very addresses that each connection goes to, so a name that
-//! changes its answer gains nothing. No redirect is followed, and no proxy is used.
+//! The HTTP client for webhooks. The guard checks the addresses that each connection really uses,
+//! so DNS rebinding gains nothing. No redirect is followed, and no proxy is used.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -33,7 +33,7 @@ pub type Lookup = Arc<dyn Fn(String) -> BoxFuture<'static, io::Result<Vec<IpAddr
 pub struct WebhookClient {
     trust: Trust,
     resolver: Resolver,
-    /// Made when it is first needed, which on most nodes is never.
+    /// Built on first use, since most nodes never call a webhook.
     client: OnceLock<Client<HttpsConnector<HttpConnector<Resolver>>, Full<Bytes>>>,
 }
 

@@ -4,6 +4,7 @@
 //! [`Scope`] and not its secret. Whoever holds a token can derive a signed one from it, offline,
 //! which is limited to some [`Claims`]. A client sends either kind as its [`Bearer`].
 
+mod bearer;
 mod matcher;
 mod rights;
 mod scope;
@@ -12,8 +13,9 @@ mod signed;
 mod tests;
 mod token;
 
+pub use bearer::Bearer;
 pub use matcher::Matcher;
 pub use rights::{Access, Audience, Flags, Kind, Op};
 pub use scope::{InvalidScope, Scope};
 pub use signed::{Claims, Signed};
-pub use token::{Bearer, InvalidToken, Token, TokenRecord};
+pub use token::{InvalidToken, Token, TokenRecord};

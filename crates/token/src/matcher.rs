@@ -28,13 +28,14 @@ impl Matcher {
         self.matches(other.text()) && (matches!(self, Self::Prefix(_)) || self == other)
     }
 
-    /// What both match. Two matchers are either nested or apart.
+    /// The matcher for the names that both match. Two matchers are either nested or disjoint.
     pub fn intersection(&self, other: &Self) -> Option<Self> {
         let inner = self.contains(other).then_some(other);
         inner.or(other.contains(self).then_some(self)).cloned()
     }
 
-    /// For streams, which people also write without their first slash, or as Kafka topics.
+    /// Normalises a matcher of streams, whose names users also write without the leading slash, or
+    /// as Kafka topics.
     pub(crate) fn of_streams(self) -> Self {
         let path = |text: String| match text.find('/') {
             Some(0) => text,

@@ -32,7 +32,7 @@ pub enum Op {
     UpdateNodeSlots,
 }
 
-/// What an operation is done to.
+/// The kind of resource that an operation acts on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -55,7 +55,7 @@ pub enum Audience {
     Admin,
 }
 
-/// Operations by the bundle.
+/// Flags that each grant a whole set of operations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -84,7 +84,7 @@ impl Op {
         }
     }
 
-    /// Whether it comes with its kind's `read` flag, and not with `write`.
+    /// Whether this operation is granted by its kind's `read` flag rather than by `write`.
     fn is_reading(self) -> bool {
         use Op::*;
         matches!(
@@ -93,12 +93,12 @@ impl Op {
         )
     }
 
-    /// Whether it comes with any other operation of its kind.
+    /// Whether holding any other operation of the same kind also grants this one.
     pub(crate) fn is_implied(self) -> bool {
         matches!(self, Self::Head | Self::DescribeGroup)
     }
 
-    /// Whether holding this one is enough for `wanted`.
+    /// Whether holding this operation also grants `wanted`.
     pub(crate) fn covers(self, wanted: Self) -> bool {
         self == wanted || (wanted.is_implied() && self.kind() == wanted.kind())
     }
@@ -135,7 +135,7 @@ impl Access {
     }
 }
 
-/// These are typed and printed as they are written in JSON.
+/// Makes an enum parse and print with the same spelling that it has in JSON.
 macro_rules! spelled_as_in_json {
     ($($name:ty),*) => {$(
         impl FromStr for $name {

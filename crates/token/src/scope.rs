@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{Access, Audience, Kind, Matcher, Op};
 
-/// What is absent grants nothing.
+/// The rights of a token. An absent field grants nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
@@ -19,10 +19,11 @@ pub struct Scope {
     pub access: Access,
     pub ops: BTreeSet<Op>,
     pub audiences: BTreeSet<Audience>,
-    /// Its holder's names are relative to its one stream prefix, and to its one group prefix.
+    /// Whether the holder's names are relative to the scope's single stream prefix and single group
+    /// prefix.
     #[serde(alias = "autoPrefixStreams")]
     pub auto_prefix: bool,
-    /// It is dead from this instant.
+    /// The token is refused from this instant on.
     pub expires_at_ms: Option<Timestamp>,
 }
 
@@ -31,7 +32,7 @@ pub struct Scope {
 pub struct InvalidScope(String);
 
 impl Scope {
-    /// As JSON. Every node keeps every scope in memory.
+    /// The largest size of a scope as JSON. Every node keeps every scope in memory.
     pub const MAX_BYTES: usize = 8 << 10;
 
     /// Every right, for ever.
@@ -92,12 +93,13 @@ impl Scope {
         }
     }
 
-    /// Whether it grants `op`, whatever names it covers.
+    /// Whether the scope grants `op`, regardless of which names it covers.
     pub fn holds(&self, op: Op) -> bool {
         self.access.covers(op) || self.ops.iter().any(|held| held.covers(op))
     }
 
-    /// Whether it allows `op` on the stream, group or token of that name, or with no name, on any.
+    /// Whether the scope allows `op` on the stream, group or token called `name`. With no name,
+    /// whether it allows `op` on any.
     pub fn permits(&self, op: Op, name: Option<&str>) -> bool {
         let is_match = |matcher: &Matcher| name.is_none_or(|name| matcher.matches(name));
         self.holds(op)

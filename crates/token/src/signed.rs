@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{InvalidToken, Kind, Matcher, Op, Token, TokenRecord};
 
-/// Its own, and then those that JWT libraries add and that mean nothing here.
+/// The accepted claims: the five that limit a token, then those that JWT libraries add and that are
+/// ignored here.
 const CLAIMS: [&str; 10] =
     ["stream", "prefix", "ops", "exp", "nbf", "iat", "iss", "sub", "aud", "jti"];
 
@@ -53,10 +54,10 @@ fn invalid(reason: impl ToString) -> InvalidToken {
 }
 
 impl Claims {
-    /// One that expires later than this is refused, since only its parent can be revoked.
+    /// The longest lifetime accepted for a signed token, since only its parent can be revoked.
     pub const LIFETIME_MAX: Duration = Duration::from_secs(24 * 3600);
 
-    /// No operations means `read`.
+    /// Builds claims for these streams. Empty `ops` default to `read`.
     pub fn new(
         streams: Matcher,
         ops: impl IntoIterator<Item = Op>,
@@ -83,7 +84,8 @@ impl Claims {
 }
 
 impl Token {
-    /// Derives a token that dies with this one, and can do no more. No node needs to be told.
+    /// Derives a signed token that has at most this token's rights, and is revoked with it. No node
+    /// needs to be told.
     pub fn sign(&self, claims: &Claims) -> Signed {
         let (stream, prefix) = match claims.streams.clone() {
             Matcher::Exact(name) => (Some(name), None),
@@ -103,7 +105,7 @@ impl Token {
 impl Signed {
     const MAX_BYTES: usize = 4096;
 
-    /// A token has two parts, and a JWT three.
+    /// Whether `text` is shaped like a signed token: a JWT has three parts, a plain token two.
     pub fn is_its_form(text: &str) -> bool {
         text.bytes().filter(|&byte| byte == b'.').count() == 2
     }
@@ -117,7 +119,7 @@ impl Signed {
         &self.text
     }
 
-    /// Its claims, unless someone other than `parent` signed it. Times are left to the caller.
+    /// The token's claims, or `None` if `parent` did not sign it. The caller checks the times.
     pub fn verify(&self, parent: &TokenRecord) -> Result<Option<Claims>, InvalidToken> {
         let mut checks = Validation::new(Algorithm::EdDSA);
         (checks.validate_exp, checks.validate_aud) = (false, false);

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use pico_record::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Scope, Signed};
+use crate::Scope;
 
 const SECRET_BYTES: usize = 32;
 
@@ -53,7 +53,7 @@ impl Token {
         &self.id
     }
 
-    /// Its written form, secret and all.
+    /// The token as text, including its secret.
     pub fn reveal(&self) -> String {
         format!("{}.{}", BASE64.encode(&self.id), BASE64.encode(self.secret))
     }
@@ -63,7 +63,7 @@ impl Token {
         Ed25519KeyPair::from_seed_unchecked(&self.secret).expect("any 32 bytes are a seed")
     }
 
-    /// A secret is random, so a slow hash would add nothing.
+    /// The SHA-256 of the secret. The secret is random, so a slow hash would add nothing.
     fn hash(&self) -> digest::Digest {
         digest::digest(&digest::SHA256, &self.secret)
     }
@@ -95,8 +95,8 @@ impl FromStr for Token {
     }
 }
 
-/// Without what an editor or a terminal puts around it.
-fn tidy(text: &str) -> &str {
+/// Strips the byte order mark and white space that an editor or a terminal may add.
+pub(crate) fn tidy(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim()
 }
 
@@ -119,65 +119,18 @@ pub struct TokenRecord {
 }
 
 impl TokenRecord {
-    /// Whether `token` has this one's secret. How long it takes says nothing of that.
+    /// Whether `token` has the secret that this record was made from. Compares in constant time.
     pub fn accepts(&self, token: &Token) -> bool {
         constant_time::verify_slices_are_equal(&self.hash, token.hash().as_ref()).is_ok()
     }
 
-    /// An id can be revoked and issued again, and is then another token.
+    /// Whether both records are of the same token. Ids do not tell, since a revoked id can be
+    /// issued again.
     pub fn is_same(&self, other: &Self) -> bool {
         self.public_key == other.public_key
     }
 
     pub fn end(&self) -> Timestamp {
         self.scope.expires_at_ms.unwrap_or(Timestamp::NEVER)
-    }
-}
-
-/// What a client sends as `Authorization: Bearer`.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Bearer {
-    Token(Token),
-    Signed(Signed),
-}
-
-impl Bearer {
-    /// Of the token, or of the one that signed it.
-    pub fn id(&self) -> &str {
-        match self {
-            Self::Token(token) => token.id(),
-            Self::Signed(signed) => signed.parent(),
-        }
-    }
-
-    pub fn reveal(&self) -> String {
-        match self {
-            Self::Token(token) => token.reveal(),
-            Self::Signed(signed) => signed.reveal().to_owned(),
-        }
-    }
-}
-
-impl FromStr for Bearer {
-    type Err = InvalidToken;
-
-    fn from_str(text: &str) -> Result<Self, InvalidToken> {
-        match Signed::is_its_form(text) {
-            true => tidy(text).parse().map(Self::Signed),
-            false => text.parse().map(Self::Token),
-        }
-    }
-}
-
-impl From<Token> for Bearer {
-    fn from(token: Token) -> Self {
-        Self::Token(token)
-    }
-}
-
-impl From<Signed> for Bearer {
-    fn from(signed: Signed) -> Self {
-        Self::Signed(signed)
     }
 }

@@ -1,4 +1,4 @@
-//! Letting a member in, or back in.
+//! Handles a member's request to join or rejoin a group.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{Group, Later, Member, at_once, wait};
 use crate::assign::{STREAMS_MAX, decode_names};
-use crate::types::is_label;
+use crate::label::is_label;
 use crate::{GroupError, GroupId, Join, Joined, Phase, Profile, SERVER_ASSIGNED};
 
 const MEMBERS_MAX: usize = 10_000;
@@ -17,7 +17,7 @@ const SESSION_TIMEOUTS: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(30 * 60);
 
 impl Group {
-    /// `fresh_id` is for a member that has none.
+    /// Adds or updates a member. One that has no id yet is given `fresh_id`.
     pub(crate) fn join(
         &mut self,
         join: Join,

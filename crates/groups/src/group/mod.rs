@@ -29,7 +29,7 @@ pub(crate) struct Group {
     pub(crate) members: BTreeMap<String, Member>,
     /// When the present round of a rebalance stops waiting for stragglers.
     pub(crate) round_ends: Option<Instant>,
-    /// Whether it has settled in a way that SQL does not have yet.
+    /// Whether the group has changes to its membership that are not yet saved in SQL.
     pub(crate) is_unsaved: bool,
 }
 
@@ -38,9 +38,10 @@ pub(crate) struct Member {
     pub(crate) profile: Profile,
     pub(crate) assignment: Bytes,
     heard: Instant,
-    /// It has yet to be told its id, so nothing is lost by dropping it.
+    /// The member has not been told its id yet, so nothing is lost by dropping it.
     is_new: bool,
-    /// It is known only from SQL, where a later process of the same instance may be missing.
+    /// The member was loaded from SQL, which may not know of a later process with the same instance
+    /// id.
     pub(crate) is_hearsay: bool,
     joining: Waiter<Joined>,
     syncing: Waiter<Bytes>,
@@ -58,7 +59,7 @@ fn answer<T>(waiter: &mut Waiter<T>, answer: Result<T, GroupError>) {
     }
 }
 
-/// Takes the place of any earlier request.
+/// Registers a waiting request, and fails any earlier one with `Superseded`.
 fn wait<T>(waiter: &mut Waiter<T>) -> Later<T> {
     answer(waiter, Err(GroupError::Superseded));
     let (sender, later) = oneshot::channel();
@@ -71,7 +72,7 @@ fn is_waiting<T>(waiter: &Waiter<T>) -> bool {
 }
 
 impl Profile {
-    /// About the memory that it takes.
+    /// The approximate memory in use, counted against the node's limit.
     pub(crate) fn size_bytes(&self) -> usize {
         let protocols =
             self.protocols.iter().map(|known| 64 + known.name.len() + known.metadata.len());
@@ -152,7 +153,7 @@ impl Group {
         Err(holder.map_or(GroupError::UnknownMember, |_| GroupError::Fenced))
     }
 
-    /// A member of the present generation has been heard from.
+    /// Checks that the caller is a member of the current generation, and renews its session.
     fn hear(&mut self, caller: Caller<'_>, now: Instant) -> Result<&mut Member, GroupError> {
         let generation = self.generation;
         let member = self.member(caller.member, caller.instance)?;
@@ -197,7 +198,7 @@ impl Group {
         Ok(())
     }
 
-    /// Removes those who have been silent for too long, and returns when to look again.
+    /// Removes members that have been silent for too long, and returns when to check again.
     pub(crate) fn tick(&mut self, now: Instant) -> Option<Instant> {
         for member in self.members.values_mut() {
             if is_waiting(&member.joining) || is_waiting(&member.syncing) {

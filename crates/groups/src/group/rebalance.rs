@@ -35,7 +35,7 @@ impl Group {
         (self.phase, self.round_ends) = (phase, patience.map(|patience| now + patience));
     }
 
-    /// Goes on without those whom the round is still waiting for.
+    /// Ends the current round without the members that it is still waiting for.
     pub(super) fn cut_round_short(&mut self, now: Instant) {
         if self.phase == Phase::CompletingRebalance {
             return self.remove(|_, member| member.syncing.is_none(), now);

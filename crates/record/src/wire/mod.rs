@@ -56,8 +56,8 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
 pub const ROUTES_ARE_KEPT: &str =
     "paths that begin with /_ or hold /__ds/ are the server's routes, not streams";
 
-/// Whether HTTP takes this path, with its first slash or without, for a route. Kafka can still make
-/// a stream of that name.
+/// Whether this path, with or without its leading slash, is reserved for an HTTP route. Kafka can
+/// still create a stream of that name.
 pub fn is_route(path: &str) -> bool {
     path.strip_prefix('/').unwrap_or(path).starts_with('_') || path.contains("/__ds/")
 }
