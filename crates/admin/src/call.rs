@@ -12,7 +12,7 @@ use http::{Request, StatusCode, header};
 use http_body_util::BodyExt;
 use pico_cluster::{NodeInfo, State};
 use pico_engine::Error;
-use pico_http::{Admitted, ApiError, Front, Paging, Response, json_response, parse_json, query};
+use pico_serve::{Admitted, ApiError, Front, Paging, Response, json_response, parse_json, query};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::timeout;

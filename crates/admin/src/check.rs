@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, HeaderValue};
-use pico_http::{ApiError, Body, Response};
+use pico_serve::{ApiError, Body, Response};
 use serde_json::json;
 use tokio::sync::mpsc;
 

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use http::header::{self, HeaderValue};
-use pico_http::{Response, with_body};
+use pico_serve::{Response, with_body};
 use rust_embed::Embed;
 
 /// Names and records are other people's text. Under this policy no string can become markup.

@@ -10,9 +10,9 @@ use pico_groups::{
     Committed, GroupError, GroupId, GroupView, ListedGroup, MemberView, OffsetRow, PartitionId,
     SERVER_ASSIGNED, decode_names,
 };
-use pico_http::{ApiError, Paging, Response, empty, stream_or_topic};
 use pico_kafka::consumer;
 use pico_record::{NodeId, Offset, Partition, StreamId, StreamName, Timestamp};
+use pico_serve::{ApiError, Paging, Response, empty, stream_or_topic};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -24,12 +24,12 @@ use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use pico_auth::Audience;
-use pico_http::{
+use pico_metrics::{METRICS, Operation, Outcome, Protocol};
+use pico_record::NodeId;
+use pico_serve::{
     ApiError, Front, Handler, Hosts, ListenerPolicy, Response, Router, Unread, empty,
     json_response, with_body,
 };
-use pico_metrics::{METRICS, Operation, Outcome, Protocol};
-use pico_record::NodeId;
 use serde_json::json;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::{HeaderValue, StatusCode};
 use pico_cluster::NodeStatus;
 use pico_engine::Error;
-use pico_http::{ApiError, Response, with_body};
 use pico_metrics::Scrape;
+use pico_serve::{ApiError, Response, with_body};
 
 use crate::call::Call;
 use crate::nodes::node_id;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 use pico_auth::Op;
 use pico_engine::Vitals;
-use pico_http::{ApiError, Response};
 use pico_record::StreamName;
+use pico_serve::{ApiError, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

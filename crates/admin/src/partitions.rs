@@ -3,8 +3,8 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pico_engine::{Error, PartitionView};
-use pico_http::{ApiError, Paging, Response};
 use pico_record::{NodeId, Offset, Partition, StreamName, Timestamp};
+use pico_serve::{ApiError, Paging, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
 use pico_engine::{Append, Error, Position};
-use pico_http::{ApiError, Paging, Response, json_response};
 use pico_record::{HeaderBuffer, Offset, Record, StoredRecord, Timestamp};
+use pico_serve::{ApiError, Paging, Response, json_response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use pico_auth::Op;
 use pico_cluster::{Delivery, Pattern, Subscription};
-use pico_http::{ApiError, Paging, Response, empty};
+use pico_serve::{ApiError, Paging, Response, empty};
 use pico_subscriptions::{Backlog, Status, check_use, status};
 use serde_json::{Value, json};
 

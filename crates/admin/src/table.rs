@@ -1,7 +1,7 @@
 //! Every route of the admin listener that needs a token.
 
 use futures_util::future::BoxFuture;
-use pico_http::{ApiError, Response, Route, routes};
+use pico_serve::{ApiError, Response, Route, routes};
 
 use crate::call::Call;
 use crate::{

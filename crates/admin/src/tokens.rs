@@ -4,7 +4,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use http::StatusCode;
 use pico_auth::{Op, Scope, TokenRecord};
-use pico_http::{ApiError, Paging, Response, empty, json_response};
+use pico_serve::{ApiError, Paging, Response, empty, json_response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

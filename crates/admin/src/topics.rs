@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use http::StatusCode;
 use pico_auth::{Op, Page};
 use pico_engine::{Create, Description, Error, Listed};
-use pico_http::{ApiError, Paging, Response, empty, json_response, stream_or_topic};
 use pico_record::wire::{ROUTES_ARE_KEPT, is_route};
 use pico_record::{ContentType, Expiry, Partition, Retention, Settings, StreamName};
+use pico_serve::{ApiError, Paging, Response, empty, json_response, stream_or_topic};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

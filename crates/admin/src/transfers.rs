@@ -2,8 +2,8 @@
 
 use http::StatusCode;
 use pico_cluster::{Assignment, State};
-use pico_http::{ApiError, Response, json_response, stream_or_topic};
 use pico_record::{NodeId, Partition};
+use pico_serve::{ApiError, Response, json_response, stream_or_topic};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -8,20 +8,21 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use pico_metrics::{METRICS, Operation, Outcome};
 use pico_record::wire::Protocol;
+use pico_serve::{
+    ApiError, Body, Front, Handler, Hosts, ListenerPolicy, RESOURCE_POLICY, Response, Unread,
+    WithHeaders, empty, preflight,
+};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::Context;
-use crate::error::ApiError;
 use crate::event_cache::EventCache;
 use crate::options::Options;
-use crate::pages::{self, Hosts};
 use crate::request::Call;
 use crate::reroute::reroute;
-use crate::response::{WithHeaders, empty};
 use crate::table::Table;
 use crate::target::Target;
-use crate::{Body, Front, Handler, ListenerPolicy, Response, Unread, ds, pico, subscriptions};
+use crate::{ds, pico, subscriptions};
 
 const PROTOCOL: HeaderName = HeaderName::from_static(Protocol::HEADER);
 
@@ -50,7 +51,7 @@ impl Api {
         body: Unread,
     ) -> Result<Response, ApiError> {
         if head.method == Method::OPTIONS {
-            return Ok(pages::preflight());
+            return Ok(preflight());
         } else if let Some(refusal) = wrong_protocol(head, target) {
             return Ok(refusal);
         }
@@ -137,7 +138,7 @@ impl Handler for Api {
             .or_insert(const { HeaderValue::from_static("no-store") });
         headers
             .insert(header::X_CONTENT_TYPE_OPTIONS, const { HeaderValue::from_static("nosniff") });
-        headers.insert(pages::RESOURCE_POLICY, const { HeaderValue::from_static("same-origin") });
+        headers.insert(RESOURCE_POLICY, const { HeaderValue::from_static("same-origin") });
         if head.method == Method::GET {
             // A stream of type text/html is someone's data, and must not run as this origin.
             let sandbox = const { HeaderValue::from_static("sandbox; default-src 'none'") };

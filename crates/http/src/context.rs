@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use pico_serve::Front;
 use tokio_util::sync::CancellationToken;
 
-use crate::Front;
 use crate::event_cache::EventCache;
 use crate::options::Options;
 

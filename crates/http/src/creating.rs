@@ -3,10 +3,9 @@
 use pico_auth::Op;
 use pico_engine::{Create, Fork};
 use pico_record::{Expiry, Settings, Timestamp};
+use pico_serve::{ApiError, stream_at};
 
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::subject::stream_at;
 use crate::target::Target;
 use crate::vocabulary::Vocabulary;
 

@@ -12,14 +12,12 @@ use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 use pico_engine::{Error, Page, Position, Stream};
 use pico_record::{Offset, Partition};
+use pico_serve::{ApiError, Body, Response, WithHeaders, empty};
 use tokio::time::{Instant, timeout_at};
 
 use crate::context::Context;
-use crate::error::ApiError;
 use crate::reading::{LAST_EVENT_ID, Progress, Read};
 use crate::request::Call;
-use crate::response::{WithHeaders, empty};
-use crate::{Body, Response};
 
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use pico_record::wire::Protocol;
+use pico_serve::Origins;
 use pico_subscriptions::Guard;
-
-use crate::Origins;
 
 /// Start from `Options::default()` and set what differs.
 #[derive(Clone, Debug)]

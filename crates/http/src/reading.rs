@@ -5,11 +5,9 @@ use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 use pico_engine::{Error, Page, Position, Stream};
 use pico_record::{Offset, Partition, StoredRecord};
+use pico_serve::{ApiError, Body, Response, WithHeaders, printable};
 
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::response::{WithHeaders, printable};
-use crate::{Body, Response};
 
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 /// A request may raise the page size up to this, or to the node's chunk size if that is larger.

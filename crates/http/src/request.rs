@@ -9,12 +9,9 @@ use http::header::{self, HeaderName};
 use pico_auth::Op;
 use pico_engine::{ProducerTag, Stream, Tail};
 use pico_record::{ContentType, Partition, StreamName};
+use pico_serve::{Admitted, ApiError, Response, authority, empty, parse_number, query};
 
 use crate::context::Context;
-use crate::error::ApiError;
-use crate::parse::{parse_number, query};
-use crate::response::empty;
-use crate::{Admitted, Response, pages};
 
 /// A request on the stream listener.
 pub(crate) struct Call<'a> {
@@ -55,7 +52,7 @@ impl Call<'_> {
     pub(crate) fn url(&self) -> String {
         let is_https = self.context.front.is_tls
             || self.head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-        let origin = pages::authority(self.head)
+        let origin = authority(self.head)
             .map(|host| format!("{}://{host}", if is_https { "https" } else { "http" }));
         origin.unwrap_or_default() + self.head.uri.path()
     }

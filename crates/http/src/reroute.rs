@@ -6,13 +6,12 @@ use http::header;
 use http::request::Parts;
 use pico_engine::Error;
 use pico_runtime::Backoff;
+use pico_serve::{Admitted, ApiError, Response};
 use tokio::time::Instant;
 
-use crate::error::ApiError;
 use crate::options::Routing;
 use crate::request::Call;
 use crate::table::Handler;
-use crate::{Admitted, Response};
 
 /// An owner that cannot be reached is tried for this long, which outlasts a failover.
 const PATIENCE: Duration = Duration::from_secs(10);

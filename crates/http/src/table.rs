@@ -4,12 +4,12 @@ use futures_util::future::BoxFuture;
 use http::Method;
 use pico_record::InvalidName;
 use pico_record::wire::Protocol;
+use pico_serve::{ApiError, Found, Response, Route, Router, routes};
 
 use crate::pico::groups::{self, members, offsets};
 use crate::request::Call;
-use crate::router::{Found, Route, Router};
 use crate::target::Target;
-use crate::{ApiError, Response, ds, pico, questions, routes, subscriptions};
+use crate::{ds, pico, questions, subscriptions};
 
 pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
 

@@ -4,10 +4,7 @@ use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 use pico_engine::{Error, Rejection, Stream, Tail};
 use pico_record::Offset;
-
-use crate::Response;
-use crate::error::ApiError;
-use crate::response::{WithHeaders, content_type, empty, printable};
+use pico_serve::{ApiError, Response, WithHeaders, content_type, empty, printable};
 
 /// What a protocol calls the headers that describe a stream, and how it writes offsets.
 pub(crate) struct Vocabulary {

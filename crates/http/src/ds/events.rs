@@ -8,14 +8,12 @@ use http::HeaderValue;
 use pico_engine::{Error, Page, Position, Stream};
 use pico_record::wire::ds::{Joiner, format_offset};
 use pico_record::{ContentType, Offset, Partition};
+use pico_serve::{ApiError, Response, WithHeaders};
 
 use super::headers;
-use crate::Response;
-use crate::error::ApiError;
 use crate::live::{self, Events};
 use crate::reading::{Progress, Read};
 use crate::request::Call;
-use crate::response::WithHeaders;
 
 const UNFINISHED_MAX_BYTES: usize = 3;
 /// Enough for those bytes to have come one by one, with a few empty records among them.

@@ -3,9 +3,8 @@
 use http::{HeaderName, HeaderValue};
 use pico_record::Offset;
 use pico_record::wire::ds;
+use pico_serve::{ApiError, printable};
 
-use crate::error::ApiError;
-use crate::response::printable;
 use crate::vocabulary::Vocabulary;
 
 pub(super) const CLOSED: HeaderName = HeaderName::from_static("stream-closed");

@@ -8,14 +8,12 @@ mod write;
 use http::{HeaderValue, StatusCode};
 use pico_engine::{Error, Rejection};
 use pico_record::wire::ds::format_offset;
+use pico_serve::{ApiError, Response, with_body};
 
 use self::headers::VOCABULARY;
 pub(crate) use self::read::get;
 pub(crate) use self::write::{post, put};
-use crate::Response;
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::response::with_body;
 
 pub(crate) async fn head(call: &Call<'_>) -> Result<Response, ApiError> {
     let (stream, tail, with_offsets) = call.inspect().await?;

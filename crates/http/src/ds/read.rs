@@ -3,13 +3,11 @@
 use http::StatusCode;
 use pico_engine::Position;
 use pico_record::wire::ds::Joiner;
+use pico_serve::{ApiError, Response, WithHeaders, content_type, empty, with_body};
 
 use super::{events, headers};
-use crate::Response;
-use crate::error::ApiError;
 use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read};
 use crate::request::Call;
-use crate::response::{WithHeaders, content_type, empty, with_body};
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let mode = call.mode()?;

@@ -5,12 +5,10 @@ use http::{StatusCode, header};
 use pico_engine::{Append, Error, Rejection, Stream};
 use pico_record::wire::ds;
 use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record};
+use pico_serve::{ApiError, Response, WithHeaders, empty, printable};
 
 use super::headers;
-use crate::Response;
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::response::{WithHeaders, empty, printable};
 
 /// JavaScript's largest exact integer.
 const PRODUCER_NUMBER_MAX: u64 = (1 << 53) - 1;

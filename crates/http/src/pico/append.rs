@@ -5,12 +5,10 @@ use pico_auth::Op;
 use pico_engine::{Append, Create, Error, Stream};
 use pico_record::wire::{binary, json, without_bom};
 use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record, Settings};
+use pico_serve::{ApiError, Response, WithHeaders, empty};
 
 use super::headers;
-use crate::Response;
-use crate::error::ApiError;
 use crate::request::{Call, only_partition};
-use crate::response::{WithHeaders, empty};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {

@@ -2,8 +2,8 @@
 
 use http::HeaderName;
 use pico_record::Offset;
+use pico_serve::parse_number;
 
-use crate::parse::parse_number;
 use crate::vocabulary::Vocabulary;
 
 pub(super) const CLOSED: HeaderName = HeaderName::from_static("pico-closed");

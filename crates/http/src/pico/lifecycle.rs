@@ -2,12 +2,10 @@
 
 use http::{StatusCode, header};
 use pico_engine::{Stream, Tail};
+use pico_serve::{ApiError, Response, WithHeaders, printable};
 
 use super::headers;
-use crate::Response;
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::response::{WithHeaders, printable};
 
 pub(crate) async fn put(call: &Call<'_>) -> Result<Response, ApiError> {
     if !call.body.is_empty() {

@@ -3,11 +3,10 @@
 use http::StatusCode;
 use pico_auth::{Caller, Denied, Kind, Op};
 use pico_engine::Listed;
+use pico_serve::{ApiError, Paging, Response, json_response};
 use serde_json::{Value, json};
 
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::{Paging, Response, json_response};
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let prefix = call.query("prefix").unwrap_or_default();

@@ -9,6 +9,7 @@ mod read;
 mod settings;
 
 use pico_engine::{Error, Rejection};
+use pico_serve::{ApiError, Response, json_response};
 use serde_json::json;
 
 pub(crate) use self::append::post;
@@ -16,8 +17,6 @@ pub(crate) use self::lifecycle::{head, put};
 pub(crate) use self::list::list;
 pub(crate) use self::read::get;
 pub(crate) use self::settings::{alter, settings};
-use crate::error::ApiError;
-use crate::{Response, json_response};
 
 pub(crate) fn error_response(error: &ApiError) -> Response {
     let mut body = json!({ "error": error.code, "message": error.message });

@@ -6,14 +6,12 @@ use http::{HeaderValue, StatusCode};
 use pico_engine::{Error, Page, Position, Stream};
 use pico_record::wire::{binary, json};
 use pico_record::{Offset, Partition, StoredRecord, Timestamp};
+use pico_serve::{ApiError, JSON, Response, WithHeaders, content_type, empty, with_body};
 
 use super::headers;
-use crate::Response;
-use crate::error::ApiError;
 use crate::live::{self, Events};
 use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read};
 use crate::request::Call;
-use crate::response::{JSON, WithHeaders, content_type, empty, with_body};
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let (mode, position) = (call.mode()?, position(call)?);

@@ -2,11 +2,10 @@
 
 use http::StatusCode;
 use pico_record::Settings;
+use pico_serve::{ApiError, Response, json_response, parse_json};
 use serde_json::json;
 
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::{Response, json_response, parse_json};
 
 pub(crate) async fn settings(call: &Call<'_>) -> Result<Response, ApiError> {
     Ok(describe(call, call.engine.stream(call.name()).await?.settings()))

@@ -3,12 +3,12 @@
 use http::StatusCode;
 use pico_auth::Op;
 use pico_cluster::{Delivery, Pattern, Subscription};
+use pico_serve::{ApiError, Paging, Response, empty, json_response, parse_json};
 use pico_subscriptions::{Definition, Keys, Member, SubscriptionError, link_json, members, status};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::request::Call;
-use crate::{ApiError, Paging, Response, empty, json_response, parse_json};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,17 +5,14 @@ mod peers;
 mod wakes;
 
 use pico_auth::Kind;
-use pico_engine::Engine;
+use pico_serve::{ApiError, Nodes, Response, json_response, stream_at};
 use pico_subscriptions::SubscriptionApi;
 use serde_json::{Value, json};
 
 pub(crate) use self::definitions::{add_streams, delete, get, put, remove_stream};
-pub use self::peers::Nodes;
 pub(crate) use self::peers::flush;
 pub(crate) use self::wakes::{ack, claim, jwks, release};
 use crate::request::Call;
-use crate::subject::stream_at;
-use crate::{ApiError, Front, Response, json_response};
 
 pub(crate) const BODY_MAX_BYTES: usize = 2 << 20;
 
@@ -25,13 +22,6 @@ fn error_json(error: &ApiError) -> Value {
 
 pub(crate) fn error_response(error: &ApiError) -> Response {
     error.finish(json_response(error.status, &json!({ "error": error_json(error) })))
-}
-
-impl Front {
-    /// Where this node takes requests about subscriptions.
-    pub fn subscriptions<'a>(&'a self, engine: &'a Engine) -> SubscriptionApi<'a, Nodes<'a>> {
-        SubscriptionApi { engine, peers: Nodes { engine, forwarder: &self.forwarder } }
-    }
 }
 
 impl Call<'_> {

@@ -5,15 +5,13 @@ use std::time::Duration;
 use http::StatusCode;
 use http::header::{self, HeaderValue};
 use pico_auth::Op;
+use pico_serve::{ApiError, Response, WithHeaders, bearer, empty, json_response, parse_json};
 use pico_subscriptions::{Keys, Progress, SubscriptionError};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::error_json;
-use crate::front::bearer;
 use crate::request::Call;
-use crate::response::WithHeaders;
-use crate::{ApiError, Response, empty, json_response, parse_json};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

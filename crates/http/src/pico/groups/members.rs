@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use pico_groups::{Caller, GroupError, Join, Joined, Profile, Protocol, SERVER_ASSIGNED};
+use pico_serve::{ApiError, Response, parse_json};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{names, no_content, ok, readable, whole_streams};
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::{Response, parse_json};
 
 const SESSION_TIMEOUT_DEFAULT_MS: u32 = 30_000;
 

@@ -10,12 +10,10 @@ use pico_auth::{Kind, Op};
 use pico_engine::Description;
 use pico_groups::{MemberView, Phase, SERVER_ASSIGNED, decode_names};
 use pico_record::StreamName;
+use pico_serve::{Admitted, ApiError, Paging, Response, empty, json_response, stream_named};
 use serde_json::{Value, json};
 
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::subject::stream_named;
-use crate::{Admitted, Paging, Response, empty, json_response};
 
 fn ok(body: &Value) -> Response {
     json_response(StatusCode::OK, body)

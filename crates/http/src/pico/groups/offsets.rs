@@ -6,13 +6,12 @@ use pico_auth::{Kind, Op};
 use pico_engine::{Description, Error};
 use pico_groups::{Caller, Committed, GroupError, OffsetRow, PartitionId};
 use pico_record::{Offset, Partition, StreamName};
+use pico_serve::{ApiError, Response, parse_json};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
 use super::{no_content, ok, readable, whole_streams};
-use crate::error::ApiError;
 use crate::request::Call;
-use crate::{Response, parse_json};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

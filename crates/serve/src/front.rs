@@ -144,7 +144,7 @@ impl Front {
 }
 
 /// The token in a request's `Authorization`, if it has that header.
-pub(crate) fn bearer(head: &Parts) -> Result<Option<&str>, Denied> {
+pub fn bearer(head: &Parts) -> Result<Option<&str>, Denied> {
     let Some(value) = head.headers.get(header::AUTHORIZATION) else { return Ok(None) };
     match value.to_str().ok().and_then(|value| value.split_once(' ')) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token)),

@@ -18,11 +18,11 @@ use crate::{Response, json_response};
 /// An error, with its status.
 #[derive(Debug)]
 pub struct ApiError {
-    pub(crate) status: StatusCode,
+    pub status: StatusCode,
     /// The Pico protocol's name for it.
-    pub(crate) code: &'static str,
-    pub(crate) message: String,
-    pub(crate) cause: Option<Box<Error>>,
+    pub code: &'static str,
+    pub message: String,
+    pub cause: Option<Box<Error>>,
     is_logged: bool,
 }
 
@@ -52,7 +52,7 @@ impl ApiError {
         Self { message: message.to_owned(), is_logged: true, ..self }
     }
 
-    pub(crate) fn rejection(&self) -> Option<Rejection> {
+    pub fn rejection(&self) -> Option<Rejection> {
         if let Error::Rejected(rejection) = self.cause.as_deref()? {
             Some(*rejection)
         } else {
@@ -72,7 +72,7 @@ impl ApiError {
     }
 
     /// Sends the client to the owner, if that is what is wrong.
-    pub(crate) fn redirect(&self, uri: &Uri) -> Option<Response> {
+    pub fn redirect(&self, uri: &Uri) -> Option<Response> {
         let owner = self.owner()?;
         let location =
             HeaderValue::try_from(format!("{}{}", owner.address, uri.path_and_query()?)).ok()?;
@@ -80,7 +80,7 @@ impl ApiError {
     }
 
     /// Adds what any protocol says with this status.
-    pub(crate) fn finish(&self, response: Response) -> Response {
+    pub fn finish(&self, response: Response) -> Response {
         let retry =
             [StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT].contains(&self.status);
         let challenge =

@@ -12,8 +12,7 @@ use pico_auth::Denied;
 use crate::Response;
 use crate::response::empty;
 
-pub(crate) const RESOURCE_POLICY: HeaderName =
-    HeaderName::from_static("cross-origin-resource-policy");
+pub const RESOURCE_POLICY: HeaderName = HeaderName::from_static("cross-origin-resource-policy");
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 const FETCH_DESTINATION: HeaderName = HeaderName::from_static("sec-fetch-dest");
 
@@ -76,7 +75,7 @@ impl Origins {
     }
 
     /// Lets the request's origin read the response, if it is one of these.
-    pub(crate) fn allow(&self, request: &HeaderMap, response: &mut HeaderMap) {
+    pub fn allow(&self, request: &HeaderMap, response: &mut HeaderMap) {
         let origin = request.get(header::ORIGIN);
         if let Some(origin) =
             origin.filter(|origin| origin.to_str().is_ok_and(|origin| self.includes(origin)))
@@ -138,7 +137,7 @@ impl Hosts {
 }
 
 /// The host and port that a request was sent to.
-pub(crate) fn authority(head: &Parts) -> Option<&str> {
+pub fn authority(head: &Parts) -> Option<&str> {
     let in_header = head.headers.get(header::HOST).map(|host| host.to_str().unwrap_or_default());
     in_header.or(head.uri.authority().map(Authority::as_str))
 }
@@ -150,7 +149,7 @@ fn is_loopback(host: &str) -> bool {
         || address.is_ok_and(|address| address.is_loopback())
 }
 
-pub(crate) fn preflight() -> Response {
+pub fn preflight() -> Response {
     let mut response = empty(StatusCode::NO_CONTENT);
     response.headers_mut().extend(
         [

@@ -28,7 +28,7 @@ impl<'a> Paging<'a> {
         }
     }
 
-    pub(crate) fn with_limit(uri: &Uri, filter: &'a str, limit: usize) -> Result<Self, ApiError> {
+    pub fn with_limit(uri: &Uri, filter: &'a str, limit: usize) -> Result<Self, ApiError> {
         let mut paging = Self { limit, after: None, filter };
         if let Some(cursor) = query(uri, "cursor").filter(|cursor| !cursor.is_empty()) {
             let garbled =

@@ -27,7 +27,7 @@ pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
 }
 
 /// A decimal number with no sign and no leading zero.
-pub(crate) fn parse_number<T: TryFrom<u64>>(what: &str, text: &str) -> Result<T, ApiError> {
+pub fn parse_number<T: TryFrom<u64>>(what: &str, text: &str) -> Result<T, ApiError> {
     let is_plain =
         text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
     if !is_plain {

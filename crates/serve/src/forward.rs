@@ -122,7 +122,7 @@ impl Hops {
     }
 
     /// Fails unless the request comes from a node of this cluster.
-    pub(crate) fn require_node(self) -> Result<(), Denied> {
+    pub fn require_node(self) -> Result<(), Denied> {
         let refusal = || Denied::Forbidden("this route is for the cluster's own nodes".to_owned());
         if self.is_none() { Err(refusal()) } else { Ok(()) }
     }

@@ -72,7 +72,7 @@ impl<'a> Subject<'a> {
 }
 
 /// The stream at a percent-encoded path.
-pub(crate) fn stream_at(path: &str, caller: &Caller) -> Result<StreamName, ApiError> {
+pub fn stream_at(path: &str, caller: &Caller) -> Result<StreamName, ApiError> {
     let name = decode_segment(path)?;
     if is_route(&name) {
         return Err(ApiError::bad_request(format!("{ROUTES_ARE_KEPT}, and this is none")));
@@ -83,7 +83,7 @@ pub(crate) fn stream_at(path: &str, caller: &Caller) -> Result<StreamName, ApiEr
 }
 
 /// `orders` means `/orders`.
-pub(crate) fn stream_named(text: &str, caller: &Caller) -> Result<StreamName, ApiError> {
+pub fn stream_named(text: &str, caller: &Caller) -> Result<StreamName, ApiError> {
     let path = format!("/{}", text.strip_prefix('/').unwrap_or(text));
     StreamName::new(&caller.resolve(Kind::Stream, &path)).map_err(ApiError::bad_request)
 }

@@ -55,7 +55,7 @@ impl hyper::body::Body for Body {
     }
 }
 
-pub(crate) const JSON: HeaderValue = HeaderValue::from_static("application/json");
+pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 pub fn empty(status: StatusCode) -> Response {
     let mut response = Response::default();
@@ -79,16 +79,16 @@ pub fn json_response(status: StatusCode, body: &serde_json::Value) -> Response {
 }
 
 /// Text that is known to be printable, as a header's value.
-pub(crate) fn printable(text: impl AsRef<[u8]>) -> HeaderValue {
+pub fn printable(text: impl AsRef<[u8]>) -> HeaderValue {
     HeaderValue::from_bytes(text.as_ref()).expect("the text has no control characters")
 }
 
-pub(crate) fn content_type(content_type: &ContentType) -> HeaderValue {
+pub fn content_type(content_type: &ContentType) -> HeaderValue {
     printable(content_type.as_str())
 }
 
 /// Adds headers, in the way of a builder.
-pub(crate) trait WithHeaders: Sized {
+pub trait WithHeaders: Sized {
     fn with(self, name: HeaderName, value: impl Into<HeaderValue>) -> Self;
 
     fn with_some(self, name: HeaderName, value: Option<impl Into<HeaderValue>>) -> Self {
