@@ -1,5 +1,6 @@
 //! The records that one wake of a subscription brings, and the lease under which a worker has them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -12,11 +13,12 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::reply::unexpected;
-use crate::subscription::with_json;
-use crate::{Client, Error, Position, ReadRecord};
+use crate::request::Request;
+use crate::transport::Transport;
+use crate::{Error, Position, ReadRecord, Stream};
 
 const READS_IN_FLIGHT: usize = 32;
-/// Streams that do not fit come first in the next batch.
+/// A batch stops growing at this size. Streams that do not fit come first in the next batch.
 const BATCH_BYTES: usize = 16 << 20;
 
 /// New records of one partition.
@@ -24,18 +26,19 @@ const BATCH_BYTES: usize = 16 << 20;
 #[non_exhaustive]
 pub struct Delivery {
     pub stream: StreamName,
-    /// If the stream has several.
+    /// Set if the stream has several partitions.
     pub partition: Option<Partition>,
     pub records: Vec<ReadRecord>,
 }
 
-/// While this lives, a task renews its lease. Dropping it lets the lease run out.
+/// Records that a subscription has leased to one worker. A task renews the lease until the batch is
+/// dropped, after which the lease runs out.
 #[derive(Debug)]
 #[must_use = "its records come again unless it is acknowledged"]
 pub struct Batch {
     deliveries: Vec<Delivery>,
     acks: Vec<Value>,
-    lease: Lease,
+    lease: ClaimedWake,
     _renewing: JoinSet<()>,
 }
 
@@ -57,9 +60,10 @@ struct Pending {
     tail_offset: String,
 }
 
+/// A wake that this worker has claimed: what it needs to renew, acknowledge or release its lease.
 #[derive(Clone)]
-struct Lease {
-    client: Client,
+struct ClaimedWake {
+    transport: Arc<Transport>,
     path: String,
     wake_id: String,
     generation: u64,
@@ -67,10 +71,14 @@ struct Lease {
 }
 
 impl Batch {
-    pub(crate) async fn read(client: &Client, path: &str, wake: Wake) -> Result<Self, Error> {
+    pub(crate) async fn read(
+        transport: &Arc<Transport>,
+        path: &str,
+        wake: Wake,
+    ) -> Result<Self, Error> {
         let Wake { wake_id, generation, token, lease_ttl_ms, streams } = wake;
-        let lease = Lease {
-            client: client.clone(),
+        let lease = ClaimedWake {
+            transport: transport.clone(),
             path: format!("{path}/ack"),
             wake_id,
             generation,
@@ -79,7 +87,7 @@ impl Batch {
         let mut renewing = JoinSet::new();
         renewing.spawn(lease.clone().renew(Duration::from_millis(lease_ttl_ms / 3)));
         let mut reads =
-            stream::iter(streams).map(|it| it.read(client)).buffer_unordered(READS_IN_FLIGHT);
+            stream::iter(streams).map(|it| it.read(transport)).buffer_unordered(READS_IN_FLIGHT);
         let (mut deliveries, mut acks, mut bytes) = (Vec::new(), Vec::new(), 0);
         let mut failure = None;
         while bytes < BATCH_BYTES
@@ -129,15 +137,16 @@ fn weight(record: &ReadRecord) -> usize {
 }
 
 impl Pending {
-    /// A page from its cursor on, and where that ends.
-    async fn read(self, client: &Client) -> Result<(Delivery, Offset), Error> {
+    /// Reads one page from the partition's cursor, and returns it with the offset to acknowledge.
+    async fn read(self, transport: &Arc<Transport>) -> Result<(Delivery, Offset), Error> {
         let offset =
             |text: &str| parse_offset(text).ok_or_else(|| unexpected("a malformed offset"));
         let name = StreamName::new(&format!("/{}", self.path)).map_err(unexpected)?;
-        let stream = client.stream(name.clone()).partition(self.partition.unwrap_or_default());
+        let stream = Stream::new(transport.clone(), name.clone())
+            .partition(self.partition.unwrap_or_default());
         let read = |from| stream.read_page(from, None, Duration::MAX);
         let page = match read(Position::At(offset(&self.acked_offset)?)).await {
-            // It was trimmed, or a shorter stream has taken its name.
+            // The cursor's offset was trimmed, or a shorter stream has taken the name.
             Err(error) if matches!(error.code(), Some("offset_gone" | "bad_request")) => {
                 read(Position::Start).await
             }
@@ -154,7 +163,7 @@ impl Pending {
     }
 }
 
-impl Lease {
+impl ClaimedWake {
     async fn renew(self, every: Duration) {
         loop {
             sleep(every).await;
@@ -167,16 +176,16 @@ impl Lease {
     /// Returns whether the lease still held.
     async fn report(&self, acks: &[Value], done: bool) -> Result<bool, Error> {
         let body = json!({ "wake_id": self.wake_id, "generation": self.generation, "acks": acks, "done": done });
-        let request = with_json(Method::POST, self.path.clone(), &body)?
+        let request = Request::with_json(Method::POST, self.path.clone(), &body)?
             .header("authorization", Some(format!("Bearer {}", self.token)))?;
-        match self.client.send(request).await {
+        match self.transport.send(request).await {
             Err(error) if error.code() == Some("fenced") => Ok(false),
             reply => reply.map(|_| true),
         }
     }
 }
 
-impl std::fmt::Debug for Lease {
+impl std::fmt::Debug for ClaimedWake {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_tuple("Lease").field(&self.generation).finish()
     }

@@ -6,7 +6,7 @@ use pico_record::wire::{binary, json};
 use pico_record::{ContentType, Offset};
 
 use crate::reply::{Reply, unexpected};
-use crate::transport::Request;
+use crate::request::Request;
 use crate::{Error, Position, ReadRecord};
 
 pub(crate) fn unsupported(what: &str) -> Error {

@@ -53,10 +53,10 @@ mod batch;
 mod client;
 mod ds;
 mod error;
+mod options;
 mod pico;
-mod producer;
-mod reader;
 mod reply;
+mod request;
 mod stream;
 mod subscription;
 mod transport;
@@ -64,17 +64,16 @@ mod types;
 mod vocabulary;
 
 pub use batch::{Batch, Delivery};
-pub use client::{Client, ClientOptions};
+pub use client::Client;
 pub use error::{Error, Refusal};
+pub use options::ClientOptions;
 pub use pico_record::wire::Protocol;
 pub use pico_record::{
     ContentType, Expiry, HeaderBuffer, Offset, Partition, Record, Retention, Settings,
     SettingsChange, StreamName, Timestamp,
 };
 pub use pico_token::{Bearer, Claims, InvalidToken, Matcher, Op, Signed, Token};
-pub use producer::{Ack, Producer, ProducerError, ProducerOptions};
-pub use reader::Reader;
-pub use stream::Stream;
+pub use stream::{Ack, Producer, ProducerError, ProducerOptions, Reader, Stream};
 pub use subscription::Subscription;
 pub use types::{
     AppendOptions, Appended, CreateOptions, ForkOptions, Info, Listed, Listing, Page, Position,

@@ -6,7 +6,7 @@ use pico_record::wire::binary;
 use pico_record::{HeaderBuffer, Offset};
 
 use crate::reply::{Reply, unexpected};
-use crate::transport::Request;
+use crate::request::Request;
 use crate::{Error, Position, ReadRecord};
 
 pub(crate) fn append(request: Request, batch: Bytes) -> Result<Request, Error> {

@@ -37,7 +37,7 @@ impl Reply {
             .map_err(|error| unexpected(format!("JSON that does not fit: {error}")))
     }
 
-    /// Itself, unless its status is an error's.
+    /// Returns the reply if its status is a success, and otherwise the refusal that it carries.
     pub(crate) fn success(self) -> Result<Self, Error> {
         #[derive(Deserialize)]
         #[serde(untagged)]

@@ -3,13 +3,14 @@
 //! A request that is not idempotent is only repeated when it is known not to have been carried out.
 
 use std::error::Error as _;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use http::{Method, Uri};
+use http::Uri;
+use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use http_body_util::{BodyExt, Full};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -21,6 +22,7 @@ use rustls::pki_types::pem::PemObject;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::reply::{Reply, unexpected};
+use crate::request::Request;
 use crate::vocabulary::Vocabulary;
 use crate::{ClientOptions, Error, Protocol, Refusal};
 
@@ -30,58 +32,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 const OWNERS_REMEMBERED: usize = 65_536;
 
-pub(crate) struct Request {
-    pub(crate) method: Method,
-    /// The path and the query.
-    pub(crate) target: String,
-    /// How much of `target` says which partition it is about.
-    pub(crate) key_len: usize,
-    pub(crate) headers: HeaderMap,
-    pub(crate) body: Bytes,
-    pub(crate) idempotent: bool,
-}
-
-impl Request {
-    pub(crate) fn new(method: Method, target: String) -> Self {
-        Self {
-            method,
-            key_len: target.len(),
-            target,
-            headers: HeaderMap::new(),
-            body: Bytes::new(),
-            idempotent: true,
-        }
-    }
-
-    /// Adds a header, if there is a value for it.
-    pub(crate) fn header(
-        mut self,
-        name: &'static str,
-        value: Option<impl ToString>,
-    ) -> Result<Self, Error> {
-        if let Some(value) = value {
-            let value = HeaderValue::try_from(value.to_string());
-            let value = value
-                .map_err(|_| Error::Usage(format!("{name} cannot hold control characters")))?;
-            self.headers.insert(HeaderName::from_static(name), value);
-        }
-        Ok(self)
-    }
-
-    /// Adds a query parameter, if there is a value for it.
-    pub(crate) fn query(mut self, name: &str, value: Option<impl ToString>) -> Self {
-        if let Some(value) = value {
-            self.target.extend([if self.target.contains('?') { "&" } else { "?" }, name, "="]);
-            self.target.extend(form_urlencoded::byte_serialize(value.to_string().as_bytes()));
-        }
-        self
-    }
-}
-
+/// The connections and options that a client shares with every handle that it makes.
 pub(crate) struct Transport {
     http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     endpoints: Vec<Arc<str>>,
-    /// Rises each time that an endpoint fails.
+    /// Selects the endpoint to use. It rises each time that one fails, so that the next is tried.
     turn: AtomicUsize,
     /// The URL, up to the stream's path, of the node that last took a redirect for a partition.
     owners: Cache<String, Arc<str>>,
@@ -142,8 +97,17 @@ impl Transport {
         })
     }
 
+    /// Sends a request, and retries it for as long as [`ClientOptions::retry_for`] allows.
+    pub(crate) async fn send(&self, request: Request) -> Result<Reply, Error> {
+        self.send_with_patience(&request, self.options.retry_for).await
+    }
+
     /// Sends a request until it gets an answer that is not worth retrying, or `patience` runs out.
-    pub(crate) async fn send(&self, request: &Request, patience: Duration) -> Result<Reply, Error> {
+    pub(crate) async fn send_with_patience(
+        &self,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Reply, Error> {
         let (mut failures, mut in_doubt, mut failing_since) = (0, None, None);
         loop {
             let check = |reply: Reply| {
@@ -214,7 +178,7 @@ impl Transport {
             self.owners.insert(key.to_owned(), base.clone());
             url = location.to_owned();
         }
-        // Nodes disagree for a moment, and none has done anything.
+        // The nodes disagree about the owner. None has carried out the request, so it can be retried.
         Err(Error::Connect { endpoint: base.to_string(), cause: "too many redirects".to_owned() })
     }
 
@@ -251,6 +215,13 @@ impl Transport {
         timeout(self.options.timeout, exchange)
             .await
             .unwrap_or_else(|_| Err(no_answer("timed out".to_owned())))
+    }
+}
+
+/// Prints as the client, which is the name that callers know it by.
+impl fmt::Debug for Transport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Client").field(&self.options).finish()
     }
 }
 

@@ -1,4 +1,4 @@
-//! What requests take and give.
+//! The options and results of requests about streams.
 
 use bytes::Bytes;
 use pico_record::{
@@ -25,7 +25,8 @@ impl From<Settings> for CreateOptions {
 pub struct ForkOptions {
     /// The fork gets the records below this.
     pub offset: Option<Offset>,
-    /// And this much more: records on a JSON stream, and bytes of the next record on any other.
+    /// How much the fork gets beyond `offset`: records on a JSON stream, and bytes of the next
+    /// record on any other.
     pub sub_offset: u64,
     /// These take the place of the source's, as far as they are set.
     pub expiry: Expiry,
@@ -59,7 +60,7 @@ pub struct Appended {
     pub start: Offset,
     /// The offset after the last.
     pub next: Offset,
-    /// An earlier attempt had stored it.
+    /// An earlier attempt had already stored these records.
     pub duplicate: bool,
 }
 
@@ -94,9 +95,9 @@ pub struct Page {
     pub records: Vec<ReadRecord>,
     /// Where the next page begins.
     pub next: Offset,
-    /// It ends where the stream did when it was read.
+    /// The page ends where the stream did when it was read.
     pub up_to_date: bool,
-    /// It ends a closed stream.
+    /// The page is the last of a closed stream.
     pub closed: bool,
 }
 

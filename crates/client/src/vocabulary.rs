@@ -4,7 +4,7 @@ use pico_record::wire::ds::{format_offset, parse_offset};
 use pico_record::{ContentType, Expiry, Offset, Retention, Settings, Timestamp};
 
 use crate::reply::{Reply, unexpected};
-use crate::transport::Request;
+use crate::request::Request;
 use crate::{AppendOptions, CreateOptions, Error, ForkOptions, Info, Page, Protocol, ReadRecord};
 
 /// A header's name in the Pico protocol, and in Durable Streams.

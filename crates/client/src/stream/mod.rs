@@ -1,5 +1,10 @@
-//! The operations on one stream.
+//! The operations on one stream: single requests here, and the long-lived producer and reader in
+//! submodules.
 
+mod producer;
+mod reader;
+
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +15,14 @@ use pico_record::wire::binary;
 use pico_record::{ContentType, Offset, Partition, Record, SettingsChange, StreamName};
 use tokio::sync::OnceCell;
 
+pub use self::producer::{Ack, Producer, ProducerError, ProducerOptions};
+pub use self::reader::Reader;
 use crate::reply::unexpected;
-use crate::transport::Request;
+use crate::request::Request;
+use crate::transport::Transport;
 use crate::vocabulary::Vocabulary;
 use crate::{
-    AppendOptions, Appended, Client, CreateOptions, Error, ForkOptions, Info, Page, Position,
-    Producer, ProducerOptions, Reader, ds, pico,
+    AppendOptions, Appended, CreateOptions, Error, ForkOptions, Info, Page, Position, ds, pico,
 };
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -23,18 +30,18 @@ const ESCAPED_IN_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// A stream, or one partition of it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Stream {
-    client: Client,
+    transport: Arc<Transport>,
     name: StreamName,
     partition: Option<Partition>,
-    /// Durable Streams wants it with each append, so it is asked for once.
+    /// Fetched once and cached, because Durable Streams needs the content type on each append.
     content_type: Arc<OnceCell<ContentType>>,
 }
 
 impl Stream {
-    pub(crate) fn new(client: Client, name: StreamName) -> Self {
-        Self { client, name, partition: None, content_type: Arc::default() }
+    pub(crate) fn new(transport: Arc<Transport>, name: StreamName) -> Self {
+        Self { transport, name, partition: None, content_type: Arc::default() }
     }
 
     pub fn name(&self) -> &StreamName {
@@ -56,7 +63,7 @@ impl Stream {
     }
 
     fn words(&self) -> Vocabulary {
-        Vocabulary(self.client.0.options.protocol)
+        Vocabulary(self.transport.options.protocol)
     }
 
     /// Returns whether the stream is new. One that exists with other settings is an error.
@@ -76,19 +83,19 @@ impl Stream {
     }
 
     async fn put(&self, request: Request) -> Result<bool, Error> {
-        let reply = self.client.send(request).await?;
+        let reply = self.transport.send(request).await?;
         self.words().info(&reply).map(|_| reply.status() == 201)
     }
 
     /// `None` if there is no such stream or partition.
     pub async fn info(&self) -> Result<Option<Info>, Error> {
-        let reply = found(self.client.send(self.request(Method::HEAD)).await)?;
+        let reply = found(self.transport.send(self.request(Method::HEAD)).await)?;
         reply.map(|reply| self.words().info(&reply)).transpose()
     }
 
     /// Returns whether there was a stream to delete.
     pub async fn delete(&self) -> Result<bool, Error> {
-        match found(self.client.send(Request::new(Method::DELETE, self.path())).await) {
+        match found(self.transport.send(Request::new(Method::DELETE, self.path())).await) {
             Err(error) if error.code() == Some("gone") => Ok(false),
             deleted => Ok(deleted?.is_some()),
         }
@@ -97,14 +104,17 @@ impl Stream {
     /// Adds partitions or changes retention.
     pub async fn alter(&self, change: &SettingsChange) -> Result<(), Error> {
         let body = serde_json::to_vec(change).expect("a change is plain data").into();
-        // Growing twice to the same number is refused.
+        // A node refuses to grow a stream to the partition count that it has, so a retry would fail.
         let idempotent = change.partitions.is_none();
         let request = Request {
             body,
             idempotent,
             ..Request::new(Method::PATCH, format!("/_streams{}", self.path()))
         };
-        self.client.send(request.header("content-type", Some("application/json"))?).await.map(drop)
+        self.transport
+            .send(request.header("content-type", Some("application/json"))?)
+            .await
+            .map(drop)
     }
 
     /// Appends records atomically. If no answer comes, it is not retried; a [`Producer`] is.
@@ -128,7 +138,7 @@ impl Stream {
         self.append_batch(batch.finish().into(), count, options).await
     }
 
-    pub(crate) async fn append_batch(
+    async fn append_batch(
         &self,
         batch: Bytes,
         count: u64,
@@ -143,7 +153,7 @@ impl Stream {
             true => ds::append(request, &batch, self.content_type().await?)?,
             false => (pico::append(request, batch)?, count),
         };
-        let reply = self.client.send(request).await?;
+        let reply = self.transport.send(request).await?;
         let wrote = match words.is_ds() {
             true => options.producer.is_none() || reply.status() == 200,
             false => words.start(&reply)?.is_some(),
@@ -158,7 +168,7 @@ impl Stream {
 
     async fn content_type(&self) -> Result<&ContentType, Error> {
         let ask = async || {
-            let reply = self.client.send(self.request(Method::HEAD)).await?;
+            let reply = self.transport.send(self.request(Method::HEAD)).await?;
             Ok(self.words().info(&reply)?.settings.content_type)
         };
         self.content_type.get_or_try_init(ask).await
@@ -177,16 +187,17 @@ impl Stream {
         if self.words().is_ds() {
             return Err(ds::unsupported("a trim"));
         }
-        let reply = self.client.send(pico::trim(self.request(Method::POST), before)?).await?;
+        let reply = self.transport.send(pico::trim(self.request(Method::POST), before)?).await?;
         self.words().start(&reply)?.ok_or_else(|| unexpected("no pico-start-seq"))
     }
 
     /// One page, without waiting.
     pub async fn read(&self, from: Position) -> Result<Page, Error> {
-        Ok(self.read_page(from, None, self.client.0.options.retry_for).await?.0)
+        Ok(self.read_page(from, None, self.transport.options.retry_for).await?.0)
     }
 
-    /// With `poll`, which is the last poll's cursor or empty, it waits for records.
+    /// Reads one page, and returns it with the next poll's cursor. With `poll`, which is the last
+    /// poll's cursor or empty, the read waits for records.
     pub(crate) async fn read_page(
         &self,
         from: Position,
@@ -199,7 +210,7 @@ impl Stream {
                 .query("bytes", Some(PAGE_BYTES))
                 .query("live", poll.map(|_| "long-poll"))
                 .query("cursor", poll.filter(|cursor| !cursor.is_empty()));
-        let reply = self.client.0.send(&request, patience).await?;
+        let reply = self.transport.send_with_patience(&request, patience).await?;
         let asked = if let Position::At(offset) = from { offset } else { Offset(0) };
         let records = match words.is_ds() {
             _ if reply.status() == 204 => Vec::new(),
@@ -217,6 +228,18 @@ impl Stream {
     /// Starts an idempotent producer.
     pub fn producer(&self, options: ProducerOptions) -> Producer {
         Producer::start(self.clone(), options)
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Stream")
+            .field("client", &self.transport)
+            .field("name", &self.name)
+            .field("partition", &self.partition)
+            .field("content_type", &self.content_type)
+            .finish()
     }
 }
 

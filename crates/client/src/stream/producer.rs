@@ -16,8 +16,9 @@ use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 
+use super::Stream;
 use crate::transport::entropy;
-use crate::{AppendOptions, Appended, Error, ProducerTag, Stream};
+use crate::{AppendOptions, Appended, Error, ProducerTag};
 
 /// Start from `ProducerOptions::default()` and set what differs.
 #[non_exhaustive]
@@ -51,15 +52,15 @@ impl Default for ProducerOptions {
     }
 }
 
-/// One request is durable.
+/// Says that one of a producer's requests is durable.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Ack {
-    /// Which of the records sent it carried, counting from 0.
+    /// The request's records, numbered from 0 in the order that they were sent.
     pub records: Range<u64>,
     pub size_bytes: usize,
     pub appended: Appended,
-    /// Since its first record was sent.
+    /// The time since the request's first record was given to [`Producer::send`].
     pub latency: Duration,
 }
 
@@ -69,7 +70,7 @@ pub struct Ack {
 #[error("{error}")]
 #[non_exhaustive]
 pub struct ProducerError {
-    /// Which of the records sent it carried, counting from 0.
+    /// The request's records, numbered from 0 in the order that they were sent.
     pub records: Range<u64>,
     pub error: Error,
 }
@@ -87,7 +88,7 @@ struct Shared {
     queue: Mutex<VecDeque<Batch>>,
     work: Notify,
     room: Notify,
-    /// How many records are stored.
+    /// How many records are stored, or the error that ended the producer.
     progress: watch::Sender<Result<u64, ProducerError>>,
 }
 
@@ -100,7 +101,7 @@ struct Batch {
 }
 
 impl Producer {
-    pub(crate) fn start(stream: Stream, options: ProducerOptions) -> Self {
+    pub(super) fn start(stream: Stream, options: ProducerOptions) -> Self {
         let limits = (options.batch_max_records, options.batch_max_bytes);
         let (queue, work, room) = Default::default();
         let shared =
@@ -246,7 +247,8 @@ async fn deliver(
             Ok(appended) => {
                 return Ok(Ack { records, size_bytes, appended, latency: opened.elapsed() });
             }
-            // It may only have overtaken a predecessor that is being retried.
+            // The refusal may only mean that this request overtook an earlier one that is being
+            // retried, so send it again when its turn comes.
             Err(error) if !was_next && !error.is_retryable() => {
                 let _ = shared.progress.subscribe().wait_for(is_next).await;
             }

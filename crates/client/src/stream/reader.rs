@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::{Error, Page, Position, Stream};
+use super::Stream;
+use crate::{Error, Page, Position};
 
 /// Made by [`Stream::follow`].
 #[derive(Debug)]
@@ -16,7 +17,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(stream: Stream, from: Position) -> Self {
+    pub(super) fn new(stream: Stream, from: Position) -> Self {
         Self { stream, position: Some(from), poll: None }
     }
 
