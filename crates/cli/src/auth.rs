@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use pico_client::{Bearer, Claims, Error, Matcher, Op, StreamName};
 use pico_runtime::Clock;
 
-use crate::args::{Globals, parse_name};
+use crate::globals::Globals;
 use crate::output::{notice, printable, say};
+use crate::target::parse_name;
 use crate::{credentials, profiles};
 
 #[derive(clap::Subcommand)]
@@ -98,7 +99,7 @@ async fn status(globals: &Globals, profile: &str) -> Result<()> {
         say!("profile={profile} token=none endpoint={endpoint}")?;
         bail!("there is no token; `pico auth login` saves one");
     };
-    // Any answer but 401 comes from behind the check of the token.
+    // A node checks the token first, so any answer but 401 means that it accepted the token.
     let rejection =
         match globals.client()?.stream("/_".parse()?).read(pico_client::Position::End).await {
             Err(Error::Refused(refusal)) => Some(refusal).filter(|refusal| refusal.status == 401),

@@ -6,8 +6,10 @@ mod append;
 mod args;
 mod auth;
 mod bench;
+mod config;
 mod credentials;
 mod format;
+mod globals;
 mod logging;
 mod output;
 mod private_file;
@@ -16,6 +18,7 @@ mod read;
 mod serve;
 mod streams;
 mod subscribe;
+mod target;
 
 use std::io;
 use std::process::ExitCode;
@@ -62,7 +65,7 @@ async fn run(Cli { globals, command }: Cli) -> Result<()> {
         Command::Groups(args) => admin::groups(&globals, args).await,
         Command::Subscriptions(args) => admin::subscriptions(&globals, args).await,
         Command::Auth(command) => auth::run(&globals, command).await,
-        Command::Config(command) => profiles::run(&globals, command),
+        Command::Config(command) => config::run(&globals, command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::describe(), "pico", &mut script);
@@ -72,7 +75,7 @@ async fn run(Cli { globals, command }: Cli) -> Result<()> {
 }
 
 fn report(error: &anyhow::Error) -> ExitCode {
-    // Whoever was reading, such as `head`, has seen enough.
+    // A closed stdout is no failure: its reader, such as `head`, has seen enough.
     if error
         .downcast_ref::<io::Error>()
         .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)

@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use pico_client::{Client, Info, Offset, Position, Stream, Timestamp};
 
-use crate::args::Target;
 use crate::format::Format;
 use crate::streams;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 pub(crate) struct ReadArgs {
@@ -79,7 +79,7 @@ pub(crate) async fn tail(client: &Client, args: TailArgs) -> Result<()> {
     let Info { start, next, .. } = partition_info(&stream).await?;
     let from = Offset(next.unwrap_or_default().0.saturating_sub(args.lines.unwrap_or(0)));
     let mut reader = stream.follow(Position::At(from.max(start.unwrap_or_default())));
-    // With neither flag, it waits once for something new.
+    // Without `--lines` or `--follow`, `tail` waits once for new records before it stops.
     let mut must_poll = args.lines.is_none();
     while let Some(page) = reader.next().await? {
         args.format.print(&page.records)?;

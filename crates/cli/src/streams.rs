@@ -6,8 +6,8 @@ use pico_client::{
     SettingsChange, Stream, StreamName, Timestamp,
 };
 
-use crate::args::{Named, Target, parse_name};
 use crate::output::{notice, or_dash, say};
+use crate::target::{Named, Target, parse_name};
 
 const LIST_PAGE_STREAMS: usize = 1000;
 

@@ -1,4 +1,4 @@
-//! `pico subscribe`.
+//! `pico subscribe`: prints the batches of a subscription, and acknowledges each once printed.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -60,7 +60,7 @@ pub(crate) async fn run(client: &Client, Args { name, pattern, format }: Args) -
 }
 
 async fn deliver(batch: Batch, format: Format) -> Result<()> {
-    // On a thread of its own, so that the lease is renewed while a pipe is full.
+    // Printing has its own thread, so that the lease is renewed while a pipe is full.
     match spawn_blocking(move || (format.print_deliveries(batch.deliveries()), batch)).await? {
         (Ok(()), batch) => Ok(batch.ack().await.map(drop)?),
         (Err(error), batch) => {

@@ -8,7 +8,7 @@ use pico_client::Bearer;
 use reqwest::{Certificate, Client, Method, Response, Url};
 use serde_json::Value;
 
-use crate::args::Globals;
+use crate::globals::Globals;
 use crate::output::{TOKEN_ADVICE, printable, say, tls_advice};
 
 pub(super) struct Api {

@@ -1,4 +1,4 @@
-//! The commands that show a cluster, and move streams about in it.
+//! The `pico admin` commands that show a cluster and move streams between its nodes.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::api::{Api, encoded, words};
-use crate::args::Named;
 use crate::output::notice;
+use crate::target::Named;
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
 const WAIT_POLL: Duration = Duration::from_millis(20);

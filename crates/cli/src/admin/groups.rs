@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Connection;
 use super::api::{Api, encoded, words};
-use crate::args::Globals;
+use crate::globals::Globals;
 use crate::output::{notice, printable};
 
 const SUMMARY: &str =

@@ -12,7 +12,7 @@ use anyhow::Result;
 use self::api::Api;
 pub(crate) use self::groups::{GroupArgs, groups};
 pub(crate) use self::subscriptions::{SubscriptionArgs, subscriptions};
-use crate::args::Globals;
+use crate::globals::Globals;
 
 #[derive(clap::Args)]
 struct Connection {

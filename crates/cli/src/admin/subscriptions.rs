@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Connection;
 use super::api::{encoded, words};
-use crate::args::Globals;
+use crate::globals::Globals;
 use crate::output::notice;
 
 const SUMMARY: &str = "subscription:name type pattern status pending_streams:backlog/streams \

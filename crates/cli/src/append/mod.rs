@@ -1,6 +1,6 @@
 //! `pico append`: stdin to a stream, each line exactly once.
 //!
-//! Whatever stops it, it first flushes the lines before that, and then says where it stopped.
+//! Whatever stops the command, it flushes the earlier lines and then says where it stopped.
 
 mod input;
 
@@ -18,10 +18,10 @@ use pico_client::{
 use pico_record::wire::{json, without_bom};
 
 use self::input::Lines;
-use crate::args::Target;
 use crate::output::notice;
 use crate::read::partition_info;
 use crate::serve::stop_signal;
+use crate::target::Target;
 
 /// After Ctrl-C, lines that were already on their way have this long to arrive.
 const DRAIN_TIME: Duration = Duration::from_millis(100);
@@ -85,7 +85,7 @@ pub(crate) async fn run(client: &Client, args: Args) -> Result<()> {
     }
     let info = partition_info(&stream).await?;
     let unacknowledged = Arc::<Mutex<VecDeque<u64>>>::default();
-    // Someone who is typing the lines would have them overwritten.
+    // No progress bar when stdin is a terminal: it would overwrite the lines being typed.
     let bar = (io::stderr().is_terminal() && !io::stdin().is_terminal()).then(progress_bar);
     let mut options = ProducerOptions::default();
     options.batch_max_records = args.batch;
@@ -138,7 +138,8 @@ impl Appender {
                 let Some(lines) = lines else { return Ok(()) };
                 let lines = lines.with_context(|| format!("cannot read line {}", self.line + 1))?;
                 if lines.unfinished {
-                    // The Ctrl-C that cut it short, if one did, is already here. Let it be noticed.
+                    // If Ctrl-C cut the last line short, the signal has already arrived. Yield, so
+                    // that `interrupted` shows it before the partial line is sent.
                     tokio::task::yield_now().await;
                 }
                 if !(lines.unfinished && *interrupted.borrow()) {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::load::Load;
 use super::{Workers, measure};
-use crate::args::Globals;
+use crate::globals::Globals;
 
 /// How many streams are created or deleted at once.
 const SETUP_IN_FLIGHT: usize = 128;

@@ -24,7 +24,7 @@ use tokio::time::Instant;
 
 use super::load::Load;
 use super::{Args, Workers, measure};
-use crate::args::Globals;
+use crate::globals::Globals;
 
 const DEFAULT_PORT: u16 = 9092;
 /// Topics are created, looked up and deleted this many at a time.

@@ -1,4 +1,4 @@
-//! What the benchmark writes and when, and what it makes of what it reads back.
+//! The benchmark's load: which records it writes, at what pace, and how it counts those read back.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

@@ -1,4 +1,4 @@
-//! Counts what the benchmark does, and words the result.
+//! Counts what the benchmark does, and formats the result.
 
 use std::ops::Sub;
 use std::time::Duration;

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use self::load::Load;
 use self::meter::Meter;
-use crate::args::{Globals, Wire};
+use crate::globals::{Globals, Wire};
 use crate::output::{notice, say};
 use crate::serve::{seconds, stop_signal};
 

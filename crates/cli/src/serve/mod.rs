@@ -1,4 +1,4 @@
-//! `pico serve`: flags in, running node out.
+//! `pico serve`: starts a node from its flags, and runs it until it is told to stop.
 
 mod flags;
 mod limits;
@@ -18,7 +18,7 @@ pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
         started = Node::start(args.into_config(protocol)?) => started?,
         () = &mut stop => return Ok(()),
     };
-    // A node goes on serving when whatever started it has stopped listening.
+    // Errors in printing are ignored: a node goes on serving when its stdout has been closed.
     let scheme = node.scheme();
     let _ = say!("serving on {scheme}://{} (advertised {})", node.address(), node.advertised_url());
     if let Some(address) = node.admin_address() {
