@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use tokio::time::Instant;
 
 /// Holds one round of recovery. A small disk gives a quarter of itself instead.
 const RESERVE_MAX_BYTES: u64 = 64 << 20;

@@ -36,7 +36,10 @@ async fn after_every_stream_is_deleted_only_seals_and_markers_are_left() {
     assert_eq!(count("wal/"), 3 + 4, "a seal for each crash, and a floor for each epoch");
     assert_eq!([count("claims/"), count("progress/"), count("")], [4, 4, 15], "{left:?}");
     let rows = "SELECT (SELECT COUNT(*) FROM pico.object) + (SELECT COUNT(*) FROM pico.released) + (SELECT COUNT(*) FROM pico.node_epoch)";
+    assert_eq!(number(&world, rows).await, 4, "epochs are kept while a write of theirs may land");
+    pass(pico_object::LATE_WRITE_HORIZON.as_secs_f64() + 600.0).await;
     assert_eq!(number(&world, rows).await, 1);
+    assert_eq!(world.bucket().list("progress").await.unwrap().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

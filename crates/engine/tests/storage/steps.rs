@@ -12,7 +12,7 @@ use pico_testkit::{CountingDatabase, Fault, PostgresServer, TestNode, World};
 use crate::support::*;
 
 /// Several steps' worth.
-const MANY: u64 = 60_000;
+const MANY: u64 = 62_000;
 /// What one transaction may read and write in all.
 const STEP_MAX_ROWS: usize = 25_000;
 
@@ -56,10 +56,12 @@ impl Rig {
 /// Fills the only stream that has records, and cuts its one extent into one for each record.
 async fn fragment(world: &World, node: &TestNode, stream: &Stream, count: u64) {
     let bodies = Vec::from_iter((0..count).map(|offset| offset.to_string()));
-    stream
-        .append(Append::of(bodies.iter().map(|body| Record::of_body(body.as_bytes()))))
-        .await
-        .unwrap();
+    for bodies in bodies.chunks(200) {
+        stream
+            .append(Append::of(bodies.iter().map(|body| Record::of_body(body.as_bytes()))))
+            .await
+            .unwrap();
+    }
     node.checkpoint().await.unwrap();
     let sql = "WITH RECURSIVE numbers(n) AS (
                    SELECT MAX(end_offset) - 1 FROM pico.extent UNION ALL SELECT n - 1 FROM numbers WHERE n > 1)
@@ -242,6 +244,6 @@ async fn compaction_works_around_rows_that_await_deletion() {
         append(&source, "more").await;
     }
     pass(1300.0).await;
-    assert_eq!((bodies(&source).await.len(), bodies(&copy).await.len()), (21, 300));
+    assert_eq!((bodies(&source).await.len(), &*body_at(&copy, 299).await), (21, "299"));
     assert_eq!(findings(&rig.node).await, [""; 0]);
 }

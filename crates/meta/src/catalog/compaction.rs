@@ -36,6 +36,8 @@ store! {
 impl CompactionStore {
     /// A page of an object's extents that are small, are not inherited, and are not their
     /// partition's first. With `only_last`, they must also be its last.
+    ///
+    /// A stream that a fork is still copying from is left out, or the fork would keep the old bytes beside the new.
     pub async fn candidates(
         &self,
         object: ObjectId,
@@ -50,6 +52,7 @@ impl CompactionStore {
                    WHERE e.object_id = $1 AND (e.origin, e.part) > ($2, $3) AND e.stream_id = e.origin
                        AND e.stored_bytes < $4 AND e.start_offset > h.start_offset
                        AND ($5 = 0 OR e.end_offset = h.next_offset)
+                       AND NOT EXISTS (SELECT 1 FROM pico.inherited_range WHERE source_id = e.stream_id)
                    ORDER BY e.origin, e.part, e.end_offset LIMIT $6";
         let PartitionId { stream, partition } = after.unwrap_or_default();
         decode(

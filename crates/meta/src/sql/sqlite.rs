@@ -149,7 +149,7 @@ impl Handle {
         let many = input.len() > 1 && self.connection.is_autocommit();
         let _snapshot = many.then(|| self.connection.unchecked_transaction()).transpose()?;
         let mut statement = self.connection.prepare_cached(sql)?;
-        let columns: Arc<[_]> = statement.column_names().into_iter().map(str::to_owned).collect();
+        let columns: Arc<[_]> = statement.column_names().map(str::to_owned).collect();
         let mut output = Vec::new();
         for values in input {
             let mut rows = statement.query(params_from_iter(values))?;
