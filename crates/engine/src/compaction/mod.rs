@@ -81,7 +81,7 @@ impl Compactor {
         Ok(())
     }
 
-    /// Merges what is worth it, of the streams in some objects. Returns whether any were due.
+    /// Merges what is worth it, of the streams in some objects. Returns whether it has finished with any.
     async fn merge(&self, task: ObjectTask, occasion: Occasion) -> Result<bool, Error> {
         let Member { meta, epoch, .. } = &*self.member;
         let objects = meta.objects.due_for(self.member.object_owner(), task, FAN_IN).await?;
@@ -89,6 +89,7 @@ impl Compactor {
             return Ok(false);
         }
         let mut rewriter = Rewriter::new(self);
+        let mut is_complete = true;
         // Newest first, since a stream's newest extent takes its older ones along.
         for &object in objects.iter().rev() {
             let mut after = None;
@@ -96,7 +97,7 @@ impl Compactor {
                 if self.disk.is_full() {
                     return Ok(false);
                 }
-                let page = meta
+                let mut page = meta
                     .compaction
                     .candidates(
                         object,
@@ -108,6 +109,9 @@ impl Compactor {
                     .await?;
                 let is_last = page.len() < PAGE_CANDIDATES;
                 after = page.last().map(|last| last.id);
+                // A fork that copied its rows during the merge would keep the old bytes beside the new.
+                is_complete &=
+                    page.extract_if(.., |candidate| candidate.is_being_copied).count() == 0;
                 self.consider(page, occasion, &mut rewriter).await?;
                 if is_last {
                     break;
@@ -115,8 +119,10 @@ impl Compactor {
             }
         }
         rewriter.finish().await?;
-        meta.objects.finish_task(*epoch, task, &objects).await?;
-        Ok(true)
+        if is_complete {
+            meta.objects.finish_task(*epoch, task, &objects).await?;
+        }
+        Ok(is_complete)
     }
 
     async fn consider(

@@ -19,6 +19,8 @@ pub struct MergeCandidate {
     pub name: StreamName,
     pub retention_ms: Option<u64>,
     pub has_forks: bool,
+    /// Whether a fork has yet to copy some of its stream's rows.
+    pub is_being_copied: bool,
 }
 
 /// Consecutive rows of one partition, and others that hold the same records.
@@ -36,8 +38,6 @@ store! {
 impl CompactionStore {
     /// A page of an object's extents that are small, are not inherited, and are not their
     /// partition's first. With `only_last`, they must also be its last.
-    ///
-    /// A stream that a fork is still copying from is left out, or the fork would keep the old bytes beside the new.
     pub async fn candidates(
         &self,
         object: ObjectId,
@@ -46,13 +46,14 @@ impl CompactionStore {
         only_last: bool,
         limit: usize,
     ) -> Result<Vec<MergeCandidate>, MetaError> {
-        let sql = "SELECT e.stream_id, e.part, e.end_offset, s.name, s.retention_ms, s.forks FROM pico.extent e
+        let sql = "SELECT e.stream_id, e.part, e.end_offset, s.name, s.retention_ms, s.forks,
+                       (SELECT stream_id FROM pico.inherited_range WHERE source_id = e.stream_id LIMIT 1) AS copier
+                   FROM pico.extent e
                    JOIN pico.head h ON h.stream_id = e.stream_id AND h.part = e.part
                    JOIN pico.stream s ON s.id = e.origin
                    WHERE e.object_id = $1 AND (e.origin, e.part) > ($2, $3) AND e.stream_id = e.origin
                        AND e.stored_bytes < $4 AND e.start_offset > h.start_offset
                        AND ($5 = 0 OR e.end_offset = h.next_offset)
-                       AND NOT EXISTS (SELECT 1 FROM pico.inherited_range WHERE source_id = e.stream_id)
                    ORDER BY e.origin, e.part, e.end_offset LIMIT $6";
         let PartitionId { stream, partition } = after.unwrap_or_default();
         decode(
@@ -63,6 +64,7 @@ impl CompactionStore {
                 Ok(MergeCandidate {
                     id: PartitionId::read(row)?,
                     end: row.get("end_offset")?,
+                    is_being_copied: row.get::<Option<u64>>("copier")?.is_some(),
                     name: row.get("name")?,
                     retention_ms: row.get("retention_ms")?,
                     has_forks: row.get("forks")?,
