@@ -137,8 +137,7 @@ pub(crate) fn read() -> Result<Option<Settings>> {
         .map(|text| text.parse())
         .transpose()
         .context("pico.auth_bootstrap_token")?;
-    node.insecure_allow_remote =
-        ALLOW_REMOTE.is_on()?;
+    node.insecure_allow_remote = ALLOW_REMOTE.is_on()?;
     node.http.origins = CORS_ORIGIN
         .text()
         .unwrap_or_default()

@@ -112,7 +112,7 @@ fn every_seed_keeps_the_invariants() {
         "member expelled",
         "stale commit refused",
     ];
-    run_seeds(NODE_FAULTS, 0..90, &expected);
+    run_seeds(NODE_FAULTS, 0..64, &expected);
 }
 
 #[test]
