@@ -85,6 +85,16 @@ impl Directory {
         &self.queues[kind as usize]
     }
 
+    /// Why a job of this kind would only wait. Another queue's trouble counts if it shows that the whole database
+    /// is away, as when plain loads fail, or heartbeats do too.
+    fn outage_for(&self, kind: Kind) -> Option<String> {
+        let is_away = self.member.heartbeat.check().is_err();
+        let mut telling = Kind::ALL
+            .into_iter()
+            .filter(|&(other, _)| is_away || other == kind || other == Kind::Open);
+        telling.find_map(|(other, _)| self.queue(other).outage.cause())
+    }
+
     /// Queues a job, and waits for as long as it takes.
     pub(crate) async fn submit(&self, job: Job) -> Result<Answer, Error> {
         self.queue(job.kind()).submit(job).await
@@ -94,7 +104,7 @@ impl Directory {
     pub(crate) async fn ask(&self, job: Job) -> Result<Answer, Error> {
         self.member.tasks.check_serving()?;
         let (kind, outage) = (job.kind(), &self.queue(job.kind()).outage);
-        if let Some(cause) = outage.cause() {
+        if let Some(cause) = self.outage_for(kind) {
             return Err(Error::Unavailable(cause));
         }
         let answer = timeout(self.member.config.request_timeout, self.submit(job)).await;
