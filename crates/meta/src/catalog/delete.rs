@@ -46,8 +46,9 @@ impl StreamStore {
         if !large.is_empty() {
             check_deferral(&mut *session, format_level).await?;
         }
-        cleanup::defer(&mut *session, heads.into_iter().filter(|id| large.contains(&id.stream)))
-            .await?;
+        let (later, now): (Vec<_>, Vec<_>) =
+            heads.into_iter().partition(|id| large.contains(&id.stream));
+        cleanup::defer(&mut *session, later).await?;
         for sql in AT_ONCE {
             session.bulk(sql, input(streams)).await?;
         }
@@ -58,9 +59,15 @@ impl StreamStore {
         let sql = "UPDATE pico.stream SET deleted = 1, deadline_ms = NULL
                    WHERE id IN (SELECT id FROM input(id)) AND deleted = 0 RETURNING id";
         let deleted = session.bulk(sql, input(streams)).await?.len();
-        let sql = "DELETE FROM pico.extent WHERE stream_id IN (SELECT id FROM input(id))
+        // Where one stream has most of the rows, Postgres expects as many of each, and would read the whole
+        // table. The bound excludes nothing, but is only cheap through the index.
+        let sql = "DELETE FROM pico.extent WHERE (stream_id, part, end_offset) IN (
+                       SELECT e.stream_id, e.part, e.end_offset FROM input(stream, number)
+                       JOIN pico.extent e ON e.stream_id = input.stream AND e.part = input.number AND e.end_offset <= (
+                           SELECT MAX(x.end_offset) FROM pico.extent x WHERE x.stream_id = input.stream AND x.part = input.number))
                    RETURNING object_id, stored_bytes";
-        let freed = session.bulk(sql, small()).await?;
+        let freed =
+            session.bulk(sql, now.iter().map(|id| row![id.stream, id.partition]).collect()).await?;
         objects::release(&mut *session, freed).await?;
         cleanup::remove_unforked(&mut *session, streams.to_vec()).await?;
         census::count_streams(&mut *session, writer, -(deleted as i64)).await?;
