@@ -9,11 +9,11 @@ from support import ROOT
 
 
 def pages(folder):
-    """Leaves out what is built or installed."""
+    """Leaves out what is built or installed, and links to other folders."""
     for path in folder.iterdir():
         if path.suffix == ".md":
             yield path
-        elif path.is_dir() and not re.fullmatch(r"\..*|target|node_modules", path.name):
+        elif path.is_dir() and not path.is_symlink() and not re.fullmatch(r"\..*|target|node_modules", path.name):
             yield from pages(path)
 
 

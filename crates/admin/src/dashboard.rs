@@ -2,26 +2,20 @@
 
 use http::StatusCode;
 use http::header::{self, HeaderValue};
+use include_dir::{Dir, include_dir};
 use pico_serve::{Response, with_body};
-use rust_embed::Embed;
 
 /// Names and records are other people's text. Under this policy no string can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
-/// A debug build reads these from the source tree each time.
-#[derive(Embed)]
-#[folder = "dashboard"]
-struct Files;
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/dashboard");
 
 pub(crate) fn file(path: &str) -> Option<Response> {
     let (name, bytes) = match path {
-        "/openapi.json" => (path, include_bytes!("../openapi.json").into()),
-        "/" => ("index.html", Files::get("index.html")?.data),
-        _ => (
-            path,
-            Files::get(path.strip_prefix("/dashboard/").filter(|name| !name.contains(".."))?)?.data,
-        ),
+        "/openapi.json" => (path, &include_bytes!("../openapi.json")[..]),
+        "/" => ("index.html", FILES.get_file("index.html")?.contents()),
+        _ => (path, FILES.get_file(path.strip_prefix("/dashboard/")?)?.contents()),
     };
     let content_type = match name.rsplit_once('.')?.1 {
         "html" => "text/html; charset=utf-8",
@@ -31,8 +25,7 @@ pub(crate) fn file(path: &str) -> Option<Response> {
         "json" => "application/json",
         _ => return None,
     };
-    let mut response =
-        with_body(StatusCode::OK, HeaderValue::from_static(content_type), bytes.into_owned());
+    let mut response = with_body(StatusCode::OK, HeaderValue::from_static(content_type), bytes);
     response
         .headers_mut()
         .insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));

@@ -1,5 +1,7 @@
 //! The command line: the list of commands, and the `PICO_*` variable behind each flag.
 
+use std::path::PathBuf;
+
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -60,6 +62,8 @@ pub(crate) enum Command {
     Config(config::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    Man { folder: PathBuf },
 }
 
 impl Cli {

@@ -32,7 +32,7 @@ mod watch;
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use pico_client::Error;
 
 use crate::args::{Cli, Command};
@@ -94,6 +94,9 @@ async fn run(Cli { globals, command }: Cli) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::describe(), "pico", &mut script);
             Ok(io::Write::write_all(&mut io::stdout(), &script)?)
         }
+        Command::Man { folder } => std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::describe(), &folder))
+            .with_context(|| format!("cannot write man pages into {}", folder.display())),
     }
 }
 
