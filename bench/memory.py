@@ -7,21 +7,20 @@ script fails if a peak is above that. Other flags are passed on to `pico serve`.
 """
 
 import argparse
-import http.client
 import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import count, repeat
-from statistics import median
 
 import frames
 import script
 from crowd import Crowd
+from patient import NEVER, PATIENCE_SECONDS, Timings
 from script import header, positive, progress, row
 from servers import HOST, MIB, Client, Failure, Node, pico_node
 from traffic import request
@@ -30,7 +29,6 @@ LARGE_BYTES = 8 * MIB
 RECORDS = 32
 LONG_TOPIC = "t" * 249  # Each answer repeats it.
 PRODUCER_STREAMS = 500
-PATIENCE_SECONDS = 30
 CEILING_MIB = 6000  # A case is cut short here, before the machine runs out.
 OK = b"HTTP/1.1 200"
 
@@ -155,42 +153,19 @@ CASES = {
 }
 
 
-@dataclass
-class Timings:
-    append_ms: list[float] = field(default_factory=list)
-    read_ms: list[float] = field(default_factory=list)
-    retries: int = 0
-
-    def call(self, client: Client, times: list[float], method: str, path: str, body: bytes = b"") -> bytes:
-        """Gives up after PATIENCE_SECONDS, with an infinite time and an empty answer."""
-        began = time.perf_counter()
-        while time.perf_counter() - began < PATIENCE_SECONDS:
-            try:
-                content = client.call(method, path, [200], body)
-            except (OSError, http.client.HTTPException, Failure):
-                self.retries += 1
-                client.close()
-                time.sleep(0.1)
-            else:
-                times.append((time.perf_counter() - began) * 1000)
-                return content
-        times.append(float("inf"))
-        return b""
-
-
-def healthy(port: int, name: str, record_bytes: int, wait_seconds: float, seconds: float) -> Timings:
+def healthy(port: int, name: str, record_bytes: int, wait_seconds: float, seconds: float) -> tuple[Timings, Timings]:
     """Appends a record and reads the newest back, at least once."""
     time.sleep(wait_seconds)
-    timings, until = Timings(), time.monotonic() + seconds
+    appends, reads, until = Timings(), Timings(), time.monotonic() + seconds
     with closing(Client(port)) as client:
-        while not timings.read_ms or time.monotonic() < until:
+        while not reads.ms or time.monotonic() < until:
             record = os.urandom(record_bytes)
-            timings.call(client, timings.append_ms, "POST", f"/_pico/{name}", record)
-            read = timings.call(client, timings.read_ms, "GET", f"/_pico/{name}?last=1&format=raw")
-            if read != record and max(timings.append_ms[-1], timings.read_ms[-1]) < float("inf"):
+            acknowledged = appends.call(client, "POST", f"/_pico/{name}", record) is not None
+            read = reads.call(client, "GET", f"/_pico/{name}?last=1&format=raw")
+            if acknowledged and read not in (None, record):
                 raise Failure(f"/{name} did not end with the record that was acknowledged")
             time.sleep(0.02)
-    return timings
+    return appends, reads
 
 
 def fill(node: Node, streams: Sequence[Stream]) -> None:
@@ -229,10 +204,10 @@ def measure(name: str, args: argparse.Namespace, node_flags: Sequence[str]) -> t
         small, large = (client.result() for client in clients)
     if not crowd.answered:
         raise Failure(f"no client of `{name}` got the answer that it should")
-    times = [f"{median(times):,.1f}, {max(times):,.0f}" for times in (small.append_ms, small.read_ms)]
-    retries = small.retries + large.retries
-    row(f"`{name}`", case.title, case.clients, connected, peak_mib, *times, *large.append_ms, *large.read_ms, retries)
-    return peak_mib, float("inf") not in small.append_ms + small.read_ms + large.append_ms + large.read_ms
+    times = [f"{timings.percentile(50):,.1f}, {max(timings.ms):,.0f}" for timings in small]
+    retries = sum(timings.retries for timings in small + large)
+    row(f"`{name}`", case.title, case.clients, connected, peak_mib, *times, *(each.ms[0] for each in large), retries)
+    return peak_mib, all(NEVER not in timings.ms for timings in small + large)
 
 
 def size_mib(text: str) -> int:
@@ -246,8 +221,7 @@ def main() -> None:
     flags.add_argument("--memory", type=size_mib, metavar="SIZE", help="for `pico serve`, such as 256MiB")
     flags.add_argument("--seconds", type=positive, default=8, help="for each case")
     flags.add_argument("--only", default=",".join(CASES), metavar="A,B", help=f"of {', '.join(CASES)}")
-    flags.allow_abbrev = False
-    args, node_flags = flags.parse_known_args()
+    args, node_flags = script.with_node_flags(flags)
     if unknown := set(args.only.split(",")) - set(CASES):
         flags.error(f"no such case: {', '.join(sorted(unknown))}")
     if args.memory:

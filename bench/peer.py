@@ -2,7 +2,8 @@
 """Runs pico and Electric's Durable Streams server in turn, under the same loads.
 
 Each run has a fresh server and folder. Figures are medians over the rounds, and a ratio is the median of
-each round's pico / Electric. CPU and memory are the server's own.
+each round's pico / Electric. CPU and memory are the server's own, from when it is ready. The picture shows
+how many times better pico did, so for a latency it has the inverse ratio.
 """
 
 import argparse
@@ -12,10 +13,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import fanout
 import load
+import picture
 import script
 from load import Load
 from script import header, positive, progress, row
@@ -30,6 +33,16 @@ LOADS = {
     "huge": Load(streams=100_000, connections=256, record_bytes=256),
 }
 SCENARIOS = [*LOADS, "creates", "fanout", "readers"]
+PICTURED = {
+    "single": "One writer",
+    "small": "1,000 streams",
+    "wide": "10,000 streams",
+    "large": "256 KiB records",
+    "replay": "Replay",
+    "huge": "100,000 streams",
+    "creates": "Creates",
+    "fanout": "p99 to 1,000 SSE readers",
+}
 IN_MIB = ("large", "replay")
 FANOUT_READERS = 1_000
 IDLE_READERS = 10_000
@@ -44,6 +57,7 @@ class Figures:
 
 
 def measure(server: Server, scenario: str, args: argparse.Namespace) -> Figures:
+    server.forget_peak()  # Electric's server takes far more memory while it starts than it keeps.
     if scenario in LOADS:
         shape = LOADS[scenario]
         load.create(server, shape.streams, shape.record_bytes if scenario == "replay" else 0)
@@ -90,9 +104,20 @@ def unit(scenario: str) -> str:
     )
 
 
+def by_round(ours: list[Figures], theirs: list[Figures], field: str) -> list[float]:
+    return [getattr(a, field) / getattr(b, field) for a, b in zip(ours, theirs, strict=True)]
+
+
 def ratio(ours: list[Figures], theirs: list[Figures], field: str) -> str:
-    ratios = [getattr(a, field) / getattr(b, field) for a, b in zip(ours, theirs, strict=True)]
-    return f"{median(ratios):.2f} × ({min(ratios):.2f} to {max(ratios):.2f})"
+    ratios = by_round(ours, theirs, field)
+    return f"{picture.median_ratio(ratios):.2f} × ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def advantage(scenario: str, figures: dict[str, list[Figures]]) -> list[float]:
+    """How many times better pico did in each round."""
+    if scenario == "fanout":
+        return by_round(figures["Electric"], figures["pico"], "p99_ms")
+    return by_round(figures["pico"], figures["Electric"], "rate")
 
 
 def show(scenario: str, side: str, rounds: list[Figures], comparison: str) -> None:
@@ -126,7 +151,12 @@ def main() -> None:
     flags.add_argument("--rounds", type=positive, default=3)
     flags.add_argument("--seconds", type=positive, default=10)
     flags.add_argument("--only", default=",".join(SCENARIOS), metavar="A,B", help="of %(default)s")
+    flags.add_argument("--picture", type=Path, metavar="FILE", help="draw the ratios there, as SVG")
     args = flags.parse_args()
+    if args.picture and args.no_peer:
+        flags.error("--picture needs both servers")
+    if args.picture and not args.picture.parent.is_dir():
+        flags.error(f"there is no folder {args.picture.parent}")
     if unknown := set(args.only.split(",")) - set(SCENARIOS):
         flags.error(f"no such scenario: {', '.join(sorted(unknown))}")
     chosen = [scenario for scenario in SCENARIOS if scenario in args.only.split(",")]
@@ -157,6 +187,11 @@ def main() -> None:
     failed = {(scenario, side) for scenario, (_, failures) in results.items() for side in failures}
     if unexpected := sorted(failed - {("huge", "Electric")}):
         raise Failure(", ".join(f"{side} failed {scenario}" for scenario, side in unexpected))
+    if args.picture:
+        rows = {PICTURED[name]: advantage(name, figures) for name, (figures, _) in results.items() if len(figures) == 2}
+        if not rows:
+            raise Failure("no scenario ran on both servers, so there is nothing to draw")
+        args.picture.write_text(picture.draw(rows), encoding="utf-8")
 
 
 if __name__ == "__main__":

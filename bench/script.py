@@ -35,6 +35,12 @@ def parser(description: str | None, *, store: bool = True) -> argparse.ArgumentP
     return flags
 
 
+def with_node_flags(flags: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
+    """The script's own arguments, and the rest, which are for `pico serve`."""
+    flags.allow_abbrev = False
+    return flags.parse_known_args()
+
+
 def progress(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 

@@ -158,6 +158,10 @@ class Server:
     def peak_mib(self) -> float:
         return int(self.proc("status").partition("VmHWM:")[2].split()[0]) / 1024
 
+    def forget_peak(self) -> None:
+        """Makes the peak start again from the present resident size."""
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+
     def cpu_seconds(self) -> float:
         user, system = self.proc("stat").rsplit(")", 1)[1].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
