@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from proxy import answer, forward, lose_answer
 
-from pico_client import AsyncClient, BadRequestError, Client, FencedError, Json
+from pico_client import AsyncClient, BadRequestError, Client, ConflictError, FencedError, Json
 
 
 def test_each_record_is_stored_once_whatever_fails(connect, proxy, name):
@@ -28,12 +28,37 @@ def test_nothing_is_stored_after_a_refused_batch(pico, name):
     assert (producer.stored, stream.info().next_seq, raised.value.may_have_happened) == (2, 2, False)
 
 
-def test_a_higher_epoch_fences(pico, name):
+def test_an_id_serves_again_and_fences_its_earlier_producers(pico, name):
     stream = pico.stream(name)
-    with stream.producer(create=True, id="p", epoch=1, linger=3600) as new:
-        new.send(b"new")
-    with pytest.raises(FencedError), stream.producer(id="p") as old:
+    old = stream.producer(id="p")
+    for body in (b"first run", b"second run"):
+        with stream.producer(create=True, id="p", linger=3600) as new:
+            new.send(body)
+    with pytest.raises(FencedError), old:
         old.send(b"old")
+    assert [record.value for record in stream.scan()] == [b"first run", b"second run"]
+
+
+def test_it_does_not_go_on_in_a_stream_that_has_taken_the_name(node, name):
+    with Client(node.url, token=node.token) as pico:
+        stream = pico.stream(name)
+        with pytest.raises(ConflictError, match="made again"), stream.producer(create=True) as producer:
+            producer.send(b"old")
+            producer.flush()
+            stream.delete()
+            stream.create()
+            producer.send(b"new")
+
+
+def test_tasks_that_wait_to_send_keep_their_order_and_are_flushed(node, name):
+    async def main():
+        async with AsyncClient(node.url, token=node.token) as pico:
+            stream = pico.stream(name, Json())
+            producer = stream.producer(create=True, batch_bytes=30)
+            await asyncio.gather(*map(producer.send, range(30)), producer.flush())
+            return producer.stored, [record.value async for record in stream.scan()]
+
+    assert asyncio.run(main()) == (30, list(range(30)))
 
 
 def test_a_record_is_sent_without_a_flush(pico, name):

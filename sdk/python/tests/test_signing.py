@@ -52,8 +52,7 @@ def test_only_a_genuine_call_to_a_webhook_passes(node, pico, proxy, name, monkey
 
     proxy.faults = [webhook] * 2
     ours = {"subscription": name[1:], "url": f"{proxy.url}/wake"}
-    definition = {"type": "webhook", "pattern": name, "webhook": {"url": ours["url"]}}
-    httpx.put(f"{node.url}/__ds/subscriptions{name}", json=definition, headers=headers).raise_for_status()
+    pico.subscription(name[1:]).create(name, webhook_url=ours["url"])
     assert pico.verify_webhook(*next_call(), **ours) == [Pending(name, 0, 0, 1, 1)]
 
     httpx.post(f"{node.admin_url}/admin/webhook-keys", headers=headers).raise_for_status()

@@ -1,9 +1,11 @@
 from datetime import datetime, timedelta, timezone
 
 import pytest
+from proxy import forward, lose_answer
 
 from pico_client import (
     BadRequestError,
+    Client,
     ConflictError,
     GoneError,
     Json,
@@ -42,6 +44,24 @@ def test_a_name_means_itself(pico, name, suffix):
     assert fork.update_attributes({"n": 1}) == fork.attributes() == {"title": "日本", "n": 1}
     listed = [(it.name, it.forked_from) for it in pico.list_streams(name + suffix)]
     assert listed == [(stream.name, None), (fork.name, stream.name)]
+
+
+def test_a_function_updates_attributes_that_no_one_else_has_changed(connect, node, proxy, name):
+    stream, seen = connect(proxy.url).stream(name), []
+    stream.create(attributes={"n": 0})
+
+    def increment(attributes):
+        seen.append(attributes["n"])
+        if len(seen) == 1:
+            with Client(node.url, token=node.token) as other:
+                other.stream(name).update_attributes({"n": 10})
+        return {"n": attributes["n"] + 1}
+
+    assert (stream.update_attributes(increment), seen) == ({"n": 11}, [0, 10])
+    proxy.faults = [forward, lose_answer]
+    with pytest.raises(MatchFailedError) as raised:
+        stream.update_attributes(increment)
+    assert (raised.value.may_have_happened, stream.attributes()) == (True, {"n": 12})
 
 
 def test_settings_reach_the_node(pico, name):
@@ -119,16 +139,23 @@ def test_wrong_arguments_send_nothing(connect, proxy):
         lambda: pico.stream(""),
         lambda: pico.stream("/_append"),
         lambda: pico.subscription("a/b"),
+        lambda: pico.stream("a", Text),
+        lambda: pico.stream("a", Json[int]),
+        lambda: pico.subscription("a").work(None),
+        lambda: pico.append_all([stream.part(b"")]),
         lambda: pico.watch(),
+        lambda: pico.watch(["/a"]),
         lambda: pico.watch({"/a": -5}),
         lambda: pico.stream("a", Json()).append(float("nan")),
         lambda: stream.append(),
         lambda: stream.append("text"),
         lambda: stream.append(NewRecord(b"", key=7)),
+        lambda: stream.producer(id=""),
         lambda: stream.read(-1),
         lambda: stream.read(count=0),
         lambda: connect("ftp://127.0.0.1"),
         lambda: connect([]),
+        lambda: connect(None),
         lambda: connect(timeout=0),
         lambda: connect(token="two\nlines"),
     ]

@@ -33,7 +33,7 @@ def test_an_exception_is_retried_and_then_set_aside(pico, name):
 def test_stopping_hands_back_the_rest_and_a_seek_repeats_it_all(pico, name):
     stream, queue = pico.stream(name), pico.subscription(name[1:])
     stream.create(partitions=2)
-    queue.create(name)
+    queue.create(streams=[name])
     stream.partition(1).append(b"", b"", b"")
     assert work_until(queue, id, 1) == [(0, 1)]
     assert work_until(queue, id, 2) == [(1, 1), (2, 1)]

@@ -1,7 +1,7 @@
 """Codecs, which turn a stream's values into bodies and back."""
 
 import json
-from typing import Any, Generic, Protocol, cast
+from typing import Any, Generic, Protocol, cast, get_origin
 
 from typing_extensions import TypeVar
 
@@ -61,6 +61,12 @@ class Json(Generic[JsonValue]):
 
     def decode(self, body: bytes, /) -> JsonValue:
         return cast(JsonValue, json.loads(body))
+
+
+def check_codec(codec: Codec[T]) -> Codec[T]:
+    if isinstance(get_origin(codec) or codec, type) or not hasattr(codec, "content_type"):
+        raise TypeError("a codec is Bytes(), Text(), Json[T]() or an object like them")
+    return codec
 
 
 # As a default argument, this must fit `Codec[T]`. `T` is then left to its own default, which is bytes.

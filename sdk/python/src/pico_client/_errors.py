@@ -59,11 +59,11 @@ class StreamClosedError(ConflictError):
 
 
 class MatchFailedError(ConflictError):
-    """The stream ends at `next_seq`, and not at `match_seq`."""
+    """The stream ends at `next_seq` and not at `match_seq`, or its attributes have changed."""
 
 
 class FencedError(ConflictError):
-    """A producer with the same id and a higher epoch has taken over."""
+    """A later producer with the same id has taken over."""
 
 
 class SignatureError(PicoError):
@@ -72,8 +72,8 @@ class SignatureError(PicoError):
 
 _BY_CODE: dict[str | None, type[PicoError]] = {
     "closed": StreamClosedError,
-    "durability": UnavailableError,
     "fenced": FencedError,
+    "internal": PicoError,
     "match_failed": MatchFailedError,
 }
 _BY_STATUS: dict[int, type[PicoError]] = {
@@ -82,8 +82,9 @@ _BY_STATUS: dict[int, type[PicoError]] = {
     404: NotFoundError,
     409: ConflictError,
     410: GoneError,
+    412: MatchFailedError,
     **dict.fromkeys((400, 405, 413, 414, 415, 431), BadRequestError),
-    **dict.fromkeys((408, 429, 502, 503, 504), UnavailableError),
+    **dict.fromkeys((408, 429, *range(500, 600)), UnavailableError),
 }
 TRANSIENT = (NetworkError, UnavailableError)
 
@@ -99,6 +100,9 @@ def refusal(status: int, body: Any, fallback_message: str) -> PicoError:
     else:
         code, message = None, cause
     code = code.lower() if isinstance(code, str) else None
+    if status == 413:
+        # For PicoMQ's clients, the server calls some of these `internal`.
+        code = "too_large"
     error = (_BY_CODE.get(code) or _BY_STATUS.get(status, PicoError))(message or fallback_message)
     error.code, error.status = code, status
     error.part, error.next_seq = fields.get("part"), fields.get("next_seq")

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 import httpx
 
 from ._errors import PicoError, ProtocolError, refusal
-from ._types import Position, ProducerTag
+from ._types import Position
 
 Fields = Mapping[str, str | int | None]
 
@@ -95,15 +95,6 @@ def position_query(start: Position) -> dict[str, str | int]:
     if start in ("now", "snapshot") or (type(start) is int and start >= 0):
         return {"seq": start}
     raise ValueError(f"a position is a seq from 0, 'earliest', 'now', 'snapshot' or a datetime, not {start!r}")
-
-
-def producer_headers(tag: ProducerTag | None) -> Fields:
-    if tag is None:
-        return {}
-    # The server takes an empty header for an absent one.
-    if not tag.id or not tag.id.isprintable() or tag.id != tag.id.strip():
-        raise ValueError(f"a producer's id is printable text with no space around it, not {tag.id!r}")
-    return {"Pico-Producer-Id": tag.id, "Pico-Producer-Epoch": tag.epoch, "Pico-Producer-Seq": tag.seq}
 
 
 def number(response: httpx.Response, header: str) -> int | None:

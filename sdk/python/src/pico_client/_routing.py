@@ -27,7 +27,7 @@ def _base_of(endpoint: str) -> str:
     is_plain = url.hostname and url.port != 0 and "@" not in url.netloc and not url.query and not url.fragment
     if url.scheme not in ("http", "https") or not is_plain or " " in endpoint:
         raise ValueError("an endpoint is a URL such as http://127.0.0.1:4437, with no password or query")
-    return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix(_PREFIX)}{_PREFIX}"
+    return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix(_PREFIX).removesuffix('/_ds')}{_PREFIX}"
 
 
 def _key(request: Request) -> tuple[str, object]:
@@ -38,7 +38,7 @@ class Router:
     """Chooses a *base*, which is a node's URL up to a request's path. Threads may share it."""
 
     def __init__(self, endpoints: str | Sequence[str]) -> None:
-        listed = endpoints.split(",") if isinstance(endpoints, str) else endpoints
+        listed = endpoints.split(",") if isinstance(endpoints, str) else endpoints or ()
         self.bases = list(dict.fromkeys(_base_of(endpoint) for endpoint in listed if endpoint.strip()))
         if not self.bases:
             raise ValueError("give at least one endpoint")

@@ -72,19 +72,9 @@ class Page(Generic[T]):
 class Appended:
     """Where an append's records are."""
 
-    start_seq: int | None
-    """None if this request stored no record, as when it repeats an earlier one."""
+    start_seq: int
     next_seq: int
     partition: int
-
-
-@dataclass(frozen=True)
-class ProducerTag:
-    """Numbers an append, so that it is stored once however often it is sent. The client then retries it freely."""
-
-    id: str
-    seq: int
-    epoch: int = 0
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from typing_extensions import Self
 
-from .._codecs import BYTES, Codec, T
+from .._codecs import BYTES, Codec, T, check_codec
 from .._errors import SignatureError
-from .._http import Fields, Request, json_body, parsing, producer_headers
+from .._http import Fields, Request, json_body, parsing
 from .._records import from_wake_entry
 from .._signing import WebhookSignature
-from .._types import Appended, Deleted, ListedStream, Part, Pending, ProducerTag
+from .._types import Appended, Deleted, ListedStream, Part, Pending
 from .events import Events
 from .runtime import Returned
 from .stream import AsyncStream
@@ -35,6 +35,8 @@ class AsyncClient:
         token: A token, or a function that gives one. That is called at first, and whenever the token is refused.
         timeout: The seconds after which a node that shows no sign of life is left. A slow one gets 25 more.
         retry_for: The seconds for which a call is retried. Readers, watches and workers retry for ever.
+        idempotent: Whether appends are numbered, and so can be retried and are stored once. Each process then counts
+            towards the limit on producers of the partitions that it appends to.
         tls: For a private authority, `ssl.create_default_context(cafile=...)`.
     """
 
@@ -45,9 +47,10 @@ class AsyncClient:
         token: str | Callable[[], Returned[str]] | None = None,
         timeout: float = 5,
         retry_for: float = 30,
+        idempotent: bool = True,
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        self._transport = Transport(endpoints, token, timeout, retry_for, tls)
+        self._transport = Transport(endpoints, token, timeout, retry_for, idempotent, tls)
         self._webhook_keys: dict[str, str] = {}
         self._keys_fetched_at = self._unknown_key_at = -math.inf
 
@@ -63,11 +66,11 @@ class AsyncClient:
 
     def stream(self, name: str, codec: Codec[T] = BYTES) -> AsyncStream[T]:
         """A handle on a stream of bytes, or of the codec's values, such as `Json[Order]()`. It takes no request."""
-        return AsyncStream(self._transport, name, codec)
+        return AsyncStream(self._transport, name, check_codec(codec))
 
     def subscription(self, id: str, codec: Codec[T] = BYTES) -> AsyncSubscription[T]:
         """A handle on a subscription, for workers. It takes no request."""
-        return AsyncSubscription(self._transport, id, codec)
+        return AsyncSubscription(self._transport, id, check_codec(codec))
 
     def watch(
         self,
@@ -81,7 +84,7 @@ class AsyncClient:
 
         A position is a `seq`, `(seq, stream_id)`, "earliest" or "now". `cursor` resumes an earlier watch instead.
         """
-        return AsyncWatch(Events(self._transport), streams or {}, prefix, cursor, codec)
+        return AsyncWatch(Events(self._transport), streams or {}, prefix, cursor, check_codec(codec))
 
     async def list_streams(
         self, prefix: str = "/", *, order: Literal["name", "recent"] = "name"
@@ -110,16 +113,14 @@ class AsyncClient:
                 if not step["has_more"]:
                     return Deleted(count, step["forks"], step["other_forks"])
 
-    async def append_all(self, *parts: Part, tag: ProducerTag | None = None) -> list[Appended]:
-        """Appends to several streams, all or nothing. `AsyncStream.part` makes the parts.
-
-        Without `tag`, a request whose answer is lost is not sent again, and its error says `may_have_happened`.
-        """
-        body = json_body(appends=[part._fields for part in parts])
-        request = Request("POST", "/_append", headers=producer_headers(tag), body=body, idempotent=tag is not None)
-        response = await self._transport.send(request)
+    async def append_all(self, *parts: Part) -> list[Appended]:
+        """Appends to several streams, all or nothing. `AsyncStream.part` makes the parts."""
+        if not all(isinstance(part, Part) for part in parts):
+            raise TypeError("each argument is one part, as a stream's `part` makes it")
+        request = Request("POST", "/_append", body=json_body(appends=[part._fields for part in parts]))
+        response = await self._transport.append({part._fields["stream"] for part in parts}, request)
         with parsing(wrote=True):
-            return [Appended(it.get("start_seq"), it["next_seq"], it["partition"]) for it in response.json()["appends"]]
+            return [Appended(it["start_seq"], it["next_seq"], it["partition"]) for it in response.json()["appends"]]
 
     async def verify_webhook(self, signature: str | None, body: bytes, *, subscription: str, url: str) -> list[Pending]:
         """Returns the work that a call to a webhook announces, or raises `SignatureError`.

@@ -16,13 +16,14 @@ from .._errors import PicoError
 from .._http import Request, parsing
 from .._records import to_batch, to_binary
 from .._types import Writable
-from .runtime import Monitor, spawn
+from .runtime import Lock, Monitor, spawn
 from .transport import Transport
 
 # A node remembers where it put a producer's last five requests.
 _IN_FLIGHT_MAX = 5
 _QUEUED_MAX = 2
 _BATCH_RECORDS_MAX = 10_000
+_GAP_CAUSES = "its keys lead to several partitions, the stream was made again, or it was idle for too long"
 
 
 @dataclass
@@ -50,6 +51,8 @@ class AsyncProducer(Generic[T]):
     ) -> None:
         self._transport, self._make_request, self._codec = transport, make_request, codec
         self._linger, self._batch_bytes = linger, batch_bytes
+        # Under asyncio it is fair, so calls of `send` that wait keep their order, and a flush covers them.
+        self._calling = Lock()
         # The monitor guards all that follows.
         self._changed = Monitor()
         self._queue: deque[Batch] = deque()
@@ -76,16 +79,19 @@ class AsyncProducer(Generic[T]):
     async def send(self, record: Writable[T], /) -> None:
         """Queues a record. This waits only while the node is behind, and queues nothing if it is cancelled."""
         encoded = to_binary(record, self._codec)
-        while not self._try_to_queue(encoded):
-            with self._changed:
-                await self._changed.wait_for(lambda: len(self._queue) < _QUEUED_MAX or self._has_ended())
+        async with self._calling:
+            while not self._try_to_queue(encoded):
+                with self._changed:
+                    await self._changed.wait_for(lambda: len(self._queue) < _QUEUED_MAX or self._has_ended())
 
     async def flush(self) -> None:
         """Waits until every record that was sent is durable."""
+        async with self._calling:
+            with self._changed:
+                opened = self._batches_opened
+                if self._queue:
+                    self._seal(self._queue[-1])
         with self._changed:
-            opened = self._batches_opened
-            if self._queue:
-                self._seal(self._queue[-1])
             await self._changed.wait_for(lambda: self._batches_stored >= opened or self._has_ended())
             if self._error and self._batches_stored < opened:
                 raise self._error
@@ -134,6 +140,8 @@ class AsyncProducer(Generic[T]):
             while batch := await self._take():
                 await self._deliver(batch)
         except Exception as error:  # noqa: BLE001 - `send` and `flush` raise it.
+            if isinstance(error, PicoError) and error.code == "sequence_gap":
+                error.args = (f"{error}: {_GAP_CAUSES}",)
             self._end(error)
 
     async def _take(self) -> Batch | None:

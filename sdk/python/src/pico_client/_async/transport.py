@@ -8,11 +8,13 @@ import math
 import ssl
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import httpx
 
 from .._errors import TRANSIENT, NetworkError, PicoError
 from .._http import Request, clean_token, error_of
+from .._numbering import numbering
 from .._routing import Router, back_off
 from .runtime import Call, Lock, Returned, resolve, sleep
 
@@ -36,6 +38,7 @@ class Transport:
         token: str | Callable[[], Returned[str]] | None,
         timeout: float,
         retry_for: float,
+        idempotent: bool,
         tls: ssl.SSLContext | None,
     ) -> None:
         if not (0 < timeout < math.inf and retry_for >= 0):
@@ -44,7 +47,8 @@ class Transport:
         self._get_token = token if callable(token) else None
         self._token = None if token is None or callable(token) else clean_token(token)
         self._renewing = Lock()
-        self._has_reached_a_node = False
+        self._is_idempotent = idempotent
+        self._has_connected = False
         self.closed = False
         self._http = httpx.AsyncClient(
             # Under httpx's own name, a node would forward requests instead of naming their owner.
@@ -58,6 +62,13 @@ class Transport:
     async def aclose(self) -> None:
         self.closed = True
         await self._http.aclose()
+
+    async def append(self, streams: set[str], request: Request) -> httpx.Response:
+        """Sends an append to these streams so that it is stored at most once."""
+        if not self._is_idempotent:
+            return await self.send(replace(request, idempotent=False))
+        with numbering().tag(streams) as tag:
+            return await self.send(replace(request, headers={**request.headers, **tag.headers}))
 
     async def send(
         self, request: Request, *, retry_for: float | None = None, abandoned: Callable[[], bool] = lambda: False
@@ -79,8 +90,13 @@ class Transport:
                 in_doubt = in_doubt or (error.may_have_happened and request.writes)
                 error.may_have_happened = in_doubt
                 deadline = min(deadline, time.monotonic() + (self._retry_for if retry_for is None else retry_for))
-                if not self._can_retry(request, error, failures) or time.monotonic() >= deadline or abandoned():
+                if not self._can_retry(request, error) or time.monotonic() >= deadline or abandoned():
                     raise
+                # Until some node has been reached, connections that all endpoints refuse are taken for a wrong address.
+                if not self._has_connected and failures == len(self.router.bases):
+                    if deadline < math.inf:
+                        raise
+                    log.warning("waiting for a node: %s", error)
                 log.info("retrying %s %s: %s", request.method, request.path, error)
             await sleep(max(0, min(pause, deadline - time.monotonic())))
 
@@ -93,15 +109,9 @@ class Transport:
             return False
         return True
 
-    def _can_retry(self, request: Request, error: PicoError, failures: int) -> bool:
-        # Until some node has answered, connections that all endpoints refuse are taken for a wrong address.
-        is_wrong_address = (
-            isinstance(error.__cause__, httpx.ConnectError)
-            and not self._has_reached_a_node
-            and failures >= len(self.router.bases)
-        )
+    def _can_retry(self, request: Request, error: PicoError) -> bool:
         is_safe = request.idempotent or not error.may_have_happened
-        return isinstance(error, TRANSIENT) and is_safe and not is_wrong_address and not self.closed
+        return isinstance(error, TRANSIENT) and is_safe and not self.closed
 
     async def _send_with_token(self, request: Request) -> httpx.Response:
         if request.token is not None:
@@ -147,11 +157,12 @@ class Transport:
         except httpx.RequestError as cause:
             self.router.leave(base, silent=isinstance(cause, httpx.TimeoutException))
             was_sent = not isinstance(cause, _NOT_SENT)
+            self._has_connected |= not isinstance(cause, httpx.ConnectError)
             what = "no answer from" if was_sent else "cannot connect to"
             error = NetworkError(f"{what} {outgoing.url.netloc.decode()}: {str(cause) or type(cause).__name__}")
             error.may_have_happened = was_sent
             raise error from cause
-        self._has_reached_a_node = True
+        self._has_connected = True
         response.extensions["pico_base"] = base
         if response.is_server_error:
             self.router.leave(base)

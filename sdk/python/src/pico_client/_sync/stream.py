@@ -1,8 +1,7 @@
 # Generated from _async/stream.py by generate_sync.py. Do not edit.
 """The calls on one stream."""
 
-import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Generic
@@ -10,7 +9,7 @@ from typing import Any, Generic
 import httpx
 
 from .._codecs import Codec, T
-from .._errors import GoneError, NotFoundError
+from .._errors import GoneError, MatchFailedError, NotFoundError
 from .._http import (
     Fields,
     Request,
@@ -20,16 +19,17 @@ from .._http import (
     number,
     parsing,
     position_query,
-    producer_headers,
     stream_name,
     unix_ms,
     url_path,
 )
+from .._numbering import Tag, numbering, random_id
 from .._records import BATCH_TYPE, from_batch, to_batch, to_binary, to_json
-from .._types import Appended, Page, Part, Position, ProducerTag, Record, StreamInfo, Writable
+from .._types import Appended, Page, Part, Position, Record, StreamInfo, Writable
 from .events import Events
 from .producer import Producer
 from .reader import Reader
+from .runtime import Returned, resolve
 from .transport import Transport
 
 _PAGE_BYTES = 1 << 20
@@ -106,12 +106,27 @@ class Stream(Generic[T]):
             )
 
     def attributes(self) -> dict[str, Any]:
-        return self._attributes_after(Request("GET", f"/_streams{self._path}"))
+        attributes, _ = self._attributes("GET")
+        return attributes
 
-    def update_attributes(self, patch: Mapping[str, Any]) -> dict[str, Any]:
-        """Merges `patch` into the attributes, where None removes a key, and returns them all."""
-        body = json_body(attributes=dict(patch))
-        return self._attributes_after(Request("PATCH", f"/_streams{self._path}", body=body))
+    def update_attributes(
+        self, patch: Mapping[str, Any] | Callable[[dict[str, Any]], Returned[Mapping[str, Any]]]
+    ) -> dict[str, Any]:
+        """Merges `patch` into the attributes, where None removes a key, and returns them all.
+
+        A function makes the patch from the present attributes, and is called again if those change meanwhile.
+        """
+        if not callable(patch):
+            return self._merge(patch, None)
+        while True:
+            present, etag = self._attributes("GET")
+            change: Mapping[str, Any] = resolve(patch(present))
+            try:
+                return self._merge(change, etag)
+            except MatchFailedError as error:
+                # The change in its way may be this one, from an attempt whose answer was lost.
+                if error.may_have_happened:
+                    raise
 
     def append(
         self,
@@ -120,22 +135,22 @@ class Stream(Generic[T]):
         create: bool = False,
         close: bool = False,
         snapshot: bool = False,
-        tag: ProducerTag | None = None,
     ) -> Appended:
         """Stores all of the records or none, and returns when they are durable.
 
         With `match_seq`, it does so only if the stream ends there. `create` makes a missing stream, `close` closes it
-        after these records, and `snapshot` marks the first as standing for all before it. Without `tag`, an append
-        whose answer is lost is not sent again, and its error says `may_have_happened`.
+        after these records, and `snapshot` marks the first as standing for all before it.
         """
         if not records:
             raise ValueError("an append needs a record")
         batch = to_batch([to_binary(record, self._codec) for record in records])
         headers = {"Pico-Match-Seq": match_seq, "Pico-Closed": close, "Pico-Snapshot": snapshot}
-        response = self._transport.send(self._append_request(batch, create, tag, headers))
+        response = self._transport.append({self._name}, self._append_request(batch, create, headers))
         with parsing(wrote=True):
             partition = number(response, "Pico-Partition") or self._partition or 0
-            return Appended(number(response, "Pico-Start-Seq"), int(response.headers["Pico-Next-Seq"]), partition)
+            # The answer to a retry has no Pico-Start-Seq.
+            next_seq = int(response.headers["Pico-Next-Seq"])
+            return Appended(next_seq - len(records), next_seq, partition)
 
     def part(
         self, *records: Writable[T], match_seq: int | None = None, create: bool = False, close: bool = False
@@ -156,21 +171,21 @@ class Stream(Generic[T]):
         *,
         create: bool = False,
         id: str | None = None,
-        epoch: int = 0,
         linger: float = 0.005,
         batch_bytes: int = 1 << 20,
     ) -> Producer[T]:
         """A producer for one partition. A batch waits up to `linger` seconds to grow to `batch_bytes`.
 
-        `id` is random by default. One that is kept across runs needs a higher `epoch` for each, which fences the
-        earlier runs. With the same epoch, the new run's batches would be dropped as repeats.
+        It fences the producers of its `id` that were made before it, by the clock. That is random by default.
         """
         if not (0 <= linger <= 3600 and batch_bytes > 0):
             raise ValueError("linger is from 0 to 3600 seconds, and batch_bytes above 0")
-        producer_id = uuid.uuid4().hex if id is None else id
+        if id is not None and not (id and id.isprintable() and id == id.strip()):
+            raise ValueError(f"a producer's id is printable text with no space around it, not {id!r}")
+        producer_id, epoch = id or random_id(), numbering().next_epoch()
 
         def make_request(batch: bytes, seq: int) -> Request:
-            return self._append_request(batch, create and seq == 0, ProducerTag(producer_id, seq, epoch), {})
+            return self._append_request(batch, create and seq == 0, Tag(producer_id, epoch, seq).headers)
 
         return Producer(self._transport, make_request, self._codec, linger, batch_bytes)
 
@@ -223,20 +238,25 @@ class Stream(Generic[T]):
         response = self._transport.send(Request("PUT", self._path, headers=headers, body=body))
         return response.status_code == httpx.codes.CREATED
 
-    def _attributes_after(self, request: Request) -> dict[str, Any]:
+    def _merge(self, patch: Mapping[str, Any], etag: str | None) -> dict[str, Any]:
+        attributes, _ = self._attributes("PATCH", json_body(attributes=dict(patch)), etag)
+        return attributes
+
+    def _attributes(self, method: str, body: bytes = b"", etag: str | None = None) -> tuple[dict[str, Any], str]:
+        """The attributes after a request, and their ETag."""
+        request = Request(method, f"/_streams{self._path}", headers={"If-Match": etag}, body=body)
         response = self._transport.send(request)
         with parsing(wrote=request.writes):
-            return dict(response.json()["attributes"])
+            return dict(response.json()["attributes"]), response.headers["ETag"]
 
-    def _append_request(self, batch: bytes, create: bool, tag: ProducerTag | None, headers: Fields) -> Request:
+    def _append_request(self, batch: bytes, create: bool, headers: Fields) -> Request:
         headers = {
             **headers,
-            **producer_headers(tag),
             "Content-Type": BATCH_TYPE,
             "Pico-Create": create,
             "Pico-Content-Type": self._codec.content_type if create else None,
         }
-        return Request("POST", self._path, {"partition": self._partition}, headers, batch, idempotent=tag is not None)
+        return Request("POST", self._path, {"partition": self._partition}, headers, batch)
 
     def _page(self, query: Fields) -> Page[T]:
         query = {**query, "partition": self._partition, "format": "binary"}

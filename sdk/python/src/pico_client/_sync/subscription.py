@@ -4,7 +4,7 @@
 import math
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Generic, Literal
 
@@ -38,24 +38,29 @@ class Subscription(Generic[T]):
 
     def create(
         self,
-        pattern: str,
+        pattern: str | None = None,
         *,
+        streams: Sequence[str] | None = None,
         start: Literal["earliest", "now"] | datetime = "now",
         shared: bool = True,
-        lease: float = 10,
+        lease: float = 30,
         retry_delay: float = 1,
         max_attempts: int | None = None,
         dead_letter_stream: str | None = None,
+        webhook_url: str | None = None,
     ) -> bool:
         """Makes a work queue, and returns whether it is new. One with another definition is a `ConflictError`.
 
-        In `pattern`, `*` stands for one segment of a name and `**` for any number. Unless it is `shared`, one worker
-        has records at a time. A dead worker's streams wait for `lease` seconds. A record that fails comes again after
-        `retry_delay` seconds, which doubles each time, until `max_attempts` retries send it to `dead_letter_stream`.
+        It covers `streams`, and those that fit `pattern`, where `*` stands for one segment of a name and `**` for any
+        number. Unless it is `shared`, one worker has records at a time. A dead worker's streams wait for `lease`
+        seconds. A record that fails comes again after `retry_delay` seconds, which doubles each time, until
+        `max_attempts` retries send it to `dead_letter_stream`. The server calls a `webhook_url` in place of workers.
         """
         body = json_body(
-            type="pull-wake",
+            type="webhook" if webhook_url else "pull-wake",
+            webhook={"url": webhook_url} if webhook_url else None,
             pattern=pattern,
+            streams=streams,
             shared=shared,
             lease_ttl_ms=milliseconds(lease),
             retry_delay_ms=milliseconds(retry_delay),
@@ -81,6 +86,8 @@ class Subscription(Generic[T]):
         stream waits for it. Each record comes at least once, and in its stream's order. The lease is renewed while
         the handler runs. To work on several streams at once, run this in several threads or tasks.
         """
+        if not callable(handler):
+            raise TypeError("a worker needs a function to call")
         check_callback(handler)
         stop = stop or Event()
         worker, max_streams = f"python-{uuid.uuid4().hex[:16]}", 1

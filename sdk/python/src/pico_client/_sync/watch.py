@@ -39,6 +39,8 @@ class Watch(Generic[T]):
     def __init__(
         self, events: Events, streams: Mapping[str, Start], prefix: str | None, cursor: str | None, codec: Codec[T]
     ) -> None:
+        if not isinstance(streams, Mapping):
+            raise TypeError('the streams of a watch are a dict of names and positions, such as {"/a": "now"}')
         if not streams and prefix is None:
             raise ValueError("a watch needs streams or a prefix")
         self._streams = {stream_name(name): _start_field(start) for name, start in streams.items()}
