@@ -75,7 +75,7 @@ const operations = {
     const queue = pico.subscription(request.subscription, json());
     await queue.create({
       pattern: request.pattern,
-      from: "start",
+      from: "earliest",
       leaseTtlMs: request.lease_ms,
       retryDelayMs: request.retry_delay_ms,
       deadLetter: { stream: request.dead_letter_stream, maxAttempts: request.max_attempts },

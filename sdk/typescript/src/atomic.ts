@@ -1,6 +1,6 @@
 // Appends to several streams, all or nothing.
 import { type NewRecord, toJson } from "./record.js";
-import type { CreateOptions } from "./settings.js";
+import { type CreateOptions, jsonBody } from "./settings.js";
 import type { Appended, Stream } from "./stream.js";
 import type { CallOptions, Transport } from "./transport.js";
 
@@ -25,7 +25,7 @@ function partToJson<T>({ stream, records, matchSeq, create, close }: AtomicPart<
       content_type: settings.contentType ?? stream.codec.contentType,
       partitions: settings.partitions,
       ttl: settings.ttlSec,
-      expires_at: settings.expiresAt,
+      expires_at: settings.expiresAt?.toISOString(),
       retention_ms: settings.retentionMs,
       retention_bytes: settings.retentionBytes,
       compact: settings.compact,
@@ -38,10 +38,11 @@ export async function appendAll(
   parts: AtomicPart<unknown>[],
   { signal }: CallOptions,
 ): Promise<Appended[]> {
-  const answer = await transport.append({
+  const streams = parts.map((part) => part.stream.name);
+  const answer = await transport.append(streams, {
     method: "POST",
     path: "/_append",
-    body: JSON.stringify({ appends: parts.map(partToJson) }),
+    body: jsonBody({ appends: parts.map(partToJson) }),
     signal,
   });
   return answer

@@ -1,6 +1,6 @@
 import { type AtomicPart, appendAll } from "./atomic.js";
-import { bytes, type Codec } from "./codec.js";
-import type { Attributes } from "./settings.js";
+import { bytes, type Codec, checkCodec } from "./codec.js";
+import { type Attributes, checkOptions } from "./settings.js";
 import { type Appended, Stream, type StreamInfo } from "./stream.js";
 import { Subscription } from "./subscription.js";
 import { type CallOptions, type ClientOptions, Transport } from "./transport.js";
@@ -48,7 +48,7 @@ export class Pico {
   #transport: Transport;
   #webhooks: WebhookVerifier;
 
-  /** With several endpoints, it stays with one until that fails, and then turns to the next. */
+  /** With several endpoints, in an array or between commas, it leaves one that fails for the next. */
   constructor(endpoints: string | string[], options: ClientOptions = {}) {
     this.#transport = new Transport(endpoints, options);
     this.#webhooks = new WebhookVerifier(this.#transport);
@@ -58,18 +58,19 @@ export class Pico {
   stream(name: string): Stream<Uint8Array>;
   stream<T>(name: string, codec: Codec<T>): Stream<T>;
   stream(name: string, codec: Codec<unknown> = bytes): Stream<unknown> {
-    return new Stream(this.#transport, name, codec);
+    return new Stream(this.#transport, name, checkCodec(codec));
   }
 
   /** Names a subscription. This makes no request. */
   subscription(id: string): Subscription<Uint8Array>;
   subscription<T>(id: string, codec: Codec<T>): Subscription<T>;
   subscription(id: string, codec: Codec<unknown> = bytes): Subscription<unknown> {
-    return new Subscription(this.#transport, id, codec);
+    return new Subscription(this.#transport, id, checkCodec(codec));
   }
 
   /** Yields the streams, and fetches further pages as they are needed. */
-  async *list({ prefix, order, signal }: ListOptions = {}): AsyncGenerator<ListedStream, void> {
+  async *list(options: ListOptions = {}): AsyncGenerator<ListedStream, void> {
+    const { prefix, order, signal } = checkOptions(options);
     let cursor: string | undefined;
     do {
       const query = { prefix, order, cursor };

@@ -32,6 +32,11 @@ export const json = <T = unknown>(): Codec<T> => ({
   decode: (body) => JSON.parse(decoder.decode(body)),
 });
 
+export function checkCodec<T>(codec: Codec<T>): Codec<T> {
+  if (typeof codec?.decode === "function") return codec;
+  throw new TypeError("a codec is bytes, text, json() or an object like them");
+}
+
 export const toBytes = (data: string | Uint8Array) =>
   typeof data === "string" ? encoder.encode(data) : data;
 

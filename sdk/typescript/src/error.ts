@@ -40,7 +40,7 @@ const CODES: Record<number, ErrorCode> = {
   504: "timeout",
 };
 
-/** A request that failed. Bad arguments are a `TypeError` or a `RangeError` instead. */
+/** A request that failed. A bad argument or an undecodable body is a `TypeError` or `RangeError`. */
 export class PicoError extends Error {
   override name = "PicoError";
   code: ErrorCode;

@@ -20,7 +20,7 @@ export type {
   Stream,
   StreamInfo,
 } from "./stream.js";
-export type { Subscription, SubscriptionOptions } from "./subscription.js";
+export type { Subscription, SubscriptionOptions, SubscriptionPosition } from "./subscription.js";
 export type { CallOptions, ClientOptions } from "./transport.js";
 export type { WatchEvent, WatchOptions, WatchPosition } from "./watch.js";
 export type { WebhookCall, WebhookOptions } from "./webhook.js";

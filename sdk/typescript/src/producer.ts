@@ -1,17 +1,15 @@
 // Batches records and pipelines the requests. They are numbered, so a retry stores nothing twice.
 import { type Codec, randomId } from "./codec.js";
-import { PicoError } from "./error.js";
+import { hasCode, PicoError } from "./error.js";
+import { nextEpoch, tagHeaders } from "./numbering.js";
 import { BatchWriter, encodeBody, type RecordOptions } from "./record.js";
 import { type CreateOptions, positive } from "./settings.js";
 import type { Appended, AppendOptions } from "./stream.js";
-import { type Call, producerHeaders } from "./transport.js";
+import type { Call } from "./transport.js";
 
 export interface ProducerOptions {
-  /**
-   * Random by default. With an id that outlives the producer, give each new one a higher `epoch`,
-   * which fences the earlier ones. Under the same epoch, its records would pass for retries.
-   */
-  identity?: { id: string; epoch: number };
+  /** A producer fences those of its id that were made before it, by the clock. Random by default. */
+  id?: string;
   /** Creates the stream if it is missing. */
   create?: boolean | CreateOptions;
   /** How long a batch that is not full waits for more. 5 by default. */
@@ -39,6 +37,8 @@ type Append = (
 
 /** A node remembers the positions of so many requests, and so can tell them to a retry. */
 const MAX_IN_FLIGHT = 5;
+const GAP_CAUSES =
+  "its keys lead to several partitions, the stream was made again, or it was idle for too long";
 const READY = Promise.resolve();
 
 /** Made by `Stream.producer`. After a failure, every call of it rejects with that error. */
@@ -46,7 +46,8 @@ export class Producer<T> {
   #codec: Codec<T>;
   #options: ProducerOptions;
   #append: Append;
-  #identity: { id: string; epoch: number };
+  #id: string;
+  #epoch = nextEpoch();
   #batchBytes: number;
   #open = new BatchWriter();
   #lingering?: ReturnType<typeof setTimeout>;
@@ -64,7 +65,7 @@ export class Producer<T> {
     this.#codec = codec;
     this.#options = options;
     this.#append = append;
-    this.#identity = options.identity ?? { id: randomId(), epoch: 0 };
+    this.#id = options.id ?? randomId();
     this.#batchBytes = positive("batchBytes", options.batchBytes ?? 256 << 10);
   }
 
@@ -122,7 +123,7 @@ export class Producer<T> {
     // A signal may outlive many producers, so only one that has work listens to it.
     if (this.#pending.length === 0) signal?.addEventListener("abort", this.#abort);
     if (signal?.aborted) this.#abort();
-    const delivered = this.#deliver(batch, this.#seq++).catch((error) => this.#ended.abort(error));
+    const delivered = this.#deliver(batch, this.#seq++).catch(this.#fail);
     this.#pending.push(
       delivered.then(() => {
         this.#pending.shift();
@@ -132,6 +133,12 @@ export class Producer<T> {
     );
   }
 
+  #fail = (error: unknown) => {
+    if (hasCode(error, "sequence_gap") && !this.#ended.signal.aborted)
+      error.message += `: ${GAP_CAUSES}`;
+    this.#ended.abort(error);
+  };
+
   #abort = () => this.#ended.abort(this.#options.signal?.reason);
 
   /** Settles only after the batch before it has, so the first failure is that of the oldest. */
@@ -139,7 +146,7 @@ export class Producer<T> {
     const [previous, room] = [this.#pending.at(-1), this.#pending.at(-MAX_IN_FLIGHT)];
     const { create, retryForMs, onAck } = this.#options;
     const { signal } = this.#ended;
-    const headers = producerHeaders(this.#identity.id, this.#identity.epoch, seq);
+    const headers = tagHeaders({ id: this.#id, epoch: this.#epoch, seq });
     const send = () =>
       this.#append(batch, { create: seq === 0 && create, signal }, { headers, retryForMs });
 

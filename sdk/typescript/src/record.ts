@@ -1,13 +1,14 @@
 // Records, and their two forms on the wire: the binary batch and JSON.
 import { type Codec, decoder, encoder, fromBase64, toBase64, toBytes } from "./codec.js";
+import { messageOf } from "./error.js";
 
 /** A key or a header's value. It is read as a string, unless it is not UTF-8. */
 export type Data = string | Uint8Array;
 
 export interface RecordOptions {
   key?: Data;
-  /** An object, or pairs if names repeat. */
-  headers?: Record<string, Data | null> | [string, Data | null][];
+  /** An object, a `Map`, or pairs if names repeat. */
+  headers?: Record<string, Data | null> | Iterable<[string, Data | null]>;
 }
 
 export interface NewRecord<T> extends RecordOptions {
@@ -39,16 +40,18 @@ export const BATCH_TYPE = "application/vnd.picomq.batch";
 const BATCH_HEAD_BYTES = 5;
 const strictDecoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 
-const pairsOf = (headers: RecordOptions["headers"]) =>
-  Array.isArray(headers) ? headers : headers ? Object.entries(headers) : [];
+const pairsOf = (headers: RecordOptions["headers"]): [string, Data | null][] =>
+  !headers ? [] : Symbol.iterator in headers ? [...headers] : Object.entries(headers);
 
 function checked(data: Data): Data {
   if (typeof data === "string" || data instanceof Uint8Array) return data;
   throw new TypeError("a key, a header or an encoded body must be a string or a Uint8Array");
 }
 
-export const encodeBody = <T>(codec: Codec<T>, body: T | null) =>
-  body === null ? null : checked(codec.encode(body));
+export function encodeBody<T>(codec: Codec<T>, body: T | null): Data | null {
+  if (body === undefined) throw new TypeError("a record needs a body, or null for a tombstone");
+  return body === null ? null : checked(codec.encode(body));
+}
 
 /** Builds the binary batch of an append. */
 export class BatchWriter {
@@ -180,6 +183,11 @@ function stored<T>(
   headers: [string, Data | null][],
   raw: Data | null,
 ): StoredRecord<T> {
-  const body = raw === null ? null : codec.decode(toBytes(raw));
+  let body: T | null;
+  try {
+    body = raw === null ? null : codec.decode(toBytes(raw));
+  } catch (cause) {
+    throw new TypeError(`record ${seq} does not fit its codec: ${messageOf(cause)}`, { cause });
+  }
   return key === null ? { seq, timestamp, headers, body } : { seq, timestamp, key, headers, body };
 }

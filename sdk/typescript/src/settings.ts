@@ -51,6 +51,19 @@ export const settingHeaders = (options: CreateOptions): Fields => ({
   "pico-attributes": options.attributes && asciiJson(options.attributes),
 });
 
+/** Refuses what plain JavaScript lets through, as in `list("/a/")`, which would list every stream. */
+export function checkOptions<T>(options: T): T {
+  if (typeof options === "object") return options;
+  throw new TypeError(`give an object of options, not ${options}`);
+}
+
+/** Refuses a NaN, which JSON would turn into null, and so drop a condition or a limit. */
+export const jsonBody = (fields: object) =>
+  JSON.stringify(fields, (name, value) => {
+    if (typeof value !== "number" || Number.isFinite(value)) return value;
+    throw new RangeError(`${name} cannot be ${value}`);
+  });
+
 export function positive(name: string, value: number): number {
   if (value > 0) return value;
   throw new RangeError(`${name} must be above 0, not ${value}`);

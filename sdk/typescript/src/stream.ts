@@ -15,15 +15,17 @@ import {
 import {
   type Attributes,
   type CreateOptions,
+  checkOptions,
   type Lifetime,
   pathOf,
+  positive,
   settingHeaders,
   withSlash,
 } from "./settings.js";
 import type { Call, CallOptions, Fields, Transport } from "./transport.js";
 
 /** A `seq`, the oldest record kept, the end, the latest snapshot, or the first record of a time. */
-export type Position = number | "start" | "now" | "snapshot" | Date;
+export type Position = number | "earliest" | "now" | "snapshot" | Date;
 
 export interface StreamInfo {
   /** A name that is deleted and created again has another id. */
@@ -56,7 +58,7 @@ export interface Appended {
 }
 
 export interface ReadOptions extends CallOptions {
-  /** `"start"` by default. */
+  /** `"earliest"` by default. */
   from?: Position;
   /** Fails with `stream_replaced` if the name now belongs to another stream. */
   streamId?: string;
@@ -92,8 +94,8 @@ export interface ForkOptions extends Lifetime, CallOptions {
 
 const PAGE_BYTES = 1 << 20;
 
-const positionQuery = (from: Position = "start"): Fields =>
-  from instanceof Date ? { timestamp: from.getTime() } : { seq: from === "start" ? -1 : from };
+const positionQuery = (from: Position = "earliest"): Fields =>
+  from instanceof Date ? { timestamp: from.getTime() } : { seq: from === "earliest" ? -1 : from };
 
 function required(headers: Headers, name: string): string {
   const value = headers.get(name);
@@ -176,9 +178,10 @@ export class Stream<T> {
   }
 
   /** Reads one page, of at most `limit` records and about 1 MiB. */
-  read(options: ReadOptions & { limit?: number } = {}): Promise<Page<T>> {
-    const query = { ...positionQuery(options.from), count: options.limit, bytes: PAGE_BYTES };
-    return this.#page(query, options);
+  async read(options: ReadOptions & { limit?: number } = {}): Promise<Page<T>> {
+    const { from, limit } = checkOptions(options);
+    const count = limit === undefined ? limit : positive("limit", limit);
+    return this.#page({ ...positionQuery(from), count, bytes: PAGE_BYTES }, options);
   }
 
   /** @internal */
@@ -193,7 +196,7 @@ export class Stream<T> {
 
   /** Yields the records up to the stream's present end. */
   async *records(options: ReadOptions = {}): AsyncGenerator<StoredRecord<T>, void> {
-    let { from, streamId, signal } = options;
+    let { from, streamId, signal } = checkOptions(options);
     for (;;) {
       const page = await this.read({ from, streamId, signal });
       for (const record of page.records) {
@@ -210,7 +213,7 @@ export class Stream<T> {
    * after an outage of any length, and misses or repeats nothing.
    */
   async *follow(options: ReadOptions & LiveOptions = {}): AsyncGenerator<StoredRecord<T>, void> {
-    let { from, streamId } = options;
+    let { from, streamId } = checkOptions(options);
     const resume = () => ({
       ...this.#call("GET", { query: { ...positionQuery(from), stream_id: streamId, live: "sse" } }),
       probe: this.#call("HEAD", {}),
@@ -270,7 +273,7 @@ export class Stream<T> {
    * makes the patch from the present attributes, and is called again if those change meanwhile.
    */
   async updateAttributes(
-    patch: Attributes | ((present: Attributes) => Attributes),
+    patch: Attributes | ((present: Attributes) => Attributes | Promise<Attributes>),
     { signal }: CallOptions = {},
   ): Promise<Attributes> {
     const merge = async (attributes: Attributes, headers?: Fields) => {
@@ -280,8 +283,9 @@ export class Stream<T> {
     if (typeof patch !== "function") return merge(patch);
     for (;;) {
       const { attributes, etag } = await this.#attributes({ method: "GET", signal });
+      const change = await patch(attributes);
       try {
-        return await merge(patch(attributes), { "if-match": etag });
+        return await merge(change, { "if-match": etag });
       } catch (error) {
         if (!hasCode(error, "match_failed") || error.mayHaveHappened) throw error;
       }
@@ -319,7 +323,7 @@ export class Stream<T> {
     });
     const { headers } = await (numbered
       ? this.#transport.send(call)
-      : this.#transport.append(call));
+      : this.#transport.append([this.name], call));
     const nextSeq = nextSeqIn(headers);
     const partition = numberIn(headers, "pico-partition");
     const appended = { startSeq: nextSeq - batch.count, nextSeq };

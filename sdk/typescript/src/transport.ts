@@ -1,7 +1,8 @@
 // Chooses the node, adds the token, and decides what may be sent again.
-import { decoder, randomId } from "./codec.js";
+import { decoder } from "./codec.js";
 import { isRetryable, messageOf, PicoError, refusal } from "./error.js";
 import { Exchange } from "./exchange.js";
+import { numbered, tagHeaders } from "./numbering.js";
 import { abortable, backOffMs, sleep } from "./pause.js";
 import { positive } from "./settings.js";
 
@@ -10,11 +11,14 @@ export interface ClientOptions {
   token?: string | (() => string | Promise<string>);
   /** How long a node may be silent before the next is tried. 5,000 by default. */
   timeoutMs?: number;
-  /** How long a call is retried after its first failure. 30,000 by default. */
+  /**
+   * How long a call is retried after its first failure. 30,000 by default. Unless it is `Infinity`,
+   * a client that has never reached a node fails as soon as every endpoint has refused it.
+   */
   retryForMs?: number;
   /**
    * Whether appends are numbered, and so can be retried and are stored once. True by default. Each
-   * client then counts towards the limit on producers of the partitions that it appends to.
+   * process then counts towards the limit on producers of the partitions that it appends to.
    */
   idempotent?: boolean;
 }
@@ -52,15 +56,9 @@ const MAX_LIVE_SILENCE_MS = 35_000;
 /** A large request gets a millisecond more for each so many bytes, as on a link of 2 Mbit/s. */
 const UPLOAD_BYTES_PER_MS = 250;
 
-export const producerHeaders = (id: string, epoch: number, seq: number): Fields => ({
-  "pico-producer-id": id,
-  "pico-producer-epoch": epoch,
-  "pico-producer-seq": seq,
-});
-
 const present = (fields: Fields = {}) =>
   Object.entries(fields)
-    .filter(([, value]) => value !== undefined && value !== false)
+    .filter(([, value]) => value != null && value !== false)
     .map(([name, value]): [string, string] => [name, String(value)]);
 
 function parseEndpoint(endpoint: string): string {
@@ -70,7 +68,7 @@ function parseEndpoint(endpoint: string): string {
     throw new TypeError("an endpoint is a URL such as http://127.0.0.1:4437");
   }
   // Under `/_pico`, a node speaks this protocol whichever one has its root.
-  return `${new URL(whole).href.replace(/(\/_pico)?\/*$/, "")}/_pico`;
+  return `${new URL(whole).href.replace(/(\/_pico|\/_ds)?\/*$/, "")}/_pico`;
 }
 
 function checkToken(token: string): string {
@@ -86,42 +84,39 @@ export class Transport {
   /** When each endpoint last timed out, and when any last gave an error of its own. */
   #silentAt: number[] = [];
   #answeredAt = 0;
-  /** The producer ids that no append is using, unless appends are not numbered. */
-  #idleProducers?: { id: string; epoch: number }[];
+  #hasConnected = false;
+  #isIdempotent: boolean;
   #renew?: () => string | Promise<string>;
   #token?: Promise<string>;
 
   constructor(endpoints: string | string[], options: ClientOptions) {
     const { token, timeoutMs = 5000, retryForMs = 30_000, idempotent = true } = options;
-    this.#endpoints = [endpoints].flat().map(parseEndpoint);
+    this.#endpoints = `${endpoints ?? ""}`
+      .split(",")
+      .filter((part) => part.trim())
+      .map(parseEndpoint);
     if (this.#endpoints.length === 0) throw new TypeError("give at least one endpoint");
     if (!(retryForMs >= 0)) throw new RangeError("retryForMs must be 0 or more");
     this.timeoutMs = positive("timeoutMs", timeoutMs);
     this.#retryForMs = retryForMs;
-    if (idempotent) this.#idleProducers = [];
+    this.#isIdempotent = idempotent;
     if (typeof token === "function") this.#renew = token;
     else if (token !== undefined) this.#token = Promise.resolve(checkToken(token));
   }
 
-  /**
-   * Sends an append so that it is stored at most once. It goes as the first request of a new epoch,
-   * which any partition takes, so the client keeps no count for each of them.
-   */
-  async append(call: Call): Promise<Exchange> {
-    if (!this.#idleProducers) return this.send({ ...call, once: true });
-    const { id, epoch } = this.#idleProducers.pop() ?? { id: randomId(), epoch: 0 };
-    try {
-      const headers = { ...call.headers, ...producerHeaders(id, epoch, 0) };
-      return await this.send({ ...call, headers });
-    } finally {
-      this.#idleProducers.push({ id, epoch: epoch + 1 });
-    }
+  /** Sends an append to these streams so that it is stored at most once. */
+  append(streams: string[], call: Call): Promise<Exchange> {
+    if (!this.#isIdempotent) return this.send({ ...call, once: true });
+    return numbered(streams, (tag) =>
+      this.send({ ...call, headers: { ...call.headers, ...tagHeaders(tag) } }),
+    );
   }
 
   /** Sends a call until it succeeds, fails for good, or has been retried for long enough. */
   async send(call: Call): Promise<Exchange> {
     const writes = !call.reads && call.method !== "GET" && call.method !== "HEAD";
     let [failures, timeouts, inDoubt, hasRenewed] = [0, 0, false, false];
+    const retryForMs = call.retryForMs ?? this.#retryForMs;
     let deadline: number | undefined;
     for (;;) {
       const token = this.#tokenFor(call);
@@ -144,14 +139,18 @@ export class Transport {
         }
         hasRenewed = false;
         if ((error.cause as Error | undefined)?.name === "AbortError") timeouts++;
-        deadline ??= performance.now() + (call.retryForMs ?? this.#retryForMs);
+        deadline ??= performance.now() + retryForMs;
         const leftMs = deadline - performance.now();
         if (!error.retryable || (inDoubt && call.once) || leftMs <= 0) throw error;
+        failures++;
+        const isWrongAddress =
+          error.code === "no_answer" && !this.#hasConnected && failures >= this.#endpoints.length;
+        if (isWrongAddress && retryForMs < Infinity) throw error;
         call.onRetry?.(error);
         // `Retry-After` on a 503 speaks for one node, and the next attempt goes to another.
         const isOnlyChoice = error.status === 429 || this.#endpoints.length === 1;
         const askedMs = (isOnlyChoice && error.retryAfterMs) || 0;
-        await sleep(Math.min(askedMs + backOffMs(++failures), leftMs), call.signal);
+        await sleep(Math.min(askedMs + backOffMs(failures), leftMs), call.signal);
       }
     }
   }
@@ -181,6 +180,7 @@ export class Transport {
     const exchange = new Exchange(url, timeoutMs + extraMs, signal, leave);
     try {
       await exchange.start({ method, headers, body });
+      this.#hasConnected = true;
       const isSuccess = exchange.status >= 200 && exchange.status < 300;
       if (isSuccess && probe) {
         exchange.isAlive = async (silences) =>
@@ -199,6 +199,8 @@ export class Transport {
       }
       throw refusal(exchange.status, exchange.headers, decoder.decode(exchange.body));
     } catch (error) {
+      this.#hasConnected ||=
+        exchange.status > 0 || (error instanceof PicoError && error.mayHaveHappened);
       exchange.close();
       throw error;
     }

@@ -7,7 +7,7 @@ import { withSlash } from "./settings.js";
 import type { Transport } from "./transport.js";
 import { KEYS_CALL } from "./webhook.js";
 
-export type WatchPosition = number | "start" | "now" | { seq: number; streamId: string };
+export type WatchPosition = number | "earliest" | "now" | { seq: number; streamId: string };
 
 export interface WatchOptions<T> extends LiveOptions {
   /** Streams by name, each with the position at which to begin. They need not exist yet. */
@@ -38,7 +38,7 @@ export interface WatchEvent<T> {
 
 function positionToJson(position: WatchPosition) {
   if (typeof position === "object") return { seq: position.seq, stream_id: position.streamId };
-  return position === "start" ? -1 : position;
+  return position === "earliest" ? -1 : position;
 }
 
 export async function* watch<T>(

@@ -21,7 +21,7 @@ export interface WorkOptions {
   concurrency?: number;
   /** Stops the worker. */
   signal?: AbortSignal;
-  /** Told of what `handle` throws, and of faults that the worker will retry. */
+  /** Told of faults that the worker will retry, and of what `handle` throws, which is else logged. */
   onError?: (error: unknown) => void;
 }
 
@@ -171,7 +171,8 @@ export class Worker<T> {
         const body = record.body && this.codec.decode(record.body);
         await this.handle({ ...record, body, stream: `/${path}`, partition, attempt, signal });
       } catch (error) {
-        this.options.onError?.(error);
+        if (this.options.onError) this.options.onError(error);
+        else console.error(`record ${record.seq} of /${path} has failed:`, error);
         return { offset, error: messageOf(error).slice(0, 1024).toWellFormed() || "failed" };
       }
     }
@@ -184,11 +185,11 @@ export class Worker<T> {
       return { records, nextSeq: toSeq(entry.next_offset) };
     }
     const stream = new Stream(this.transport, `/${entry.path}`, bytes, entry.partition);
-    const read = (from: number | "start") => stream.readBriefly(from, READ_PATIENCE_MS);
+    const read = (from: number | "earliest") => stream.readBriefly(from, READ_PATIENCE_MS);
     try {
       return await read(toSeq(entry.acked_offset)).catch((error) => {
         // The cursor's record was trimmed, or a shorter stream has taken the name.
-        if (hasCode(error, "offset_gone", "bad_request")) return read("start");
+        if (hasCode(error, "offset_gone", "bad_request")) return read("earliest");
         throw error;
       });
     } catch (error) {

@@ -1,7 +1,10 @@
 // What the client does when nodes fail, go silent, redirect or refuse its token.
 import assert from "node:assert/strict";
-import { getEventListeners } from "node:events";
+import { execFile } from "node:child_process";
+import { getEventListeners, once } from "node:events";
+import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import { json, Pico, PicoError, signToken } from "pico-client";
 import {
   all,
@@ -40,6 +43,20 @@ test("an append whose answer is lost is stored once", async (t) => {
   assert.deepEqual(await stored(), [0, 1, 2]);
 });
 
+test("a stream gets one producer id from a process, and more only for appends that overlap", async (t) => {
+  const proxy = await startProxy(t, url);
+  const names = range(5).map(fresh);
+  const append = (name) =>
+    new Pico(proxy.url, { token: ROOT }).stream(name, json()).append(0, { create: true });
+  const ids = () => new Set(proxy.requests.map(({ headers }) => headers["pico-producer-id"]));
+  for (const _ of range(2)) await Promise.all(names.map(append));
+  assert.equal(ids().size, 1);
+  proxy.plan("lose", "lose");
+  await Promise.all(range(3).map(() => append(names[0])));
+  assert.equal(ids().size, 3);
+  assert.equal((await pico.stream(names[0]).info()).nextSeq, 5);
+});
+
 test("an append that is not numbered is retried only while it cannot have happened", async (t) => {
   const { proxy, stream, stored } = await setUp(t, { idempotent: false });
   proxy.plan(503, 429, "lose");
@@ -66,6 +83,23 @@ test("a call gives up when its time for retries is over", async (t) => {
     retryable: true,
   });
   assert.ok(proxy.requests.length > 1);
+});
+
+test("a wrong address fails at once, except for what is retried for ever", async (t) => {
+  // The port at a connection's near end is ours, and nothing listens on it.
+  const socket = connect({ port: new URL(url).port, host: "127.0.0.1", localAddress: "127.0.0.1" });
+  t.after(() => socket.destroy());
+  await once(socket, "connect");
+  const address = `127.0.0.1:${socket.localPort}`;
+  const stream = new Pico(address, { retryForMs: 3_600_000 }).stream("/a");
+  await assert.rejects(stream.append(null), { code: "no_answer", mayHaveHappened: false });
+  const stop = new AbortController();
+  const reader = stream.follow({ signal: stop.signal, onStatus: (status) => stop.abort(status) });
+  await assert.rejects(reader.next(), /^reconnecting$/);
+  assert.equal(
+    await new Pico(`${address}, ${url}/_ds,`, { token: ROOT }).stream("/a").info(),
+    null,
+  );
 });
 
 test("a call that is slower than the time-out succeeds in the end", async (t) => {
@@ -187,7 +221,7 @@ test("a reader does not go on in a stream that has taken the name", async (t) =>
 
 test("a watch resumes from a cursor, and tells of a delete", async (t) => {
   const { direct } = await setUp(t);
-  const options = { streams: { [direct.name]: "start" }, codec: json() };
+  const options = { streams: { [direct.name]: "earliest" }, codec: json() };
   await direct.append(0);
   let cursor;
   for await ({ cursor } of pico.watch(options)) break;
@@ -239,7 +273,7 @@ test("a producer pipelines five batches, and then pushes back", async (t) => {
 
 test("a producer sends without a flush, survives a bad record, and ends when fenced", async (t) => {
   const { stream, stored } = await setUp(t);
-  const [first, second] = [0, 1].map((epoch) => stream.producer({ identity: { id: "p", epoch } }));
+  const [first, second] = [0, 1].map(() => stream.producer({ id: "p" }));
   await assert.rejects(first.send(0, { key: "k", headers: { bad: 7 } }), TypeError);
   await first.send(0);
   await until(() => first.stored === 1);
@@ -249,6 +283,33 @@ test("a producer sends without a flush, survives a bad record, and ends when fen
   await assert.rejects(first.flush(), { code: "fenced", mayHaveHappened: false });
   await assert.rejects(first.send(3), PicoError);
   assert.deepEqual(await stored(), [0, 1]);
+});
+
+test("a producer's id serves again in a later run", async (t) => {
+  const { direct, stored } = await setUp(t);
+  const program = `
+    import { json, Pico } from "pico-client";
+    const pico = new Pico("${url}", { token: "${ROOT}" });
+    const producer = pico.stream("${direct.name}", json()).producer({ id: "p" });
+    await producer.send(0);
+    await producer.flush();`;
+  const options = { cwd: new URL(".", import.meta.url) };
+  for (const _ of range(2)) {
+    await promisify(execFile)(process.execPath, ["--input-type=module", "-e", program], options);
+  }
+  assert.deepEqual(await stored(), [0, 0]);
+});
+
+test("a producer does not go on in a stream that has taken the name", async (t) => {
+  const { direct, stored } = await setUp(t);
+  const producer = direct.producer();
+  await producer.send(0);
+  await producer.flush();
+  await direct.delete();
+  await direct.create();
+  await producer.send(1);
+  await assert.rejects(producer.flush(), { code: "sequence_gap", message: /made again/ });
+  assert.deepEqual(await stored(), []);
 });
 
 test("calls share one renewal of a token, and a second refusal is final", async (t) => {

@@ -11,14 +11,14 @@ import { ROOT, startNode, test } from "./support.js";
 const path = (name) => fileURLToPath(new URL(`../${name}`, import.meta.url));
 const read = (name) => readFileSync(path(name), "utf8");
 const compilerOptions = { target: ts.ScriptTarget.ES2022, module: ts.ModuleKind.ES2022 };
-const plain = (source) => ts.transpile(source, { ...compilerOptions, removeComments: true });
+const plain = (source) => ts.transpile(source, compilerOptions);
 
 const blocks = [...read("README.md").matchAll(/^```ts\n(.*?)^```/gms)].map((match) => match[1]);
 const program = blocks.join("\n");
 
-test("without its comments, the code is under 15 KiB gzipped, and imports nothing", (t) => {
+test("the shipped code is under 15 KiB gzipped, and imports nothing", (t) => {
   const files = readdirSync(path("dist")).filter((name) => name.endsWith(".js"));
-  const code = files.map((name) => plain(read(`dist/${name}`))).join("");
+  const code = files.map((name) => read(`dist/${name}`)).join("");
   const size = gzipSync(code).length;
   t.diagnostic(`${size} bytes`);
   assert.match(code, /class Pico /);
@@ -29,6 +29,11 @@ test("without its comments, the code is under 15 KiB gzipped, and imports nothin
     [],
   );
   assert.equal(JSON.parse(read("package.json")).dependencies, undefined);
+});
+
+test("comments are shipped in the declarations, and not in the code", () => {
+  assert.match(read("dist/stream.d.ts"), /\/\*\* Appends one record/);
+  assert.doesNotMatch(read("dist/stream.js"), /^\s*\/[/*]/m);
 });
 
 test("the README's code is well typed, and values of the wrong type are not", () => {

@@ -15,7 +15,7 @@ async function setUp(t, streams, options) {
     await pico.stream(`${root}/${name}`, text).appendBatch(records, { create: true });
   }
   const id = root.slice(1);
-  await pico.subscription(id).create({ pattern: `${root}/*`, from: "start", ...options });
+  await pico.subscription(id).create({ pattern: `${root}/*`, from: "earliest", ...options });
   function work(handle, options, client = pico) {
     const stop = new AbortController();
     const ended = client.subscription(id, json()).work(handle, { ...options, signal: stop.signal });
@@ -93,12 +93,12 @@ test("a job is told that its lease is lost, and the worker goes on", async (t) =
   }
   const end = work(handle, {}, new Pico(proxy.url, { token: ROOT }));
   await until(() => seen.length > 0);
-  let taken = false;
+  const logged = t.mock.method(console, "error", () => {}).mock;
   const stop = work(() => {
-    taken = true;
     throw new Error("not here either");
   });
-  await until(() => taken);
+  await until(() => logged.calls.length > 0);
+  assert.equal(logged.calls[0].arguments[1].message, "not here either");
   await stop();
   proxy.plan();
   await until(() => seen.length >= 3);
@@ -126,6 +126,18 @@ test("a worker reads the records that do not come with its wake", async (t) => {
   await until(() => seen.length >= 2);
   await stop();
   assert.deepEqual(seen, [1, 2]);
+});
+
+test("a seek passes over records, or brings them back", async (t) => {
+  const { root, id, work } = await setUp(t, { a: [0] });
+  const seen = [];
+  await pico.subscription(id).seek("now");
+  await pico.stream(`${root}/a`, text).append("1");
+  work(({ body }) => seen.push(body));
+  await until(() => seen.length > 0);
+  await pico.subscription(id).seek(new Date(0));
+  await until(() => seen.length >= 3);
+  assert.deepEqual(seen, [1, 0, 1]);
 });
 
 test("a worker of a deleted subscription ends with an error", async (t) => {

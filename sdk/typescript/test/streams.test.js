@@ -52,6 +52,21 @@ test("every kind of record reads the same by page and live, however it was appen
   assert.deepEqual(given, [...records, ...records]);
 });
 
+test("headers may be an object, a Map or pairs", async () => {
+  const pairs = [["a", "b"]];
+  const records = [{ a: "b" }, new Map(pairs), pairs].map((headers) => ({ body: null, headers }));
+  const stream = pico.stream(fresh());
+  await stream.appendBatch(records, { create: true });
+  const stored = (await stream.read()).records.map((record) => record.headers);
+  assert.deepEqual(stored, [pairs, pairs, pairs]);
+});
+
+test("a body that does not fit the codec is named", async () => {
+  const stream = pico.stream(fresh(), text);
+  await stream.appendBatch([{ body: "0" }, { body: "{" }], { create: true });
+  await assert.rejects(pico.stream(stream.name, json()).read(), /record 1 does not fit/);
+});
+
 test("reads begin at a seq, a time, a snapshot, the start or the end", async () => {
   const stream = await filled(4);
   await stream.append(4, { snapshot: true, matchSeq: 4 });
@@ -112,7 +127,7 @@ test("attributes are merged, and updates by function lose none", async () => {
   const stream = pico.stream(fresh());
   await stream.create({ attributes: { draft: true, count: 0 } });
   assert.deepEqual(await stream.updateAttributes({ draft: null }), { count: 0 });
-  const increment = () => stream.updateAttributes(({ count }) => ({ count: count + 1 }));
+  const increment = () => stream.updateAttributes(async ({ count }) => ({ count: count + 1 }));
   await Promise.all(range(4).map(increment));
   assert.deepEqual(await stream.attributes(), { count: 4 });
 });
@@ -170,4 +185,22 @@ test("bad arguments are refused before any request", async () => {
   assert.throws(() => new Pico("127.0.0.1", { token: "a b" }), TypeError);
   await assert.rejects(pico.stream(fresh(), json()).append(undefined), TypeError);
   await assert.rejects(pico.stream(fresh()).append({}), TypeError);
+  assert.throws(() => new Pico(), /at least one endpoint/);
+  assert.throws(() => pico.stream("/a", json), /a codec is/);
+  const stream = pico.stream(fresh(), json());
+  const part = { stream, records: [{ body: 0 }], create: true };
+  for (const [call, message] of [
+    [() => stream.appendBatch([1, 2]), /needs a body/],
+    [() => stream.read({ limit: 0 }), /above 0/],
+    [() => stream.read(5), /object of options/],
+    [() => stream.records(5).next(), /object of options/],
+    [() => stream.follow("now").next(), /object of options/],
+    [() => pico.list("/a/").next(), /object of options/],
+    [() => pico.appendAll([{ ...part, matchSeq: Number.NaN }]), /match_seq cannot be NaN/],
+    [() => pico.appendAll([{ ...part, create: { expiresAt: new Date("?") } }]), /Invalid time/],
+    [() => pico.subscription("a").create({ pattern: "a", from: new Date("?") }), /Invalid time/],
+    [() => pico.subscription("a").work({}), /needs a function/],
+  ]) {
+    await assert.rejects(call, message);
+  }
 });
