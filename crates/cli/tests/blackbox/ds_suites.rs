@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use pico_testkit::Fault;
+use rustix::process::Signal;
 use tokio::sync::Mutex;
 
 use crate::auth::{ROOT, required};
@@ -103,21 +104,25 @@ async fn the_python_client_works() {
 async fn chromium_driven_from_npm_runs_the_chat_example_and_reads_events() {
     let _turn = TURN.lock().await;
     let mut node = Node::started("--sse-max-duration-sec 1").await;
-    let restart_file = node.folder.path().join("restart");
-    node.env.push(("RESTART_FILE".to_owned(), restart_file.display().to_string()));
+    let down_file = node.folder.path().join("down");
+    node.env.push(("DOWN_FILE".to_owned(), down_file.display().to_string()));
     let suite = run(&node, "/_ds", "npm run browser");
-    let restarts = async {
-        loop {
-            if restart_file.exists() {
-                node.kill_and_restart().await;
-                std::fs::remove_file(&restart_file).unwrap();
-            }
+    let until_down_is = async |wanted| {
+        while down_file.exists() != wanted {
             tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+    };
+    let outages = async {
+        loop {
+            until_down_is(true).await;
+            node.stop(Signal::KILL).await;
+            until_down_is(false).await;
+            node.start().await;
         }
     };
     tokio::select! {
         () = suite => {}
-        () = restarts => {}
+        () = outages => {}
     }
 }
 
