@@ -37,6 +37,13 @@ fn add_node(call: &Call<'_>, scrape: &Scrape) {
     scrape.gauge("loaded_streams", "Streams that are in memory", vitals.loaded_streams as u64);
     scrape.gauge("memtable_bytes", "Records that await a checkpoint", vitals.memtable_bytes as u64);
     scrape.gauge("memtable_max_bytes", "Past this, appends wait", vitals.memtable_max_bytes as u64);
+    let buffers = &call.front.buffers;
+    let sizes = [("requests", &buffers.requests), ("responses", &buffers.responses)]
+        .map(|(kind, budget)| (kind, budget.size_bytes()));
+    let held = sizes.map(|(kind, (size_bytes, _))| (kind, size_bytes as u64));
+    scrape.gauges("buffered_bytes", "What the node holds for its clients", "kind", held);
+    let bounds = sizes.map(|(kind, (_, max_bytes))| (kind, max_bytes as u64));
+    scrape.gauges("buffered_max_bytes", "Past this, clients wait", "kind", bounds);
     scrape.gauge(
         "disk_full",
         "Whether appends are refused to keep a local disk's reserve",

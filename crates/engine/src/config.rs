@@ -1,11 +1,11 @@
-//! The engine's settings. Every bound on memory is here.
+//! The engine's settings.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use pico_cluster::{NodeInfo, Peers};
 use pico_record::NodeId;
-use pico_runtime::Clock;
+use pico_runtime::{Budget, Clock, Memory};
 
 use crate::request::Limits;
 
@@ -31,7 +31,7 @@ pub struct Config {
     pub checkpoint_partitions: usize,
     /// …or its oldest entry is this old.
     pub checkpoint_interval: Duration,
-    /// Past this many loaded partitions, those that are clean are evicted.
+    /// Past this many loaded partitions, those that are clean are evicted. Two producers count as one more.
     pub loaded_max_partitions: usize,
     /// A clean stream is evicted when it has gone unused for between one and two of these.
     pub eviction_interval: Duration,
@@ -60,6 +60,12 @@ pub struct Config {
     /// How to ask other nodes a question. Without it, none is taken to answer.
     #[doc(hidden)]
     pub peers: Option<Arc<dyn Peers>>,
+    /// What the bounds that have no field here follow from.
+    #[doc(hidden)]
+    pub memory: Memory,
+    /// For the pages that watches have yet to hand over.
+    #[doc(hidden)]
+    pub responses: Option<Budget>,
 }
 
 impl Default for Config {
@@ -97,11 +103,25 @@ impl Default for Config {
             image_min_bytes: 4 << 20,
             accept_loss: false,
             peers: None,
+            memory: Memory::DEFAULT,
+            responses: None,
         }
     }
 }
 
 impl Config {
+    /// Sets every bound on memory to its share of a node's.
+    #[doc(hidden)]
+    pub fn fit_in(&mut self, memory: Memory) {
+        let usual = Self::default();
+        self.memory = memory;
+        self.memtable_max_bytes = memory.scale(usual.memtable_max_bytes);
+        self.block_cache_bytes = memory.scale(usual.block_cache_bytes as usize) as u64;
+        self.checkpoint_partitions = memory.shrink(usual.checkpoint_partitions);
+        self.loaded_max_partitions = memory.scale(usual.loaded_max_partitions);
+        self.cleaning_keys_max = memory.scale(usual.cleaning_keys_max);
+    }
+
     pub(crate) fn node_timeout(&self) -> Duration {
         Duration::from_millis(self.node.timeout_ms)
     }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use pico_engine::{Coordinator, Error};
 use pico_meta::GroupWrite;
 use pico_record::{Malformed, NodeEpoch, StreamEpoch};
+use pico_runtime::Memory;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -16,7 +17,7 @@ use crate::group::Group;
 use crate::writer::{Queued, Writer};
 use crate::{GroupError, GroupId, Phase, snapshot};
 
-/// The limit on the total size of all members' metadata and assignments on a node.
+/// The limit on the total size of all members' metadata and assignments on a node, with the default memory.
 const MEMBERS_MAX_BYTES: usize = 256 << 20;
 /// A group with no members stays this long, so that commits to it need not each load it.
 const LINGER: Duration = Duration::from_secs(60);
@@ -28,6 +29,7 @@ pub struct Groups(Arc<Registry>);
 
 struct Registry {
     groups_max: usize,
+    members_max_bytes: usize,
     table: Mutex<Table>,
     writer: Writer,
 }
@@ -127,7 +129,7 @@ impl Registry {
             coordinator,
             stamp: term.1,
             writer: &self.writer,
-            room_bytes: MEMBERS_MAX_BYTES.saturating_sub(table.size_bytes),
+            room_bytes: self.members_max_bytes.saturating_sub(table.size_bytes),
             is_reshaped: false,
             is_ticked: false,
         };
@@ -148,8 +150,13 @@ impl Registry {
 
 impl Groups {
     /// Creates a registry that holds at most `groups_max` groups with members.
-    pub fn new(groups_max: usize) -> Self {
-        Self(Arc::new(Registry { groups_max, table: Mutex::default(), writer: Writer::start() }))
+    pub fn new(groups_max: usize, memory: Memory) -> Self {
+        Self(Arc::new(Registry {
+            groups_max,
+            members_max_bytes: memory.scale(MEMBERS_MAX_BYTES),
+            table: Mutex::default(),
+            writer: Writer::start(memory),
+        }))
     }
 
     /// Runs `work` on a group, which is loaded if need be, unless another node coordinates it.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use pico_engine::{Coordinator, Error};
 use pico_meta::GroupWrite;
+use pico_runtime::Memory;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -20,6 +21,7 @@ pub(crate) struct Writer {
     jobs: mpsc::UnboundedSender<Job>,
     /// A permit for each byte that may be queued.
     room: Arc<Semaphore>,
+    max_bytes: usize,
 }
 
 struct Job {
@@ -41,10 +43,11 @@ impl Queued {
 
 impl Writer {
     /// Spawns the writing task, which ends when the `Writer` is dropped.
-    pub(crate) fn start() -> Self {
+    pub(crate) fn start(memory: Memory) -> Self {
         let (jobs, inbox) = mpsc::unbounded_channel();
         tokio::spawn(run(inbox));
-        Self { jobs, room: Arc::new(Semaphore::new(QUEUE_MAX_BYTES)) }
+        let max_bytes = memory.shrink(QUEUE_MAX_BYTES);
+        Self { jobs, room: Arc::new(Semaphore::new(max_bytes)), max_bytes }
     }
 
     pub(crate) fn queue(
@@ -59,7 +62,7 @@ impl Writer {
         let size_bytes = 512
             + 128 * write.offsets.len()
             + metadata.map(String::len).chain(members.map(|members| members.len())).sum::<usize>();
-        let room = self.room.clone().try_acquire_many_owned(size_bytes.min(QUEUE_MAX_BYTES) as u32);
+        let room = self.room.clone().try_acquire_many_owned(size_bytes.min(self.max_bytes) as u32);
         let room = room.map_err(|_| {
             Error::Unavailable("too many changes to groups are waiting to be written".to_owned())
         })?;

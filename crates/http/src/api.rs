@@ -44,7 +44,8 @@ impl Api {
         hosts: Hosts,
         stopping: CancellationToken,
     ) -> Self {
-        let context = Arc::new(Context { front, options, stopping, events: EventCache::new() });
+        let events = EventCache::new(options.memory);
+        let context = Arc::new(Context { front, options, stopping, events });
         Self { context, hosts, table: Table::new() }
     }
 

@@ -5,9 +5,8 @@ use std::io::{self, Read, Write};
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{self, HeaderValue};
-use pico_net::Share;
 use pico_record::ContentType;
-use pico_runtime::{offload, offload_in_turn};
+use pico_runtime::{Charge, offload, offload_in_turn};
 use pico_serve::{ApiError, Body, Response, WithHeaders, printable};
 
 use crate::request::Call;
@@ -30,7 +29,7 @@ enum Coding {
 /// What a request's body holds, with the room that this takes.
 pub(crate) struct Content {
     pub(crate) bytes: Bytes,
-    _share: Share,
+    _charge: Charge,
 }
 
 impl Coding {
@@ -89,7 +88,7 @@ impl Call<'_> {
     }
 
     fn as_it_came(&self) -> Content {
-        Content { bytes: self.body.clone(), _share: Share::default() }
+        Content { bytes: self.body.clone(), _charge: Charge::default() }
     }
 
     fn coding(&self) -> Result<Option<Coding>, ApiError> {
@@ -126,13 +125,14 @@ impl Call<'_> {
             );
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
         }
-        let (body, mut share) = (self.body.clone(), Share::WITH_NOTHING_FREE);
-        self.context.front.intake.cover(&mut share, size_bytes, size_bytes).await?;
+        let (body, mut charge) = (self.body.clone(), self.accounts().requests.charge());
+        charge.cover(size_bytes).await?;
+        charge.settle(size_bytes);
         let bytes = offload_in_turn(move || {
             let mut bytes = Vec::with_capacity(size_bytes);
             coding.decode(&body, size_bytes, &mut bytes).map(|_| bytes)
         });
-        Ok(Content { bytes: bytes.await.map_err(undecodable)?.into(), _share: share })
+        Ok(Content { bytes: bytes.await.map_err(undecodable)?.into(), _charge: charge })
     }
 
     /// Compresses a page, if its reader accepts that and it pays.

@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use pico_record::{Offset, Partition, StreamId};
+use pico_runtime::Memory;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-const CACHE_BYTES: u64 = 8 << 20;
+const CACHE_BYTES: usize = 8 << 20;
 
 type Key = (&'static str, StreamId, Partition, Offset, Offset, bool);
 
@@ -22,8 +23,8 @@ impl Weighter<Key, Bytes> for BySize {
 }
 
 impl EventCache {
-    pub(crate) fn new() -> Self {
-        Self(Cache::with_weighter(1024, CACHE_BYTES, BySize))
+    pub(crate) fn new(memory: Memory) -> Self {
+        Self(Cache::with_weighter(1024, memory.scale(CACHE_BYTES) as u64, BySize))
     }
 
     /// Of the readers that ask for one event at once, only one encodes it.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pico_record::wire::Protocol;
+use pico_runtime::Memory;
 use pico_serve::Origins;
 use pico_subscriptions::Guard;
 
@@ -24,6 +25,8 @@ pub struct Options {
     pub origins: Origins,
     /// Where webhooks may lead.
     pub webhooks: Guard,
+    /// The node's, from which the bounds on its caches follow.
+    pub memory: Memory,
 }
 
 impl Default for Options {
@@ -39,6 +42,7 @@ impl Default for Options {
             request_max_bytes: 32 << 20,
             origins: Origins::default(),
             webhooks: Guard::default(),
+            memory: Memory::DEFAULT,
         }
     }
 }

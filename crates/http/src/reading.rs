@@ -59,7 +59,22 @@ impl Progress {
     }
 }
 
+/// Lets go of a page, and leaves its room to the response that was made of it.
+pub(crate) fn in_room_of(page: Page, mut response: Response) -> Response {
+    let charge = page.into_charge();
+    if charge.takes_room() {
+        response.extensions_mut().insert(charge);
+    }
+    response
+}
+
 impl Call<'_> {
+    /// Like [`open`](Self::open), with each page charged to this request's connection.
+    pub(crate) async fn open_to_read(&self) -> Result<(Stream, Partition), ApiError> {
+        let (stream, partition) = self.open().await?;
+        Ok((stream.charging(&self.accounts().responses), partition))
+    }
+
     pub(crate) fn mode(&self) -> Result<Mode, ApiError> {
         match self.query("live").as_deref() {
             None | Some("") => Ok(Mode::CatchUp),

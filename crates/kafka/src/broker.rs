@@ -10,8 +10,9 @@ use pico_auth::{Authority, Caller, Kind, Op};
 use pico_engine::Engine;
 use pico_groups::{GroupId, Groups};
 use pico_metrics::{METRICS, Operation, Outcome, Protocol};
-use pico_net::{Charge, Intake, Unsent};
+use pico_net::Buffers;
 use pico_record::{Settings, StreamId, StreamName};
+use pico_runtime::{Account, Memory};
 use pico_transactions::{TransactionalId, Transactions};
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
@@ -43,6 +44,8 @@ pub struct Options {
     /// A group that has had no members and no commits for this long is removed, with its offsets.
     pub offsets_retention: Option<Duration>,
     pub transactions: pico_transactions::Options,
+    /// The node's, from which the bounds on its caches follow.
+    pub memory: Memory,
 }
 
 impl Default for Options {
@@ -56,6 +59,7 @@ impl Default for Options {
             session_timeout: Duration::from_secs(45),
             offsets_retention: None,
             transactions: Default::default(),
+            memory: Memory::DEFAULT,
         }
     }
 }
@@ -67,8 +71,7 @@ pub struct Broker {
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
     pub(crate) authority: Authority,
-    pub(crate) intake: Intake,
-    pub(crate) unsent: Unsent,
+    pub(crate) buffers: Buffers,
     pub(crate) options: Options,
     /// An id never changes its name, so this never goes stale.
     pub(crate) names: Cache<StreamId, StreamName>,
@@ -83,18 +86,17 @@ impl Broker {
         groups: Groups,
         transactions: Transactions,
         authority: Authority,
-        intake: Intake,
-        unsent: Unsent,
+        buffers: Buffers,
         options: Options,
     ) -> Self {
-        let (names, patterns) = (Cache::new(NAMES_CACHED), Patterns::new());
+        let (names, patterns) =
+            (Cache::new(options.memory.scale(NAMES_CACHED)), Patterns::new(options.memory));
         Self {
             slot: engine,
             groups,
             transactions,
             authority,
-            intake,
-            unsent,
+            buffers,
             options,
             names,
             patterns,
@@ -132,7 +134,8 @@ pub(crate) struct Call<'a> {
     pub(crate) client_host: IpAddr,
     /// Cancelled when the client has gone or the node is stopping, which ends any wait.
     pub(crate) closing: &'a CancellationToken,
-    pub(crate) charge: Charge,
+    /// For its response.
+    pub(crate) account: &'a Account,
     /// `None` unless the caller's token has rates.
     pub(crate) toll: Option<Toll<'a>>,
     pub(crate) began: Instant,

@@ -10,10 +10,9 @@ use bytes::{BufMut, Bytes};
 use futures_util::FutureExt;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use pico_auth::Caller;
-use pico_net::{Arrival, Listener, Share};
-use tokio::io::{
-    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter,
-};
+use pico_net::{Accounts, Arrival, Intake, Listener};
+use pico_runtime::Charge;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader, BufWriter};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,22 +20,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Broker;
 use crate::api;
-use crate::api::produce::{self, Reply};
+use crate::api::produce;
 use crate::api::versions::{self, Opening};
 use crate::broker::Call;
-use crate::error::Fatal;
+use crate::error::{Fatal, text};
 use crate::login::log_in;
+use crate::output::{IDLE_TIMEOUT, Output, Owed};
 use crate::refusals::Refusals;
 use crate::throttle::{Throttle, Toll};
 
 /// How many produced partitions may await their answers on one connection.
 const IN_FLIGHT_MAX: u32 = 4096;
-/// Clients close their idle connections a little sooner than this.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a connection that reads no more has to send what it owes.
 const LINGER: Duration = Duration::from_secs(10);
-
-type Owed<'a> = (Reply<'a>, SemaphorePermit<'a>);
 
 /// Serves until `stop`, and then for up to `grace` more while requests finish.
 pub async fn serve(
@@ -105,6 +101,7 @@ struct Connection {
     caller: Caller,
     closing: CancellationToken,
     turns: Semaphore,
+    accounts: Accounts,
     /// Set by the first request. It holds `None` unless the caller's token has rates.
     throttle: OnceLock<Option<Throttle>>,
 }
@@ -116,24 +113,27 @@ impl Connection {
         caller: Caller,
         closing: CancellationToken,
     ) -> Self {
-        let turns = Semaphore::new(IN_FLIGHT_MAX as usize);
-        Self { broker, peer, caller, closing, turns, throttle: OnceLock::new() }
+        let (turns, accounts) = (Semaphore::new(IN_FLIGHT_MAX as usize), broker.buffers.accounts());
+        Self { broker, peer, caller, closing, turns, accounts, throttle: OnceLock::new() }
     }
 
     async fn run(&self, socket: impl AsyncRead + AsyncWrite) -> Result<(), Fatal> {
-        let (input, output) = tokio::io::split(socket);
+        let (input, output) = tokio::io::split(self.accounts.watch(socket));
         let (owe, owed) = mpsc::unbounded_channel();
-        let mut sending = std::pin::pin!(send(BufWriter::new(output), owed));
+        let output = Output { socket: BufWriter::new(output), account: &self.accounts.responses };
+        let mut sending = std::pin::pin!(output.send(owed));
         let received = tokio::select! {
             biased;
             received = self.receive(BufReader::new(input), owe) => received,
             sent = &mut sending => return sent,
+            () = self.accounts.until_evicted() => return Err(Fatal::Ended("it stalled, and its memory was needed")),
             denied = self.broker.authority.end_of(&self.caller) => Err(denied.into()),
         };
         self.closing.cancel();
         tokio::select! {
             biased;
             sent = sending => received.and(sent),
+            () = self.accounts.until_evicted() => received,
             () = sleep(LINGER) => received,
         }
     }
@@ -146,11 +146,13 @@ impl Connection {
         let mut refusals = Refusals::default();
         while let Some(frame) = self.closing.run_until_cancelled(self.next_frame(&mut input)).await
         {
-            let Some((mut frame, share)) = frame? else { break };
+            let Some((mut frame, charge)) = frame? else { break };
             let (key, header) = match versions::open(&self.broker, &mut frame)? {
                 Opening::Served(key, header) => (key, header),
                 Opening::TooNew(reply) => {
-                    let _ = owe.send((std::future::ready(Ok(reply)).boxed(), self.turn(1).await));
+                    let turn = self.turn(usize::MAX).await;
+                    let _ =
+                        owe.send((std::future::ready(Ok(reply)).boxed(), turn, Charge::default()));
                     continue;
                 }
             };
@@ -158,9 +160,13 @@ impl Connection {
             if key == ApiKey::Produce {
                 let request = produce::decode(frame, call.version)?;
                 let turn = self.turn(produce::weight(&request)).await;
+                let (mut room, reply_bytes) =
+                    (call.account.charge(), produce::reply_bytes(&request));
+                room.cover(reply_bytes).await.map_err(Fatal::no_room_to_answer)?;
+                room.settle(reply_bytes);
                 call.toll = self.toll(key, size_bytes, request.acks != 0).await;
                 let (reply, is_last) = produce::submit(call, request, &mut refusals).await;
-                let _ = owe.send((reply, turn));
+                let _ = owe.send((reply, turn, room));
                 if is_last {
                     return Err(Fatal::Refused("a batch inflates past the limit".to_owned()));
                 }
@@ -168,10 +174,10 @@ impl Connection {
                 let turn = self.turn(usize::MAX).await;
                 call.toll = self.toll(key, size_bytes, true).await;
                 let reply = async move {
-                    let _share = share;
+                    let _charge = charge;
                     api::answer(key, call, frame).await
                 };
-                let _ = owe.send((reply.boxed(), turn));
+                let _ = owe.send((reply.boxed(), turn, Charge::default()));
             }
         }
         Ok(())
@@ -201,10 +207,11 @@ impl Connection {
             needs: api::needs(key),
             version: header.request_api_version,
             correlation_id: header.correlation_id,
-            client_id: header.client_id.unwrap_or_default(),
+            // A copy, since the original would keep the whole request in memory.
+            client_id: text(header.client_id.unwrap_or_default().as_str()),
             client_host: self.peer.ip().to_canonical(),
             closing: &self.closing,
-            charge: self.broker.unsent.charge(),
+            account: &self.accounts.responses,
             toll: None,
             began: Instant::now(),
             outcome: Default::default(),
@@ -215,7 +222,7 @@ impl Connection {
     async fn next_frame(
         &self,
         input: &mut BufReader<impl AsyncRead + Unpin>,
-    ) -> Result<Option<(Bytes, Share)>, Fatal> {
+    ) -> Result<Option<(Bytes, Charge)>, Fatal> {
         loop {
             match timeout(IDLE_TIMEOUT, input.fill_buf()).await {
                 Ok(Ok([])) => return Ok(None),
@@ -235,7 +242,7 @@ impl Connection {
     async fn read_frame(
         &self,
         input: &mut (impl AsyncRead + Unpin),
-    ) -> Result<(Bytes, Share), Fatal> {
+    ) -> Result<(Bytes, Charge), Fatal> {
         let (size_bytes, max_bytes) =
             (input.read_u32().await? as usize, self.broker.options.request_max_bytes);
         if size_bytes > max_bytes {
@@ -243,9 +250,10 @@ impl Connection {
                 "a request of {size_bytes} bytes is over the limit of {max_bytes} (--max-request-size), or is not Kafka's protocol"
             )));
         }
-        let (mut frame, mut share) = (Vec::new(), Share::default());
+        let (mut frame, mut intake) =
+            (Vec::new(), Intake::new(&self.accounts.requests, size_bytes));
         while frame.len() < size_bytes {
-            let covered = self.broker.intake.cover(&mut share, frame.len() + 1, size_bytes).await;
+            let covered = intake.cover(frame.len() + 1).await;
             let covered = covered.map_err(|_| {
                 Fatal::Refused(
                     "too many bytes of requests are in flight (--max-in-flight-size)".to_owned(),
@@ -258,38 +266,6 @@ impl Connection {
                 }
             }
         }
-        Ok((frame.into(), share))
+        Ok((frame.into(), intake.finish()))
     }
-}
-
-/// Replies that are ready together go out together.
-async fn send(
-    mut output: BufWriter<impl AsyncWrite + Unpin>,
-    mut owed: mpsc::UnboundedReceiver<Owed<'_>>,
-) -> Result<(), Fatal> {
-    while let Some((reply, _turn)) = flush_unless_ready(&mut output, owed.recv()).await? {
-        match flush_unless_ready(&mut output, reply).await? {
-            Ok(frame) => in_time(output.write_all(&frame)).await?,
-            Err(reason) => return in_time(output.flush()).await.and(Err(reason)),
-        }
-    }
-    in_time(output.shutdown()).await
-}
-
-async fn flush_unless_ready<T>(
-    output: &mut BufWriter<impl AsyncWrite + Unpin>,
-    next: impl Future<Output = T>,
-) -> Result<T, Fatal> {
-    let mut next = std::pin::pin!(next);
-    match next.as_mut().now_or_never() {
-        Some(ready) => Ok(ready),
-        None => {
-            in_time(output.flush()).await?;
-            Ok(next.await)
-        }
-    }
-}
-
-async fn in_time(write: impl Future<Output = std::io::Result<()>>) -> Result<(), Fatal> {
-    Ok(timeout(IDLE_TIMEOUT, write).await.map_err(|_| Fatal::Ended("it stopped reading"))??)
 }

@@ -232,3 +232,9 @@ impl From<TransactionError> for Failure {
         Self::new(code, error)
     }
 }
+
+impl Fatal {
+    pub(crate) fn no_room_to_answer(_: pico_runtime::Busy) -> Self {
+        Self::Refused("clients have yet to take too many responses (--memory)".to_owned())
+    }
+}

@@ -24,6 +24,7 @@ mod connection;
 pub mod consumer;
 mod error;
 mod login;
+mod output;
 mod patterns;
 mod refusals;
 mod throttle;

@@ -10,6 +10,7 @@ use pico_auth::{Caller, Op};
 use pico_engine::Engine;
 use pico_groups::Streams;
 use pico_record::StreamId;
+use pico_runtime::Memory;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use regex_automata::meta::Regex;
@@ -22,7 +23,7 @@ use tokio::time::Instant;
 use crate::error::Failure;
 
 const PATTERN_MAX_BYTES: usize = 16 << 10;
-const CACHE_BYTES: u64 = 128 << 20;
+const CACHE_BYTES: usize = 128 << 20;
 const ENTRY_BYTES: u64 = 32 << 10;
 const STREAM_BYTES: u64 = 32;
 const PAGE_STREAMS: usize = 2000;
@@ -39,19 +40,22 @@ type Slot = Arc<Mutex<Option<(Streams, Instant)>>>;
 pub(crate) struct Patterns(Cache<Key, (Slot, usize), BySize>);
 
 #[derive(Clone)]
-struct BySize;
+struct BySize {
+    max_bytes: u64,
+}
 
 impl Weighter<Key, (Slot, usize)> for BySize {
     /// Even the largest result is kept, since it is the one that costs most to find again.
     fn weight(&self, _: &Key, (_, streams): &(Slot, usize)) -> u64 {
-        (ENTRY_BYTES + *streams as u64 * STREAM_BYTES).min(CACHE_BYTES / 2)
+        (ENTRY_BYTES + *streams as u64 * STREAM_BYTES).min(self.max_bytes)
     }
 }
 
 impl Patterns {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(memory: Memory) -> Self {
+        let cache_bytes = memory.scale(CACHE_BYTES) as u64;
         // So few are expected that it has one shard, with all of the room.
-        Self(Cache::with_weighter(16, CACHE_BYTES, BySize))
+        Self(Cache::with_weighter(16, cache_bytes, BySize { max_bytes: cache_bytes / 2 }))
     }
 
     /// The streams whose whole topic name matches, and which the caller may read.

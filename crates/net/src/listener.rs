@@ -20,6 +20,10 @@ use crate::{Identity, Socket};
 const REFUSALS_MAX: usize = 32;
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// What the kernel queues for a connection, beyond what is on its way. It would otherwise hold megabytes for each client
+/// that has stalled, and take from the node so seldom that a slow client would seem to have.
+#[cfg(target_os = "linux")]
+const UNSENT_MAX_BYTES: u32 = 256 << 10;
 
 /// How many connections may be open. Cloning shares the limit.
 #[derive(Clone, Debug)]
@@ -28,6 +32,11 @@ pub struct Capacity(Arc<Semaphore>);
 impl Capacity {
     pub fn new(connections: usize) -> Self {
         Self(Arc::new(Semaphore::new(connections)))
+    }
+
+    /// Takes a place, if one is free, until the permit is dropped.
+    pub fn take(&self) -> Option<OwnedSemaphorePermit> {
+        self.0.clone().try_acquire_owned().ok()
     }
 }
 
@@ -75,15 +84,17 @@ impl Listener {
                 }
             };
             let _ = tcp.set_nodelay(true);
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&tcp).set_tcp_notsent_lowat(UNSENT_MAX_BYTES);
             let arrival = |place| Arrival {
                 peer,
                 tcp,
                 tls: self.identity.clone().zip(self.tls.clone()),
                 place,
             };
-            match self.capacity.0.clone().try_acquire_owned() {
-                Ok(place) => return arrival(place),
-                Err(_) => {
+            match self.capacity.take() {
+                Some(place) => return arrival(place),
+                None => {
                     let refused = self.refusals.clone().try_acquire_owned().map(arrival);
                     self.refuse(refused.ok());
                 }

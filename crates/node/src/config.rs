@@ -7,6 +7,11 @@ use std::time::Duration;
 use pico_auth::Token;
 use pico_engine::StoreUris;
 use pico_record::ClusterId;
+use pico_runtime::Memory;
+
+const INTAKE_MAX_BYTES: usize = 256 << 20;
+/// More than a connection takes while it holds nothing for its client.
+const CONNECTION_BYTES: usize = 32 << 10;
 
 /// Start from `Config::default()`, which is what `pico serve` runs with no flags.
 #[derive(Clone)]
@@ -30,7 +35,9 @@ pub struct Config {
     pub groups_max: usize,
     /// Of all the requests that it holds at once.
     pub intake_max_bytes: usize,
-    /// On the stream and Kafka listeners together. By default, what the limit on open files allows.
+    /// How many connections its memory allows, and as many requests that share one.
+    pub(crate) clients_max: usize,
+    /// On the stream and Kafka listeners together. By default, what memory and the limit on open files allow.
     pub connections_max: Option<usize>,
     /// Of an HTTP request's line and headers. At least 8 KiB.
     pub head_max_bytes: usize,
@@ -63,6 +70,16 @@ pub struct TlsFiles {
 }
 
 impl Config {
+    /// Sets every bound on memory to its share of so many bytes, which are at least 64 MiB. A bound that is set
+    /// afterwards takes the place of its share.
+    pub fn set_memory(&mut self, size_bytes: usize) {
+        let memory = Memory::new(size_bytes);
+        self.engine.fit_in(memory);
+        (self.http.memory, self.kafka.memory) = (memory, memory);
+        self.intake_max_bytes = memory.scale(INTAKE_MAX_BYTES);
+        self.clients_max = memory.size_bytes() / CONNECTION_BYTES;
+    }
+
     pub(crate) fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "https" } else { "http" }
     }
@@ -86,7 +103,8 @@ impl Default for Config {
             kafka_listen: Some((Ipv4Addr::LOCALHOST, 9092).into()),
             kafka_external_listen: None,
             groups_max: 10_000,
-            intake_max_bytes: 256 << 20,
+            intake_max_bytes: INTAKE_MAX_BYTES,
+            clients_max: 100_000,
             connections_max: None,
             head_max_bytes: 64 << 10,
             request_timeout: Duration::from_secs(75),

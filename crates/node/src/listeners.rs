@@ -12,7 +12,7 @@ use pico_engine::Engine;
 use pico_groups::Groups;
 use pico_http::Api;
 use pico_kafka::Broker;
-use pico_net::{Capacity, Identity, Intake, Listener, Trust, Unsent};
+use pico_net::{Buffers, Capacity, Identity, Listener, Trust};
 use pico_serve::{Forwarder, Front, Hosts, serve};
 use pico_subscriptions::{WebhookClient, dispatch};
 use pico_transactions::Transactions;
@@ -27,7 +27,8 @@ use crate::{Config, NodeError, TlsFiles};
 /// It has a limit of its own, so that a node that is full still answers its operator.
 const ADMIN_CONNECTIONS_MAX: usize = 256;
 const OFFSET_EXPIRY_INTERVAL_MAX: Duration = Duration::from_secs(600);
-const CONNECTIONS_DEFAULT_MAX: usize = 100_000;
+/// With the default memory.
+const RESPONSES_MAX_BYTES: usize = 128 << 20;
 /// File descriptors that connections leave to the stores, the admin listener and other nodes.
 const RESERVED_FILES: usize = 1024;
 
@@ -37,6 +38,7 @@ pub(crate) struct Listeners {
     kafka: Option<Listener>,
     kafka_external: Option<Listener>,
     trust: Trust,
+    buffers: Buffers,
 }
 
 /// The first listener that other machines can reach, if there is one, with its flag.
@@ -67,8 +69,12 @@ impl Listeners {
         };
         let identity = config.tls.clone().map(load).transpose().map_err(NodeError::Tls)?;
         let trust = trust_in(config.tls_ca_certificate.as_deref())?;
-        config.engine.peers = Some(Arc::new(Forwarder::new(trust.clone(), config.request_timeout)));
-        let affordable = raise_file_limit();
+        let buffers =
+            Buffers::new(config.intake_max_bytes, config.engine.memory.scale(RESPONSES_MAX_BYTES));
+        let peers = Forwarder::new(trust.clone(), config.request_timeout);
+        config.engine.peers = Some(Arc::new(peers.charging(buffers.responses.clone())));
+        config.engine.responses = Some(buffers.responses.clone());
+        let affordable = raise_file_limit().min(config.clients_max);
         let (backlog, capacity) =
             (config.backlog, Capacity::new(config.connections_max.unwrap_or(affordable)));
         let listen = |flag, address: &mut SocketAddr, capacity| {
@@ -90,6 +96,7 @@ impl Listeners {
                 .map(|it| listen("--kafka-external-listen", it, capacity))
                 .transpose()?,
             trust,
+            buffers,
         })
     }
 
@@ -110,11 +117,11 @@ impl Listeners {
                 Authority::off()
             },
             engine,
-            groups: Groups::new(config.groups_max),
+            groups: Groups::new(config.groups_max, config.engine.memory),
             transactions: Transactions::new(config.kafka.transactions),
             forwarder: Forwarder::new(self.trust, config.request_timeout),
-            intake: Intake::new(config.intake_max_bytes),
-            unsent: Unsent::default(),
+            buffers: self.buffers,
+            multiplexed: Capacity::new(config.clients_max.max(config.connections_max.unwrap_or(0))),
             is_tls: config.tls.is_some(),
             head_max_bytes: config.head_max_bytes,
             request_timeout: config.request_timeout,
@@ -129,14 +136,13 @@ impl Listeners {
         }
         for (listener, is_external) in [(self.kafka, false), (self.kafka_external, true)] {
             let Some(listener) = listener else { continue };
-            let Front { engine, groups, transactions, authority, intake, unsent, .. } = &*front;
+            let Front { engine, groups, transactions, authority, buffers, .. } = &*front;
             let broker = Broker::new(
                 engine.clone(),
                 groups.clone(),
                 transactions.clone(),
                 authority.clone(),
-                intake.clone(),
-                unsent.clone(),
+                buffers.clone(),
                 config.kafka.clone(),
             );
             let broker = if is_external { broker.external() } else { broker };
@@ -193,7 +199,7 @@ fn raise_file_limit() -> usize {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
-    CONNECTIONS_DEFAULT_MAX.min(files - RESERVED_FILES.min(files / 2))
+    files - RESERVED_FILES.min(files / 2)
 }
 
 /// A listener that other machines reach goes by names that it cannot know.

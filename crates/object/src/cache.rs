@@ -9,20 +9,22 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 use pico_metrics::METRICS;
 use pico_record::ObjectId;
-use pico_runtime::offload;
+use pico_runtime::{Memory, offload};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use tokio::sync::{Semaphore, SetOnce};
 
 use crate::{Block, BlockEntry, Bucket, BucketError, Extent, Place};
 
-/// Bounds the bytes of all downloads in flight.
-const FETCHING_MAX_BYTES: u32 = 32 << 20;
+/// Bounds the bytes of all downloads in flight, with the default memory.
+const FETCHING_MAX_BYTES: usize = 32 << 20;
 /// What a download counts for at least, which bounds their number too.
-const FETCH_MIN_BYTES: u32 = 128 << 10;
+const FETCH_MIN_BYTES: usize = 128 << 10;
 /// A download of no more than this is decoded in place. Handing off hundreds of small ones at once starts as many
 /// threads, and the allocator keeps megabytes for each.
 const IN_PLACE_MAX_BYTES: u64 = 32 << 10;
+/// How many larger ones are decoded at once. More would take the cores from requests.
+const DECODING_MAX: usize = 2;
 
 /// An object, and the position of a block in it.
 type Key = (ObjectId, u64);
@@ -43,6 +45,8 @@ pub struct BlockCache {
     blocks: Cache<Key, Block, BySize, FixedState>,
     fetching: Mutex<BTreeMap<Key, Fetch>>,
     room: Semaphore,
+    room_bytes: usize,
+    decoding: Semaphore,
 }
 
 enum Wanted {
@@ -51,7 +55,7 @@ enum Wanted {
 }
 
 impl BlockCache {
-    pub fn new(bucket: Bucket, capacity_bytes: u64) -> Arc<Self> {
+    pub fn new(bucket: Bucket, capacity_bytes: u64, memory: Memory) -> Arc<Self> {
         // One shard, because a block that outweighs its shard is not kept.
         let mut options = OptionsBuilder::new();
         options.shards(1).weight_capacity(capacity_bytes);
@@ -59,11 +63,14 @@ impl BlockCache {
         let options = options.hot_allocation(0.5).build();
         let options = options.expect("the options are complete");
         let lifecycle = DefaultLifecycle::default();
+        let room_bytes = memory.shrink(FETCHING_MAX_BYTES);
         Arc::new(Self {
             bucket,
             blocks: Cache::with_options(options, BySize, FixedState::default(), lifecycle),
             fetching: Mutex::default(),
-            room: Semaphore::new(FETCHING_MAX_BYTES as usize),
+            room: Semaphore::new(room_bytes),
+            room_bytes,
+            decoding: Semaphore::new(DECODING_MAX),
         })
     }
 
@@ -98,7 +105,7 @@ impl BlockCache {
 
     /// Starts fetching blocks that a reader will want soon, unless downloads are backing up.
     pub fn read_ahead(self: &Arc<Self>, extent: &Extent, blocks: Range<usize>) {
-        if self.room.available_permits() >= FETCHING_MAX_BYTES as usize / 2 {
+        if self.room.available_permits() >= self.room_bytes / 2 {
             self.want(extent, blocks);
         }
     }
@@ -137,7 +144,7 @@ impl BlockCache {
         let cache = self.clone();
         tokio::spawn(async move {
             let size_bytes: u64 = run.iter().map(|entry| u64::from(entry.stored_bytes)).sum();
-            let weight = size_bytes.clamp(FETCH_MIN_BYTES.into(), FETCHING_MAX_BYTES.into());
+            let weight = (size_bytes as usize).clamp(FETCH_MIN_BYTES, cache.room_bytes);
             let _room = cache.room.acquire_many(weight as u32).await;
             let mut position = end - size_bytes;
             let fetched = cache.fetch(object, position..end, run.clone()).await;
@@ -165,8 +172,12 @@ impl BlockCache {
             Ok(stored) => {
                 let raw_bytes: u64 = run.iter().map(|entry| u64::from(entry.raw_bytes)).sum();
                 let decode = move || Vec::from_iter(Block::decode_run(&stored, &run));
-                let blocks =
-                    if raw_bytes <= IN_PLACE_MAX_BYTES { decode() } else { offload(decode).await };
+                let blocks = if raw_bytes <= IN_PLACE_MAX_BYTES {
+                    decode()
+                } else {
+                    let _turn = self.decoding.acquire().await;
+                    offload(decode).await
+                };
                 let named =
                     |block: Result<_, _>| block.map_err(|why| self.bucket.corrupt(&key, why));
                 blocks.into_iter().map(named).collect()

@@ -61,6 +61,7 @@ settings! {
     TLS_KEY c"pico.tls_key" = c"", OPEN, c"The file of its private key.";
     TLS_CA c"pico.tls_ca_certificate" = c"", OPEN, c"Authorities to trust in calls to other nodes.";
     UPLOAD_INTERVAL c"pico.wal_upload_interval_ms" = c"0", OPEN, c"Checkpoint at this age; 0 for the default.";
+    MEMORY c"pico.memory_mb" = c"", OPEN, c"How much memory the node may take; empty for 870.";
     WAL_CACHE c"pico.wal_cache_mb" = c"64", OPEN, c"Memory for records that are not yet checkpointed.";
     BLOCK_CACHE c"pico.block_cache_mb" = c"64", OPEN, c"Memory for records read back from storage.";
     THREADS c"pico.threads" = c"2", OPEN, c"How many threads serve requests.";
@@ -129,6 +130,9 @@ pub(crate) fn read() -> Result<Option<Settings>> {
     let Some(storage) = STORAGE.text() else { return Ok(None) };
     let meta = DATABASE_URL.text().map_or_else(own_database, Ok)?;
     let mut node = Config::default();
+    if MEMORY.text().is_some() {
+        node.set_memory(MEMORY.number(64..=1 << 20)? << 20);
+    }
     node.stores =
         StoreUris { wal: Some(WAL.text().unwrap_or_else(|| meta.clone())), meta, storage };
     node.restore = RESTORE.is_on()?;

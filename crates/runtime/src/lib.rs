@@ -1,14 +1,18 @@
-//! How the core meets the async runtime: time, retries and blocking work.
+//! How the core meets the async runtime: time, retries, blocking work and waiting for memory.
 //!
 //! On a single-threaded runtime with paused time, everything here is deterministic. That is what
 //! lets a test run whole nodes from a seed.
 
+mod budget;
 mod clock;
 mod health;
+mod memory;
 mod retry;
 
+pub use budget::{Account, Awaiting, Budget, Busy, Charge};
 pub use clock::Clock;
 pub use health::Health;
+pub use memory::Memory;
 pub use retry::{Backoff, Outage, Retryable, retry, seed_jitter};
 
 use std::error::Error;
@@ -39,6 +43,17 @@ pub async fn offload_in_turn<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     static TURNS: Semaphore = Semaphore::const_new(4);
     let turn = TURNS.acquire().await;
     offload(move || (work(), turn).0).await
+}
+
+/// Copies or parses so many bytes in a spawned task. If they are many, other tasks move to another thread meanwhile.
+pub fn crunch<T>(size_bytes: usize, work: impl FnOnce() -> T) -> T {
+    const HEAVY_BYTES: usize = 2 << 20;
+    let is_shared = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+    if size_bytes >= HEAVY_BYTES && is_shared() {
+        tokio::task::block_in_place(work)
+    } else {
+        work()
+    }
 }
 
 /// Creates a folder and its parents so that they survive a power loss.

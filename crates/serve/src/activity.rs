@@ -6,45 +6,95 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use parking_lot::Mutex;
-use pico_net::{Share, Unsent};
+use pico_net::{Accounts, Capacity};
+use pico_runtime::{Awaiting, Busy, Charge};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 
-use crate::{ApiError, Body, Response};
+use crate::{ApiError, Body, Front, Response};
 
-/// This many requests at once get their first bytes outside the node's bound on requests.
-const FREE_REQUESTS: usize = 16;
-/// A connection may have this much unsent, however full the node is: a page of the usual size.
-const FREE_UNSENT_BYTES: usize = 128 << 10;
+/// A connection may have this many requests open, however many the node has.
+const OWN_REQUESTS: usize = 16;
+/// A head of this size fits in what a connection takes anyway.
+const SHORT_HEAD_MAX_BYTES: usize = 16 << 10;
+/// About what a response takes besides its body.
+const RESPONSE_BYTES: usize = 2 << 10;
 
 pub(crate) struct Activity {
-    /// How many requests the node is working on, and when it last stopped working on one.
-    working: Mutex<(usize, Instant)>,
-    unsent: Unsent,
+    state: Mutex<State>,
+    own_requests: Capacity,
+    head_max_bytes: usize,
+    pub(crate) accounts: Accounts,
 }
 
-/// One request that the node is working on.
-pub(crate) struct Busy(Arc<Activity>);
+struct State {
+    /// How many requests the node is working on, and when it last stopped working on one.
+    working: usize,
+    idle_since: Instant,
+    /// What has arrived of the next request's head, and its room once it is long.
+    head_bytes: usize,
+    long_head: Option<(Charge, Awaiting)>,
+}
+
+/// The node is working on a request until this is dropped.
+struct Working(Arc<Activity>);
+
+/// A request, until its response is complete.
+pub(crate) struct Exchange {
+    working: Working,
+    place: OwnedSemaphorePermit,
+}
 
 impl Activity {
-    pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self { working: Mutex::new((0, Instant::now())), unsent: Unsent::default() })
+    pub(crate) fn new(front: &Front) -> Arc<Self> {
+        let state =
+            State { working: 0, idle_since: Instant::now(), head_bytes: 0, long_head: None };
+        Arc::new(Self {
+            state: Mutex::new(state),
+            head_max_bytes: front.head_max_bytes,
+            own_requests: Capacity::new(OWN_REQUESTS),
+            accounts: front.buffers.accounts(),
+        })
     }
 
-    pub(crate) fn begin(self: &Arc<Self>) -> (Busy, Share) {
-        let (requests, _) = &mut *self.working.lock();
-        *requests += 1;
-        (
-            Busy(self.clone()),
-            if *requests <= FREE_REQUESTS { Share::default() } else { Share::WITH_NOTHING_FREE },
-        )
+    /// Notes that bytes have arrived. Between requests they are the next one's head, which cannot be made to wait.
+    pub(crate) fn received(&self, size_bytes: usize) {
+        let (state, account) = (&mut *self.state.lock(), &self.accounts.requests);
+        if state.working == 0 {
+            state.head_bytes = (state.head_bytes + size_bytes).min(self.head_max_bytes);
+        }
+        if state.head_bytes > SHORT_HEAD_MAX_BYTES {
+            let (charge, _) =
+                state.long_head.get_or_insert_with(|| (account.charge(), account.awaiting()));
+            if !charge.try_cover(state.head_bytes) {
+                account.evict();
+            }
+        }
+    }
+
+    pub(crate) fn begin(self: &Arc<Self>, front: &Front) -> Result<Exchange, ApiError> {
+        let place = self.own_requests.take().or_else(|| front.multiplexed.take());
+        let place = place.ok_or_else(|| unavailable("too many requests are open (--memory)"))?;
+        Ok(Exchange { working: self.work(), place })
+    }
+
+    fn work(self: &Arc<Self>) -> Working {
+        let state = &mut *self.state.lock();
+        (state.working, state.head_bytes, state.long_head) = (state.working + 1, 0, None);
+        Working(self.clone())
     }
 
     pub(crate) async fn idle_for(&self, time: Duration) {
         loop {
-            let (requests, since) = *self.working.lock();
+            let (requests, since) = {
+                let state = self.state.lock();
+                (state.working, state.idle_since)
+            };
             match requests {
                 0 if since.elapsed() >= time => return,
                 0 => sleep_until(since + time).await,
@@ -54,46 +104,60 @@ impl Activity {
     }
 }
 
-impl Busy {
-    /// Keeps track of a response until it has gone out. That to a read, which can be taken back
-    /// and asked for again, has to fit in the node's bound.
-    pub(crate) fn send(self, response: Response, bound: Option<&Unsent>) -> Response {
-        let (head, body) = response.into_parts();
-        let body = match (body, bound) {
-            (Body::Whole(bytes), Some(node)) if !bytes.is_empty() => {
-                let charges = [node.charge(), self.0.unsent.charge()];
-                if charges[0].room_bytes() == 0
-                    && self.0.unsent.size_bytes() + bytes.len() > FREE_UNSENT_BYTES
-                {
-                    let message = "clients have yet to take too many responses from this node";
-                    return ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
-                        .message_only();
+impl Exchange {
+    /// Charges a response until it has gone out. One that was built under a [`Charge`] has that among its extensions.
+    /// Any other to a read, which can be taken back and asked for again, has to fit.
+    pub(crate) fn send(self, response: Response, is_read: bool) -> Response {
+        let (mut head, body) = response.into_parts();
+        let body = match body {
+            Body::Whole(bytes) if bytes.is_empty() => Body::Whole(bytes),
+            Body::Whole(bytes) => {
+                let given = head.extensions.remove::<Charge>();
+                let (must_fit, size_bytes) =
+                    (is_read && given.is_none(), RESPONSE_BYTES + bytes.len());
+                let mut charge =
+                    given.unwrap_or_else(|| self.working.0.accounts.responses.charge());
+                if must_fit && charge.try_settle(size_bytes) == Err(Busy) {
+                    let message =
+                        "clients have yet to take too many responses from this node (--memory)";
+                    return unavailable(message).message_only();
                 }
-                charges.iter().for_each(|charge| charge.add(bytes.len()));
-                Body::Whole(
-                    charges.into_iter().fold(bytes, |bytes, charge| charge.until_sent(bytes)),
-                )
+                charge.settle(size_bytes);
+                Body::Whole(charge.until_sent(bytes))
             }
-            (Body::Streamed(mut chunks), _) => {
-                let (activity, mut busy) = (self.0.clone(), None);
-                let watched = stream::poll_fn(move |context| {
-                    let next = chunks.poll_next_unpin(context);
-                    busy = next
-                        .is_pending()
-                        .then(|| busy.take().unwrap_or_else(|| activity.begin().0));
-                    next
-                });
-                Body::Streamed(watched.boxed())
-            }
-            (body, _) => body,
+            Body::Streamed(chunks) => Body::Streamed(self.stream(chunks)),
         };
         Response::from_parts(head, body)
     }
+
+    /// The node is working from when it is asked for a chunk until it has one, and otherwise waits for the client.
+    fn stream(self, mut chunks: BoxStream<'static, Bytes>) -> BoxStream<'static, Bytes> {
+        let (activity, place) = (self.working.0.clone(), self.place);
+        let (mut working, mut awaiting) = (None, Some(activity.accounts.responses.awaiting()));
+        let watched = stream::poll_fn(move |context| {
+            let (_place, account) = (&place, &activity.accounts.responses);
+            let next = chunks.poll_next_unpin(context);
+            working = next.is_pending().then(|| working.take().unwrap_or_else(|| activity.work()));
+            awaiting =
+                next.is_ready().then(|| awaiting.take().unwrap_or_else(|| account.awaiting()));
+            let charged = |chunk: Bytes| {
+                let mut charge = account.charge();
+                charge.settle(chunk.len());
+                charge.until_sent(chunk)
+            };
+            next.map(|chunk| chunk.map(charged))
+        });
+        watched.boxed()
+    }
 }
 
-impl Drop for Busy {
+fn unavailable(message: &'static str) -> ApiError {
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
+}
+
+impl Drop for Working {
     fn drop(&mut self) {
-        let (requests, since) = &mut *self.0.working.lock();
-        (*requests, *since) = (*requests - 1, Instant::now());
+        let state = &mut *self.0.state.lock();
+        (state.working, state.idle_since) = (state.working - 1, Instant::now());
     }
 }

@@ -26,6 +26,7 @@ use pico_auth::Denied;
 use pico_cluster::{NodeInfo, State};
 use pico_engine::{Engine, Error};
 use pico_net::Trust;
+use pico_runtime::Budget;
 
 use crate::error::ApiError;
 use crate::response::printable;
@@ -35,6 +36,8 @@ const FORWARDED: HeaderName = HeaderName::from_static("pico-forwarded");
 /// Views that cannot be brought up to date, while the database is away, may disagree.
 const HOPS_MAX: u64 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// What is read ahead of a client that is slow to take a relayed response. A head has to fit.
+const READ_MAX_BYTES: usize = 64 << 10;
 /// These are about one connection, not about the message.
 const HOP_BY_HOP: [HeaderName; 5] =
     [header::CONNECTION, header::EXPECT, header::TE, header::TRANSFER_ENCODING, header::UPGRADE];
@@ -46,6 +49,8 @@ pub struct Forwarder {
     client: OnceLock<Client<HttpsConnector<HttpConnector>, Full<Bytes>>>,
     /// Shorter than the time after which the other side closes an unused connection.
     idle_timeout: Duration,
+    /// For the answers to calls.
+    pub(crate) budget: Option<Budget>,
 }
 
 /// How many nodes have passed a request on.
@@ -54,7 +59,11 @@ pub struct Hops(u64);
 
 impl Forwarder {
     pub fn new(trust: Trust, request_timeout: Duration) -> Self {
-        Self { trust, client: OnceLock::new(), idle_timeout: request_timeout / 2 }
+        Self { trust, client: OnceLock::new(), idle_timeout: request_timeout / 2, budget: None }
+    }
+
+    pub fn charging(self, budget: Budget) -> Self {
+        Self { budget: Some(budget), ..self }
     }
 
     pub(crate) fn send(&self, request: Request<Full<Bytes>>) -> ResponseFuture {
@@ -74,6 +83,7 @@ impl Forwarder {
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let tls = HttpsConnectorBuilder::new().with_tls_config(self.trust.client_config());
         Client::builder(TokioExecutor::new())
+            .http1_max_buf_size(READ_MAX_BYTES)
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(self.idle_timeout)
             .build(tls.https_or_http().enable_http1().wrap_connector(tcp))

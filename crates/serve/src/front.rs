@@ -1,6 +1,7 @@
 //! What every request goes through before its handler, on either listener: where it comes from,
 //! who sends it, whether they are within their rates, and whether they may. Only then is its body read.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,11 +11,13 @@ use http::request::Parts;
 use pico_auth::{Audience, Authority, Caller, Credentials, Denied};
 use pico_engine::{Engine, Error};
 use pico_groups::Groups;
-use pico_net::{Intake, Share, Unsent};
+use pico_net::{Accounts, Buffers, Capacity};
+use pico_runtime::Charge;
 use pico_subscriptions::Ticket;
 use pico_transactions::Transactions;
 use tokio::sync::watch;
 
+use crate::activity::Activity;
 use crate::meter::Meter;
 use crate::pages::{Hosts, Origins};
 use crate::router::Found;
@@ -28,8 +31,9 @@ pub struct Front {
     pub transactions: Transactions,
     pub authority: Authority,
     pub forwarder: Forwarder,
-    pub intake: Intake,
-    pub unsent: Unsent,
+    pub buffers: Buffers,
+    /// For the open requests of HTTP/2 connections, past the first few of each.
+    pub multiplexed: Capacity,
     pub is_tls: bool,
     /// Of a request's line and headers. More gets a 431.
     pub head_max_bytes: usize,
@@ -56,10 +60,15 @@ pub struct Admitted<'a> {
     pub body: Bytes,
     pub hops: Hops,
     meter: Option<Meter>,
-    _share: Share,
+    connection: Arc<Activity>,
+    _charge: Charge,
 }
 
 impl Admitted<'_> {
+    pub fn accounts(&self) -> &Accounts {
+        &self.connection.accounts
+    }
+
     /// Charges the token's rates for what the body holds once decompressed, in place of its own size.
     pub fn charge_content(&self, size_bytes: usize) {
         if let Some(meter) = &self.meter {
@@ -98,13 +107,14 @@ impl Front {
         } else if !body.is_empty() && hops.is_none() {
             Ticket::check(&engine, bearer(head)?.unwrap_or_default()).await?;
         }
-        let (body, _share) =
-            body.read(policy.body_max_bytes, &self.intake, self.request_timeout).await?;
+        let connection = body.connection.clone();
+        let (body, _charge) = body.read(policy.body_max_bytes, self.request_timeout).await?;
         if !body.is_empty() {
             // It may have taken its time.
             self.authority.confirm(&engine, &caller)?;
         }
-        let request = Admitted { engine, caller, head, subject, body, hops, meter, _share };
+        let request =
+            Admitted { engine, caller, head, subject, body, hops, meter, connection, _charge };
         request.charge_content(request.body.len());
         Ok((request, route.handler))
     }

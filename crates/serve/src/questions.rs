@@ -13,6 +13,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http::{Request, StatusCode};
 use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
 use pico_cluster::{CallError, NodeInfo, Peers, Question, Reply, State};
 use pico_runtime::with_causes;
 
@@ -20,6 +21,7 @@ use crate::forward::signed;
 use crate::{Forwarder, Hops};
 
 pub const CALL_PATH: &str = "/__ds/call";
+const LARGE_ANSWER_BYTES: usize = 128 << 10;
 
 /// How a call's query stands for its body.
 pub fn body_digest(body: &[u8]) -> String {
@@ -61,16 +63,30 @@ impl Peers for Forwarder {
             false => CallError::NoAnswer(with_causes(&error)),
         })?;
         match response.status() {
-            StatusCode::OK => {
-                let body = response.into_body().collect().await;
-                Ok(body.map_err(|error| CallError::NoAnswer(with_causes(&error)))?.to_bytes())
-            }
+            StatusCode::OK => self.collect(response.into_body()).await,
             // A proxy in between may have passed it on all the same.
             status @ (StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) => {
                 Err(CallError::NoAnswer(status.to_string()))
             }
             status => Err(CallError::NotTaken(format!("it answered {status}"))),
         }
+    }
+}
+
+impl Forwarder {
+    /// An answer keeps its room for as long as any of its records is kept. Only one with many waits for that.
+    async fn collect(&self, body: Incoming) -> Result<Bytes, CallError> {
+        let mut charge = self.budget.as_ref().map(|it| it.account().charge()).unwrap_or_default();
+        let size_bytes = body.size_hint().lower() as usize;
+        if size_bytes >= LARGE_ANSWER_BYTES {
+            let no_room = |_| CallError::NoAnswer("there is no room for its answer".to_owned());
+            charge.cover(2 * size_bytes).await.map_err(no_room)?;
+        }
+        let body =
+            body.collect().await.map_err(|error| CallError::NoAnswer(with_causes(&error)))?;
+        let bytes = body.to_bytes();
+        charge.settle(bytes.len());
+        Ok(charge.until_sent(bytes))
     }
 }
 

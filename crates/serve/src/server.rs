@@ -14,12 +14,14 @@ use hyper_util::server::conn::auto::Builder;
 use pico_net::{Arrival, Listener};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
 use crate::activity::Activity;
 use crate::{Front, Response, Unread};
 
 const STREAMS_PER_CONNECTION: u32 = 4096;
+const EVICTED: &str = "it stalled, and its memory was needed";
 const NO_ROOM: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
     content-type: text/plain\r\n\r\ntoo many connections are open (for streams, --max-connections)\n";
 
@@ -68,21 +70,29 @@ async fn converse(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let Some(opened) = stop.run_until_cancelled(arrival.open()).await else { return Ok(()) };
     let ((socket, _place), patience) = (opened?, handler.front().request_timeout);
-    let activity = Activity::new();
+    let activity = Activity::new(handler.front());
     let service = service_fn(|request: Request<Incoming>| {
-        let (handler, (busy, share)) = (handler.clone(), activity.begin());
+        let (head, body) = request.into_parts();
+        let (handler, body) = (handler.clone(), Unread::new(&head, body, activity.clone()));
+        let exchange = activity.begin(handler.front());
         // Boxed, or a connection would keep the room for it through a long live read.
         Box::pin(async move {
-            let (head, body) = request.into_parts();
-            let (is_read, body) = (head.method.is_safe(), Unread::new(&head, body, share));
-            let response = handler.clone().handle(head, body).await;
-            Ok::<_, Infallible>(busy.send(response, is_read.then_some(&handler.front().unsent)))
+            let is_read = head.method.is_safe();
+            Ok::<_, Infallible>(match exchange {
+                Ok(exchange) => exchange.send(handler.handle(head, body).await, is_read),
+                Err(refusal) => refusal.message_only(),
+            })
         })
     });
-    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), service));
+    let reading = activity.clone();
+    let socket = InspectReader::new(socket, move |read: &[u8]| reading.received(read.len()));
+    let socket = TokioIo::new(activity.accounts.watch(socket));
+    let mut connection = std::pin::pin!(http.serve_connection(socket, service));
+    let mut eviction = std::pin::pin!(activity.accounts.until_evicted());
     tokio::select! {
         biased;
         ended = &mut connection => return ended,
+        () = &mut eviction => return Err(EVICTED.into()),
         () = stop.cancelled() => {}
         () = activity.idle_for(patience) => {}
     }
@@ -91,6 +101,7 @@ async fn converse(
     connection.as_mut().graceful_shutdown();
     tokio::select! {
         ended = connection => ended,
+        () = eviction => Err(EVICTED.into()),
         () = activity.idle_for(patience * 2) => Err("it stalled".into()),
     }
 }

@@ -1,5 +1,6 @@
 //! A request's body: read within the node's limits, or else thrown away.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,10 +8,12 @@ use http::request::Parts;
 use http::{StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use pico_net::{Busy, Intake, Share};
+use pico_net::Intake;
+use pico_runtime::{Busy, Charge};
 use tokio::time::timeout;
 
 use crate::ApiError;
+use crate::activity::Activity;
 
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 
@@ -20,13 +23,13 @@ pub struct Unread {
     body: Option<Incoming>,
     /// Whether the client sends it without being asked to.
     is_coming: bool,
-    share: Share,
+    pub(crate) connection: Arc<Activity>,
 }
 
 impl Unread {
-    pub(crate) fn new(head: &Parts, body: Incoming, share: Share) -> Self {
+    pub(crate) fn new(head: &Parts, body: Incoming, connection: Arc<Activity>) -> Self {
         let body = Some(body).filter(|body| !body.is_end_stream());
-        Self { body, is_coming: !head.headers.contains_key(header::EXPECT), share }
+        Self { body, is_coming: !head.headers.contains_key(header::EXPECT), connection }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -37,16 +40,16 @@ impl Unread {
     pub(crate) async fn read(
         mut self,
         max_bytes: usize,
-        intake: &Intake,
         patience: Duration,
-    ) -> Result<(Bytes, Share), ApiError> {
+    ) -> Result<(Bytes, Charge), ApiError> {
         let Some(body) = &mut self.body else { return Ok(Default::default()) };
         let whole_bytes = body.size_hint().exact().unwrap_or(max_bytes as u64);
         if whole_bytes > max_bytes as u64 {
             return Err(too_large(max_bytes));
         }
         self.is_coming = true;
-        let read = timeout(patience, gather(body, whole_bytes as usize, intake, &mut self.share))
+        let mut intake = Intake::new(&self.connection.accounts.requests, whole_bytes as usize);
+        let read = timeout(patience, gather(body, whole_bytes as usize, &mut intake))
             .await
             .map_err(|_| {
                 let message =
@@ -54,15 +57,14 @@ impl Unread {
                 ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", message)
             })??;
         self.body = None;
-        Ok((read, std::mem::take(&mut self.share)))
+        Ok((read, intake.finish()))
     }
 }
 
 async fn gather(
     body: &mut Incoming,
     whole_bytes: usize,
-    intake: &Intake,
-    share: &mut Share,
+    intake: &mut Intake<'_>,
 ) -> Result<Bytes, ApiError> {
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
@@ -73,7 +75,7 @@ async fn gather(
         if size_bytes > whole_bytes {
             return Err(too_large(whole_bytes));
         }
-        let covered = intake.cover(share, size_bytes, whole_bytes).await?;
+        let covered = intake.cover(size_bytes).await?;
         if bytes.is_empty() && body.is_end_stream() {
             return Ok(data);
         }

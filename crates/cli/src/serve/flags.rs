@@ -9,6 +9,7 @@ use pico_http::{DsOffsets, Routing};
 use pico_node::Config;
 use pico_record::NodeId;
 use pico_record::wire::Protocol;
+use pico_runtime::Memory;
 
 use super::kafka::Kafka;
 use super::limits::Limits;
@@ -22,12 +23,12 @@ pub(crate) struct Args {
     /// Make the metadata database again from the bucket, whenever it is empty or behind; safe to leave on
     #[arg(long, help_heading = "Storage")]
     restore: bool,
-    /// Memory for records that are not yet checkpointed
-    #[arg(long, value_name = "BYTES", default_value_t = 200 << 20, value_parser = size(1 << 16), help_heading = "Storage")]
-    wal_cache_size: usize,
-    /// Memory for records read back from storage
-    #[arg(long, value_name = "BYTES", default_value_t = 100 << 20, help_heading = "Storage")]
-    block_cache_size: u64,
+    /// Memory for records that are not yet checkpointed; it scales with --memory [default: 209715200]
+    #[arg(long, value_name = "BYTES", value_parser = size(1 << 16), help_heading = "Storage")]
+    wal_cache_size: Option<usize>,
+    /// Memory for records read back from storage; it scales with --memory [default: 104857600]
+    #[arg(long, value_name = "BYTES", help_heading = "Storage")]
+    block_cache_size: Option<u64>,
     /// Checkpoint at this size, or at 2/5 of --wal-cache-size if that is less
     #[arg(long, value_name = "BYTES", default_value_t = 32 << 20, value_parser = size(1), help_heading = "Storage")]
     wal_upload_threshold: usize,
@@ -99,6 +100,9 @@ pub(crate) struct Args {
         help_heading = "Node"
     )]
     node_id: i32,
+    /// How much memory it may take, such as 256MiB; other bounds follow from it [default: 870MiB, or 3/4 of its container's limit if that is less]
+    #[arg(long, value_name = "SIZE", value_parser = memory, help_heading = "Node")]
+    memory: Option<Memory>,
     /// Its weight when shards are shared out; with 0 it gets none while others can take them
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Node")]
     slots: u32,
@@ -161,6 +165,14 @@ pub(super) fn request_size() -> RangedU64ValueParser<usize> {
     (1..=512 << 20).into()
 }
 
+fn memory(text: &str) -> Result<Memory, String> {
+    let size_bytes = parse_size::parse_size(text.trim()).ok().and_then(|it| it.try_into().ok());
+    size_bytes
+        .filter(|size_bytes| (Memory::MIN.size_bytes()..=1 << 40).contains(size_bytes))
+        .map(Memory::new)
+        .ok_or_else(|| "expected a size from 64MiB to 1TiB, such as 256MiB or 2GiB".to_owned())
+}
+
 pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
     let resolved = text
         .trim()
@@ -180,6 +192,9 @@ pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
 impl Args {
     pub(super) fn into_config(self, protocol: Protocol) -> Result<Config> {
         let mut config = Config::default();
+        if let Some(memory) = self.memory.or_else(Memory::within_container) {
+            config.set_memory(memory.size_bytes());
+        }
         ensure!(self.restore || self.stores.cluster.is_none(), "--cluster goes with --restore");
         (config.stores, config.restore, config.cluster) =
             (self.stores.uris(), self.restore, self.stores.cluster);
@@ -205,8 +220,8 @@ impl Args {
             self.node_timeout_sec > self.heartbeat_interval_sec,
             "--node-timeout-sec must be longer than --heartbeat-interval-sec"
         );
-        engine.memtable_max_bytes = self.wal_cache_size;
-        engine.block_cache_bytes = self.block_cache_size;
+        engine.memtable_max_bytes = self.wal_cache_size.unwrap_or(engine.memtable_max_bytes);
+        engine.block_cache_bytes = self.block_cache_size.unwrap_or(engine.block_cache_bytes);
         engine.checkpoint_bytes = self.wal_upload_threshold;
         engine.accept_loss = self.stores.accept_loss;
         engine.collection_grace = self.gc_grace_sec;

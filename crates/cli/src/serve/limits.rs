@@ -35,12 +35,12 @@ pub(super) struct Limits {
     /// Consumer groups with members that this node coordinates
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = size(1))]
     max_groups: usize,
-    /// Open HTTP and Kafka connections [default: 100000, or what the limit on open files allows]
+    /// Open HTTP and Kafka connections [default: 100000, or what --memory and the limit on open files allow]
     #[arg(long, value_name = "N", value_parser = size(1))]
     max_connections: Option<usize>,
-    /// All the request bodies that the node holds at once
-    #[arg(long, value_name = "BYTES", default_value_t = 256 << 20, value_parser = count(1 << 16, u32::MAX.into()))]
-    max_in_flight_size: usize,
+    /// All the request bodies that the node holds at once; it scales with --memory [default: 268435456]
+    #[arg(long, value_name = "BYTES", value_parser = count(1 << 16, u32::MAX.into()))]
+    max_in_flight_size: Option<usize>,
     /// How long a request may take to arrive, and an HTTP connection may stay unused
     #[arg(long, value_name = "SECONDS", default_value = "75", value_parser = some_seconds)]
     request_timeout_sec: Duration,
@@ -59,7 +59,7 @@ impl Limits {
         config.request_timeout = self.request_timeout_sec;
         config.kafka.request_timeout = self.request_timeout_sec;
         config.head_max_bytes = self.max_header_size;
-        config.intake_max_bytes = self.max_in_flight_size;
+        config.intake_max_bytes = self.max_in_flight_size.unwrap_or(config.intake_max_bytes);
         config.groups_max = self.max_groups;
         config.engine.producers_max = self.max_producers;
         let limits = &mut config.engine.limits;

@@ -97,7 +97,7 @@ async fn a_request_that_never_ends_loses_its_connection_and_a_long_poll_does_not
 }
 
 #[tokio::test]
-async fn readers_that_stop_reading_hold_bounded_memory_and_lose_their_connections() {
+async fn readers_that_stop_reading_lose_their_connections_in_time() {
     let node = Node::started("--request-timeout-sec 5 --sse-max-duration-sec 999").await;
     let files = format!("/proc/{}/fd", node.child().id().unwrap());
     let sockets = || {
@@ -111,13 +111,9 @@ async fn readers_that_stop_reading_hold_bounded_memory_and_lose_their_connection
     node.http("PUT /s").await.is(201, "");
     node.send("POST /s", "x".repeat(20 << 20)).await.is(200, "");
     let get = |query: &str| format!("GET /s?{query} HTTP/1.1\r\nHost: localhost\r\n\r\n");
-    let (mut stalled, mut status) = (vec![send(&node.url, get("live=sse")).await], [0; 12]);
-    while status != *b"HTTP/1.1 503" {
-        assert!(stalled.len() < 40, "the node has room for 256 MiB");
-        let mut socket = send(&node.url, get("format=raw")).await;
-        socket.read_exact(&mut status).await.unwrap();
-        stalled.push(socket);
-    }
+    let _stalled =
+        [send(&node.url, get("live=sse")).await, send(&node.url, get("format=raw")).await];
+    eventually(async || sockets() >= at_rest + 2).await;
     node.http("GET /").await.is(200, "");
     eventually(async || sockets() == at_rest).await;
     node.http("GET /s?format=raw").await.is(200, "");

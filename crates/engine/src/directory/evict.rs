@@ -11,7 +11,10 @@ use tokio::time::sleep;
 
 use super::Directory;
 use crate::error::Error;
-use crate::state::{Loaded, PartitionState, StreamState};
+use crate::state::{Loaded, PRODUCERS_PER_PARTITION, PartitionState, StreamState};
+
+/// New producers are counted this many at a time.
+const PRODUCERS_PER_COUNT: u32 = 256;
 
 impl Directory {
     pub(super) async fn keep_evicting(self: Arc<Self>) -> Result<(), Error> {
@@ -19,6 +22,16 @@ impl Directory {
             sleep(self.member.config.eviction_interval).await;
             let mut room = self.room.lock().await;
             *room = self.make_room().await;
+        }
+    }
+
+    /// Makes room as loaded partitions gain producers.
+    pub(super) async fn count_producers(self: Arc<Self>) {
+        while let Ok(counted) = self.log.new_producers.acquire_many(PRODUCERS_PER_COUNT).await {
+            counted.forget();
+            let more = self.log.new_producers.forget_permits(usize::MAX);
+            self.count_loaded((PRODUCERS_PER_COUNT as usize + more) / PRODUCERS_PER_PARTITION)
+                .await;
         }
     }
 
@@ -40,6 +53,9 @@ impl Directory {
         let mut left = self.evict(|state, _| !std::mem::take(&mut state.used)).await;
         if left > max - max / 8 {
             left = self.evict_down_to(max - max / 4).await;
+        }
+        if left > max {
+            self.log.memtable.demand_checkpoint();
         }
         // What is left may be dirty or awaited, and then sweeping again at once would free nothing.
         max.saturating_sub(left).max(max / 8).max(1)
@@ -128,7 +144,7 @@ impl Directory {
 }
 
 fn count(state: &StreamState) -> usize {
-    state.partitions.iter().flatten().count()
+    state.partitions.iter().flatten().map(PartitionState::weight).sum()
 }
 
 fn is_evictable(state: &StreamState) -> bool {

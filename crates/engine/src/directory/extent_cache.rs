@@ -5,10 +5,11 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use pico_meta::PartitionId;
 use pico_object::Extent;
+use pico_runtime::Memory;
 use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 
-const CACHE_BYTES: u64 = 16 << 20;
+const CACHE_BYTES: usize = 16 << 20;
 /// About what an aborted range takes.
 const RANGE_BYTES: usize = 48;
 
@@ -34,9 +35,9 @@ impl Weighter<PartitionId, Arc<[Extent]>> for BySize {
 }
 
 impl ExtentCache {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(memory: Memory) -> Self {
         let (hasher, lifecycle) = (FixedState::default(), DefaultLifecycle::default());
-        Self(Cache::with(256, CACHE_BYTES, BySize, hasher, lifecycle))
+        Self(Cache::with(256, memory.scale(CACHE_BYTES) as u64, BySize, hasher, lifecycle))
     }
 
     pub(crate) fn get(&self, id: PartitionId) -> Option<Arc<[Extent]>> {

@@ -61,12 +61,13 @@ impl Directory {
             claims: Claims::default(),
             rounds: RwLock::new(()),
             room: Mutex::new(member.config.loaded_max_partitions),
-            extents: ExtentCache::new(),
+            extents: ExtentCache::new(member.config.memory),
         });
         for ((kind, name), inbox) in Kind::ALL.into_iter().zip(inboxes) {
             member.tasks.spawn(name, queue::run(directory.clone(), kind, inbox));
         }
         member.tasks.spawn("eviction", directory.clone().keep_evicting());
+        member.tasks.in_background(directory.clone().count_producers());
         let ending = directory.clone();
         member
             .tasks

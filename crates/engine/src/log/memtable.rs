@@ -1,5 +1,5 @@
-//! The memtable's accounts: how much room is left, which partitions have changed, and when a
-//! checkpoint is due. The batches themselves lie with their partitions.
+//! The memtable's accounts: which partitions have changed, and when a checkpoint is due.
+//! The batches themselves lie with their partitions.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 use pico_meta::PartitionId;
 use pico_metrics::METRICS;
 use pico_record::{Offset, Partition, StreamName, WalPosition};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::room::{Reservation, Room, Taken};
 use super::{Hold, Holds, Logged};
 use crate::config::Config;
 use crate::error::Error;
@@ -20,8 +21,6 @@ use crate::state::{Entry, Loaded, Locked, Signal, StreamState};
 use crate::stores::Stores;
 use crate::watchers::Index;
 
-/// What an entry takes beyond its records: its slot, its buffer's header and a checkpoint's copies.
-pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 192;
 /// A survivor must load and commit each changed partition before it can serve any, so where there
 /// can be one, checkpoints keep their number down. The age keeps that to one checkpoint a second.
 const FAILOVER_PARTITIONS: usize = 5000;
@@ -31,9 +30,7 @@ const FAILOVER_AGE: Duration = Duration::from_secs(1);
 const CLEANING_AGE_MIN: Duration = Duration::from_secs(5);
 
 pub(crate) struct Memtable {
-    /// A permit for each byte.
-    room: Semaphore,
-    max_bytes: usize,
+    room: Room,
     limits: Limits,
     current: Mutex<Current>,
     changed: Notify,
@@ -63,7 +60,7 @@ pub(crate) struct Generation {
     pub(crate) holds: Holds,
     /// The position after its last WAL batch, if it has one.
     pub(crate) position: Option<WalPosition>,
-    reserved_bytes: usize,
+    reserved: Taken,
     /// Of the entries that take room in the WAL alone.
     encoded_bytes: usize,
     wal_batches: u64,
@@ -74,23 +71,15 @@ pub(crate) struct Generation {
     done: Signal,
 }
 
-/// Room for one entry. Dropping it gives the room back.
-pub(crate) struct Reservation<'a>(SemaphorePermit<'a>);
-
-impl Reservation<'_> {
-    /// Keeps the room until a checkpoint releases it, and returns its size.
-    pub(crate) fn keep(self) -> usize {
-        let size_bytes = self.0.num_permits();
-        self.0.forget();
-        size_bytes
-    }
-}
-
 impl Memtable {
     pub(crate) fn new(config: &Config, stores: &Stores, step_max_bytes: usize) -> Self {
-        let max_bytes = config.memtable_max_bytes.clamp(1, Semaphore::MAX_PERMITS);
+        let room = Room::new(config.memtable_max_bytes);
         let limits = Limits {
-            size_bytes: config.checkpoint_bytes.min(step_max_bytes).min(max_bytes / 5 * 2).max(1),
+            size_bytes: config
+                .checkpoint_bytes
+                .min(step_max_bytes)
+                .min(room.max_bytes / 5 * 2)
+                .max(1),
             partitions: config.checkpoint_partitions,
             partitions_in_time: if stores.meta.is_exclusive() {
                 usize::MAX
@@ -105,7 +94,7 @@ impl Memtable {
             hottest: Hottest::new(),
             holds: Holds::default(),
         });
-        Self { room: Semaphore::new(max_bytes), max_bytes, limits, current, changed: Notify::new() }
+        Self { room, limits, current, changed: Notify::new() }
     }
 
     /// The streams that took most records of late, with their rates.
@@ -113,23 +102,22 @@ impl Memtable {
         self.current.lock().hottest.rates()
     }
 
-    /// Waits for room. An entry larger than the whole memtable gets all of it.
+    /// Waits for room.
     pub(crate) async fn reserve(
         &self,
         size_bytes: usize,
         patience: Duration,
     ) -> Result<Reservation<'_>, Error> {
-        let size_bytes = (size_bytes + ENTRY_OVERHEAD_BYTES).min(self.max_bytes);
-        let permits = u32::try_from(size_bytes).unwrap_or(u32::MAX);
-        if let Ok(permit) = self.room.try_acquire_many(permits) {
-            return Ok(Reservation(permit));
+        let needed = self.room.needed(size_bytes);
+        if let Some(room) = self.room.try_take(needed) {
+            return Ok(room);
         }
         // What is in the way may be too little to make a checkpoint due by itself.
-        if size_bytes > self.max_bytes - self.limits.size_bytes {
+        if needed.size_bytes > self.room.large_max_bytes - self.limits.size_bytes {
             self.demand_checkpoint();
         }
-        match timeout(patience, self.room.acquire_many(permits)).await {
-            Ok(permit) => permit.map(Reservation).map_err(|_| Error::stopping()),
+        match timeout(patience, self.room.take(needed)).await {
+            Ok(room) => room.map_err(|_| Error::stopping()),
             Err(_) => Err(Error::Unavailable(
                 "the memtable is full, because checkpoints are failing or cannot keep up"
                     .to_owned(),
@@ -144,7 +132,7 @@ impl Memtable {
 
     /// Gives back room that was kept for an entry which is not to be.
     pub(crate) fn give_back(&self, reserved_bytes: usize) {
-        self.room.add_permits(reserved_bytes);
+        self.room.give_back(self.room.kept(reserved_bytes));
     }
 
     /// Notes a hold, before its entries are logged. None is added once this is closed.
@@ -195,9 +183,9 @@ impl Memtable {
         };
         for logged in entries {
             match logged {
-                Logged::Partition { loaded, entry, reserved_bytes } => {
+                Logged::Partition { loaded, entry, reserved_bytes, .. } => {
                     apply(&loaded, &mut loaded.lock(), entry);
-                    current.reserved_bytes += reserved_bytes;
+                    current.reserved += self.room.kept(reserved_bytes);
                 }
                 Logged::Together { streams, entries, reserved_bytes } => {
                     let mut locked = Locked::new(&streams);
@@ -205,7 +193,7 @@ impl Memtable {
                         .iter()
                         .zip(entries)
                         .for_each(|(loaded, entry)| apply(loaded, locked.state(loaded), entry));
-                    current.reserved_bytes += reserved_bytes;
+                    current.reserved += self.room.kept(reserved_bytes);
                 }
                 Logged::Encoded(bytes) => current.encoded_bytes += bytes.len(),
             }
@@ -228,21 +216,21 @@ impl Memtable {
 
     /// What it holds, and what it may.
     pub(crate) fn size_bytes(&self) -> (usize, usize) {
-        (self.max_bytes - self.room.available_permits(), self.max_bytes)
+        (self.room.taken_bytes(), self.room.max_bytes)
     }
 
     /// Whether appends are waiting for room.
     pub(crate) fn is_full(&self) -> bool {
-        self.room.available_permits() == 0
+        self.room.is_full()
     }
 
     fn is_due(&self, generation: &Generation) -> bool {
         generation.demanded
-            || generation.reserved_bytes + generation.encoded_bytes >= self.limits.size_bytes
+            || generation.reserved.size_bytes + generation.encoded_bytes >= self.limits.size_bytes
             || generation.dirty.len() >= self.limits.partitions
             || generation.wal_batches >= self.limits.wal_batches
             // Someone is waiting for room, who has been given all that there is.
-            || (generation.reserved_bytes > 0 && self.is_full())
+            || (generation.reserved.size_bytes > 0 && self.is_full())
     }
 
     /// Makes a checkpoint due. The signal fires when it is done.
@@ -273,7 +261,7 @@ impl Memtable {
     }
 
     pub(crate) fn release(&self, saved: Generation) {
-        self.room.add_permits(saved.reserved_bytes);
+        self.room.give_back(saved.reserved);
         let _ = saved.done.set(());
     }
 }

@@ -7,6 +7,7 @@
 
 mod holds;
 mod memtable;
+mod room;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,15 +16,17 @@ use bytes::Bytes;
 use pico_meta::{Closure, Decisions, PartitionId, Progress};
 use pico_record::Partition;
 use pico_wal::{Backend, Ticket, WalError, Writer};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 pub(crate) use self::holds::{Hold, Holds};
-pub(crate) use self::memtable::{ENTRY_OVERHEAD_BYTES, Memtable, Reservation};
+pub(crate) use self::memtable::Memtable;
+pub(crate) use self::room::{ENTRY_OVERHEAD_BYTES, LARGE_BYTES, Reservation};
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::links::{self, Links};
 use crate::member::Member;
-use crate::state::{CatalogEntry, Entry, Loaded, Locked, Serving};
+use crate::state::{CatalogEntry, Entry, Loaded, Locked, PartitionState, Serving};
 use crate::stores::Stores;
 use crate::watchers::Watchers;
 
@@ -37,15 +40,21 @@ pub(crate) struct Log {
     pub(crate) memtable: Memtable,
     pub(crate) disk: Arc<Disk>,
     pub(crate) watchers: Arc<Watchers>,
+    /// Gets a permit for each producer that is new to its partition.
+    pub(crate) new_producers: Semaphore,
+    /// A permit for each byte of large appends that may be in the WAL's queue, and how many there are.
+    large_turns: (Arc<Semaphore>, usize),
 }
 
 /// An entry on its way through the WAL.
+#[expect(clippy::large_enum_variant, reason = "the largest is the usual one")]
 pub(crate) enum Logged {
     Partition {
         loaded: Arc<Loaded>,
         entry: Entry,
         /// What it has reserved in the memtable.
         reserved_bytes: usize,
+        _turn: Option<OwnedSemaphorePermit>,
     },
     /// The entries of an atomic append, each with its stream. They share a batch, and become readable at once.
     Together { streams: Vec<Arc<Loaded>>, entries: Vec<Entry>, reserved_bytes: usize },
@@ -73,6 +82,10 @@ impl pico_wal::Entry for Logged {
 
 impl Log {
     pub(crate) fn new(member: &Arc<Member>, stores: &Stores, disk: Arc<Disk>) -> Arc<Self> {
+        // Enough to keep the WAL busy: the batches in flight, and one that is filling.
+        let large_bytes = (stores.tuning.batch_max_bytes * (stores.tuning.in_flight_max + 1))
+            .min(member.config.memtable_max_bytes / 3)
+            .clamp(1, u32::MAX as usize);
         let log = Arc::new(Self {
             member: member.clone(),
             backend: stores.wal.clone(),
@@ -81,6 +94,8 @@ impl Log {
             memtable: Memtable::new(&member.config, stores, disk.step_max_bytes()),
             disk,
             watchers: Arc::default(),
+            new_producers: Semaphore::new(0),
+            large_turns: (Arc::new(Semaphore::new(large_bytes)), large_bytes),
         });
         let ending = log.clone();
         member.tasks.on_end(move |reason| ending.end(reason));
@@ -147,7 +162,7 @@ impl Log {
         const STAYS: &str = "a partition stays while it is locked or held";
         let partitions = Vec::from_iter(entries.iter().map(|entry| entry.id.partition));
         for (loaded, entry) in streams.iter().zip(&entries) {
-            locked.state(loaded).partition(entry.id.partition).expect(STAYS).admit(entry);
+            self.admit(locked.state(loaded).partition(entry.id.partition).expect(STAYS), entry);
         }
         let ticket = self.writer.submit(Logged::Together {
             streams: streams.to_vec(),
@@ -158,6 +173,22 @@ impl Log {
             locked.state(loaded).partition(index).expect(STAYS).ticket = Some(ticket.clone());
         }
         ticket
+    }
+
+    fn admit(&self, partition: &mut PartitionState, entry: &Entry) {
+        let known = partition.producers.len();
+        partition.admit(entry);
+        self.new_producers.add_permits(partition.producers.len() - known);
+    }
+
+    /// Has a large append wait before it joins the WAL's queue, so that a small one finds few bytes ahead of it there.
+    pub(crate) async fn take_turn(&self, room: &mut Reservation<'_>) -> Result<(), Error> {
+        let (turns, max_bytes) = &self.large_turns;
+        if room.size_bytes() >= LARGE_BYTES {
+            let turn = turns.clone().acquire_many_owned(room.size_bytes().min(*max_bytes) as u32);
+            room.turn = Box::pin(self.member.tasks.in_time("the WAL", turn)).await?.ok();
+        }
+        Ok(())
     }
 
     /// Waits for room for an entry, unless it could not be stored anyway.
@@ -230,13 +261,19 @@ impl Serving<'_> {
     }
 
     /// Admits an entry and hands it to the WAL. From here nothing can take it back.
-    pub(crate) fn log(&mut self, log: &Log, entry: Entry, reserved_bytes: usize) -> Ticket {
-        self.partition.admit(&entry);
+    pub(crate) fn log(
+        &mut self,
+        log: &Log,
+        entry: Entry,
+        mut room: Option<Reservation<'_>>,
+    ) -> Ticket {
+        log.admit(self.partition, &entry);
         let renews = entry.deadline.is_some();
         let ticket = log.writer.submit(Logged::Partition {
             loaded: self.loaded.clone(),
             entry,
-            reserved_bytes,
+            _turn: room.as_mut().and_then(|room| room.turn.take()),
+            reserved_bytes: room.map_or(0, Reservation::keep),
         });
         if renews {
             self.deadline.ticket = Some(ticket.clone());
@@ -248,7 +285,7 @@ impl Serving<'_> {
     /// entries reserve no memory: a stream makes at most one a second.
     pub(crate) fn renew(&mut self, log: &Log, partition: Partition) -> Option<Ticket> {
         if let Some(deadline) = self.deadline.renew(self.loaded.settings.expiry, self.now) {
-            self.log(log, Entry { deadline: Some(deadline), ..self.next_entry(partition) }, 0);
+            self.log(log, Entry { deadline: Some(deadline), ..self.next_entry(partition) }, None);
         }
         self.deadline.ticket.clone()
     }

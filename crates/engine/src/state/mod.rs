@@ -19,7 +19,7 @@ pub(crate) use self::admit::{Admission, admit};
 pub(crate) use self::catalog_entry::CatalogEntry;
 pub(crate) use self::deadline::Deadline;
 pub(crate) use self::entry::Entry;
-pub(crate) use self::partition::{PartitionState, Signal};
+pub(crate) use self::partition::{PRODUCERS_PER_PARTITION, PartitionState, Signal};
 pub(crate) use self::producers::{ProducerLimit, Producers, Verdict, of_atomic_appends};
 use crate::hottest::Tally;
 

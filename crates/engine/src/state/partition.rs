@@ -14,6 +14,9 @@ use tokio::sync::SetOnce;
 use super::Entry;
 use super::Producers;
 
+/// This many producers take no more memory than a partition.
+pub(crate) const PRODUCERS_PER_PARTITION: usize = 2;
+
 /// Fires once. A partition only has one while someone waits.
 pub(crate) type Signal = Arc<SetOnce<()>>;
 
@@ -90,6 +93,11 @@ impl PartitionState {
             on_durable: None,
             on_admitted: None,
         })
+    }
+
+    /// For how many partitions it counts, against the bound on those that are loaded.
+    pub(crate) fn weight(&self) -> usize {
+        1 + self.producers.len() / PRODUCERS_PER_PARTITION
     }
 
     /// An entry has joined the WAL.

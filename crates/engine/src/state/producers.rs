@@ -74,6 +74,10 @@ impl Producer {
 }
 
 impl Producers {
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     fn has_room(&self, ProducerLimit { max, now }: ProducerLimit) -> Result<(), Rejection> {
         let is_active = |producer: &&Producer| producer.used + ACTIVE_FOR > now;
         match self.0.len() < max || self.0.values().filter(is_active).count() < max {
@@ -172,6 +176,8 @@ impl Producers {
         let producer = self.0.entry(id).or_default();
         producer.receipts.drain(..producer.durable(durable).saturating_sub(WINDOW));
         let (next, version) = (entry.next, entry.version);
+        // Many a producer appends only once.
+        producer.receipts.reserve_exact(usize::from(producer.receipts.is_empty()));
         producer.receipts.push_back(Receipt { epoch, seq, count, next, version });
         producer.used = entry.time;
         true
@@ -243,6 +249,7 @@ impl Producers {
                 let count = if kind == KIND_COUNTS_RECORDS { state.varint32()? } else { 0 };
                 receipts.push_back(Receipt { epoch, seq, count, next, version: Version(0) });
             }
+            receipts.shrink_to_fit();
             Ok((row.id.into(), Producer { receipts, used: row.used }))
         };
         rows.into_iter().map(decode).collect::<Result<_, _>>().map(Self)

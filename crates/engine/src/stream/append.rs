@@ -20,6 +20,13 @@ const REORDER_WAIT: Duration = Duration::from_secs(1);
 /// …if no more than this many are missing.
 const REORDER_MAX_REQUESTS: u64 = 1024;
 
+/// A body of no more than this is copied before it has room.
+const UNRESERVED_MAX_BYTES: usize = 16 << 10;
+
+/// From [`Stream::room_for`].
+#[doc(hidden)]
+pub struct Room<'a>(Option<Reservation<'a>>);
+
 /// The answer to an append, which may be given once its ticket is durable.
 pub(super) struct Decision {
     pub(super) answer: Result<Appended, Rejection>,
@@ -34,16 +41,42 @@ enum Attempt {
 
 impl Stream {
     /// Appends atomically, and returns once that is durable.
-    pub async fn append(&self, mut request: Append) -> Result<Appended, Error> {
+    pub async fn append(&self, request: Append) -> Result<Appended, Error> {
+        self.append_in(Room(None), request).await
+    }
+
+    /// Waits for room for the records in a body of this size, so that they are not copied only to wait.
+    #[doc(hidden)]
+    pub async fn room_for(&self, body_bytes: usize) -> Result<Room<'_>, Error> {
+        if body_bytes <= UNRESERVED_MAX_BYTES {
+            return Ok(Room(None));
+        }
+        let size_bytes = body_bytes + body_bytes / 512 + Append::MAX_TOKEN_BYTES + 512;
+        Ok(Room(Some(Box::pin(self.streams.log.reserve(size_bytes)).await?)))
+    }
+
+    /// Like [`append`](Self::append), in room that was taken beforehand.
+    #[doc(hidden)]
+    pub async fn append_in(
+        &self,
+        Room(mut taken): Room<'_>,
+        mut request: Append,
+    ) -> Result<Appended, Error> {
         request.check()?;
         if request.snapshot {
             Box::pin(self.streams.member.check_level_2("no record can be a snapshot")).await?;
         }
         let mut batches = std::mem::take(&mut request.records).finish(self.streams.member.now());
         self.streams.member.config.limits.check_records(&batches, self.settings())?;
-        let mut patience = None;
+        let (log, mut patience) = (&self.streams.log, None);
+        let size_bytes =
+            batches.memory_bytes() + request.producer.as_ref().map_or(0, |tag| tag.id.len());
         let decision = loop {
-            let room = self.streams.log.reserve(batches.memory_bytes()).await?;
+            let mut room = match taken.take().and_then(|room| room.fitted(size_bytes)) {
+                Some(room) => room,
+                None => log.reserve(size_bytes).await?,
+            };
+            log.take_turn(&mut room).await?;
             let may_wait = patience.is_none_or(|until| Instant::now() < until);
             let attempt = |serving: Serving<'_>| {
                 self.attempt(serving, &request, &mut batches, room, may_wait)
@@ -139,7 +172,7 @@ impl Stream {
             duplicate: false,
             producer_seq: request.producer.as_ref().map(|tag| tag.seq),
         };
-        let ticket = serving.log(&self.streams.log, entry, room.keep());
+        let ticket = serving.log(&self.streams.log, entry, Some(room));
         Decision { answer: Ok(appended), ticket: Some(ticket), wrote: true }
     }
 
@@ -154,7 +187,7 @@ impl Stream {
             }
             if start > serving.partition.pending.start {
                 let entry = Entry { start: Some(start), ..serving.next_entry(partition) };
-                serving.log(&self.streams.log, entry, room.keep());
+                serving.log(&self.streams.log, entry, Some(room));
             }
             Ok::<_, Error>((serving.partition.pending.start, serving.partition.ticket.clone()))
         };

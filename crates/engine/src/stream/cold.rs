@@ -9,7 +9,9 @@ use futures_util::future::try_join_all;
 use pico_meta::{ExtentRow, PartitionId};
 use pico_object::{BucketError, Extent};
 use pico_record::{Offset, Partition, StreamName};
+use pico_runtime::Charge;
 
+use super::charging::COPIES;
 use super::{Page, Stream, Streams};
 use crate::error::{Error, bad_batch};
 use crate::state::Loaded;
@@ -69,12 +71,13 @@ impl Streams {
 }
 
 impl Stream {
-    /// Adds at least one batch to a page that continues in the bucket.
+    /// Adds at least one batch to a page that continues in the bucket, or else cuts it.
     pub(super) async fn read_cold(
         &self,
         partition: Partition,
         page: &mut Page,
         max_bytes: usize,
+        charge: &mut Charge,
     ) -> Result<(), Error> {
         let id = PartitionId { stream: self.id(), partition };
         let (member, cache) = (&self.streams.member, &self.streams.directory.extents);
@@ -105,7 +108,7 @@ impl Stream {
             let Some(rest) = from_offset(&extents, page.next) else {
                 return Err(self.explain_gap(id, page.next).await?);
             };
-            match self.read_extents(rest, page, max_bytes).await? {
+            match self.read_extents(rest, page, max_bytes, charge).await? {
                 // Compaction may have moved the records. If it has not, they are lost.
                 Err(BucketError::Missing { .. }) if missing.as_ref() != Some(&extents) => {
                     missing = Some(extents)
@@ -136,9 +139,16 @@ impl Stream {
         extents: &[Extent],
         page: &mut Page,
         max_bytes: usize,
+        charge: &mut Charge,
     ) -> Result<Result<(), BucketError>, Error> {
         let cache = &self.streams.blocks;
         let plan = plan(extents, page.next..page.end, max_bytes.saturating_sub(page.size_bytes));
+        let planned = extents.iter().zip(&plan).flat_map(|(it, blocks)| &it.blocks[blocks.clone()]);
+        let raw_bytes: usize = planned.map(|block| block.raw_bytes as usize).sum();
+        if !self.cover(charge, charge.size_bytes() + COPIES * raw_bytes).await? {
+            page.is_cut = true;
+            return Ok(Ok(()));
+        }
         let first_block = plan[0].start;
         let in_order = cache.holds(&extents[0], first_block)
             || first_block

@@ -2,7 +2,9 @@
 //! where it finds little.
 
 use pico_record::{Offset, Partition};
+use pico_runtime::Charge;
 
+use super::charging::COPIES;
 use super::{Page, Position, Stream};
 use crate::error::Error;
 
@@ -24,9 +26,10 @@ impl Stream {
         loop {
             let tail = self.tail(partition).await?;
             let end = before.map_or(tail.stable, |before| before.clamp(tail.start, tail.stable));
-            match self.last_below(partition, count, end, max_bytes).await {
+            let mut charge = self.charge();
+            match self.last_below(partition, count, end, max_bytes, &mut charge).await {
                 Err(Error::Trimmed { .. }) => {}
-                page => return page,
+                page => return Ok(page?.charged(charge)),
             }
         }
     }
@@ -37,16 +40,18 @@ impl Stream {
         count: usize,
         end: Offset,
         max_bytes: usize,
+        charge: &mut Charge,
     ) -> Result<Page, Error> {
-        let mut page = self.read_exact(partition, Position::At(end), end, 0).await?;
+        let mut page = self.read_exact(partition, Position::At(end), end, 0, charge).await?;
         let (start, mut width) = (page.tail().start, count as u64);
         let (mut found, mut size_bytes) = (0, 0);
         while found < count && page.from() > start {
+            charge.shrink_to(COPIES * page.size_bytes());
             let from = Offset(page.from().0.saturating_sub(width)).max(start);
             let window = self
-                .read_exact(partition, Position::At(from), page.from(), WINDOW_MAX_BYTES)
+                .read_exact(partition, Position::At(from), page.from(), WINDOW_MAX_BYTES, charge)
                 .await?;
-            let window = self.inflate(window, WINDOW_MAX_BYTES).await?;
+            let window = self.inflate(window, WINDOW_MAX_BYTES, charge).await?;
             if !window.is_last() {
                 width = ((page.from() - from) / 2).min(window.next() - from).max(1);
                 continue;

@@ -3,6 +3,7 @@
 mod append;
 mod attributes;
 mod change;
+mod charging;
 mod cold;
 mod create;
 mod describe;
@@ -23,8 +24,10 @@ use std::sync::Arc;
 
 use pico_object::BlockCache;
 use pico_record::{Offset, Partition, Settings, StreamId, StreamName, Timestamp};
+use pico_runtime::Account;
 use serde::{Deserialize, Serialize};
 
+pub use self::append::Room;
 pub use self::create::{Create, Created};
 pub use self::fork::{Ancestor, Fork};
 pub(crate) use self::list::check_prefix;
@@ -36,6 +39,7 @@ pub(crate) use self::together::{Failure, Prepared, Share};
 pub use self::transactional::Entrance;
 pub(crate) use self::unsaved::Unsaved;
 use crate::checkpoint::Checkpointer;
+use crate::config::Config;
 use crate::directory::Directory;
 use crate::error::Error;
 use crate::log::Log;
@@ -63,7 +67,8 @@ impl Streams {
         checkpointer: Arc<Checkpointer>,
         uploader: Arc<Uploader>,
     ) -> Self {
-        let blocks = BlockCache::new(uploader.bucket.clone(), member.config.block_cache_bytes);
+        let Config { block_cache_bytes, memory, .. } = member.config;
+        let blocks = BlockCache::new(uploader.bucket.clone(), block_cache_bytes, memory);
         Self { member, directory, log, checkpointer, uploader, blocks }
     }
 
@@ -78,7 +83,13 @@ impl Streams {
     }
 
     fn handle(self: &Arc<Self>, loaded: Arc<Loaded>) -> Stream {
-        Stream { streams: self.clone(), loaded, view: View::Committed }
+        Stream {
+            streams: self.clone(),
+            loaded,
+            view: View::Committed,
+            account: None,
+            waits_for_room: true,
+        }
     }
 
     /// Fails if these settings have configs that contradict each other, or that some node would pass over.
@@ -129,6 +140,9 @@ pub struct Stream {
     streams: Arc<Streams>,
     loaded: Arc<Loaded>,
     view: View,
+    /// What its pages are charged to.
+    account: Option<Account>,
+    waits_for_room: bool,
 }
 
 /// The durable bounds of a partition.

@@ -2,8 +2,10 @@
 
 use pico_object::Aborted;
 use pico_record::{Batch, Offset, StoredRecord, StreamName};
+use pico_runtime::Charge;
 
 use super::Tail;
+use super::charging::COPIES;
 use crate::error::{Error, bad_batch};
 use crate::state::PartitionState;
 
@@ -43,6 +45,9 @@ pub struct Page {
     aborted: Aborted,
     /// The extents below this had all their aborted ranges when the read began.
     pub(super) settled_to: Offset,
+    /// Whether it ends where it is, for want of memory.
+    pub(super) is_cut: bool,
+    charge: Charge,
 }
 
 impl Page {
@@ -74,6 +79,8 @@ impl Page {
             skipped_bytes: 0,
             aborted,
             settled_to,
+            is_cut: false,
+            charge: Charge::default(),
         }
     }
 
@@ -125,8 +132,26 @@ impl Page {
         records.map(|record| record.map_err(|reason| bad_batch(&self.name, reason)))
     }
 
+    /// The page is complete, and keeps what it needs of the room that was taken to read it.
+    pub(super) fn charged(self, mut charge: Charge) -> Self {
+        charge.settle(COPIES * self.size_bytes());
+        Self { charge, ..self }
+    }
+
+    /// Lets go of its records, and keeps their room.
+    #[doc(hidden)]
+    pub fn into_charge(self) -> Charge {
+        self.charge
+    }
+
+    /// The same page, with none of its records.
+    pub(super) fn emptied(self) -> Self {
+        Self { next: self.from, batches: Vec::new(), size_bytes: 0, is_cut: true, ..self }
+    }
+
     pub(super) fn wants_more(&self, max_bytes: usize) -> bool {
         !self.is_last()
+            && !self.is_cut
             && self.size_bytes < max_bytes.max(1)
             && self.skipped_bytes < SKIPPED_MAX_BYTES
     }
@@ -166,7 +191,7 @@ impl Page {
     /// Decompresses its batches, and lets go of those that no longer fit.
     pub(super) fn inflated(mut self, max_bytes: usize) -> Result<Self, Error> {
         let next = self.next;
-        (self.next, self.size_bytes, self.skipped_bytes) = (self.from, 0, 0);
+        (self.next, self.size_bytes, self.skipped_bytes, self.is_cut) = (self.from, 0, 0, false);
         for batch in std::mem::take(&mut self.batches) {
             if !self.wants_more(max_bytes) {
                 return Ok(self);

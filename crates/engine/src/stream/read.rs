@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use pico_metrics::METRICS;
 use pico_record::{Batch, Offset, Partition, Timestamp};
+use pico_runtime::{Charge, offload_in_turn};
 
+use super::charging::COPIES;
 use super::{Page, Stream, Tail};
 use crate::error::Error;
 use crate::state::Serving;
@@ -36,15 +38,37 @@ impl Stream {
         position: Position,
         max_bytes: usize,
     ) -> Result<Page, Error> {
-        let page = self.read_batches(partition, position, max_bytes).await?;
-        self.inflate(page, max_bytes).await
+        let mut charge = self.charge();
+        let page = self.read_from(partition, position, max_bytes, &mut charge).await?;
+        Ok(self.inflate(page, max_bytes, &mut charge).await?.charged(charge))
     }
 
-    pub(super) async fn inflate(&self, page: Page, max_bytes: usize) -> Result<Page, Error> {
+    /// What a page inflates to is known only afterwards. If there is no room for that, it is done again once there is.
+    pub(super) async fn inflate(
+        &self,
+        page: Page,
+        max_bytes: usize,
+        charge: &mut Charge,
+    ) -> Result<Page, Error> {
         if !page.batches().iter().any(Batch::is_compressed) {
             return Ok(page);
         }
-        Box::pin(pico_runtime::offload_in_turn(move || page.inflated(max_bytes))).await
+        let held_bytes = charge.size_bytes();
+        Box::pin(async move {
+            loop {
+                let compressed = page.clone();
+                let inflated = offload_in_turn(move || compressed.inflated(max_bytes)).await?;
+                let size_bytes = held_bytes + COPIES * inflated.size_bytes();
+                if charge.try_cover(size_bytes) {
+                    return Ok(inflated);
+                }
+                let empty = inflated.emptied();
+                if !self.cover(charge, size_bytes).await? {
+                    return Ok(empty);
+                }
+            }
+        })
+        .await
     }
 
     /// Like [`read`](Self::read), but leaves each batch as its producer compressed it. Such a page
@@ -55,12 +79,23 @@ impl Stream {
         position: Position,
         max_bytes: usize,
     ) -> Result<Page, Error> {
+        let mut charge = self.charge();
+        Ok(self.read_from(partition, position, max_bytes, &mut charge).await?.charged(charge))
+    }
+
+    async fn read_from(
+        &self,
+        partition: Partition,
+        position: Position,
+        max_bytes: usize,
+        charge: &mut Charge,
+    ) -> Result<Page, Error> {
         loop {
             let exact = match position {
                 Position::Time(time) => Position::At(Box::pin(self.seek(partition, time)).await?),
                 position => position,
             };
-            match self.read_exact(partition, exact, NO_END, max_bytes).await {
+            match self.read_exact(partition, exact, NO_END, max_bytes, charge).await {
                 // A trim overtook a reader who asked for whatever is left.
                 Err(Error::Trimmed { .. }) if !matches!(position, Position::At(_)) => {}
                 read => return read,
@@ -68,12 +103,14 @@ impl Stream {
         }
     }
 
+    /// Adds what it reads to `charge`.
     pub(super) async fn read_exact(
         &self,
         partition: Partition,
         position: Position,
         until: Offset,
         max_bytes: usize,
+        charge: &mut Charge,
     ) -> Result<Page, Error> {
         let begin = |mut serving: Serving<'_>| {
             let tail = Tail::from(&serving.partition.durable);
@@ -101,9 +138,22 @@ impl Stream {
             let cold = page.fill(serving.partition, max_bytes);
             Ok((page, cold, serving.renew(&self.streams.log, partition)))
         };
-        let (mut page, mut cold, renewal) = self.with_partition(partition, begin).await??;
+        let held_bytes = charge.size_bytes();
+        let needed = |page: &Page| held_bytes + COPIES * page.size_bytes();
+        let (mut page, mut cold, renewal) = loop {
+            let (page, cold, renewal) = self.with_partition(partition, begin).await??;
+            let size_bytes = needed(&page);
+            if charge.try_cover(size_bytes) {
+                break (page, cold, renewal);
+            }
+            // A reader who waits must not keep the memtable's batches beyond their checkpoint.
+            let empty = page.emptied();
+            if !Box::pin(self.cover(charge, size_bytes)).await? {
+                break (empty, false, renewal);
+            }
+        };
         while cold {
-            let read = Box::pin(self.read_cold(partition, &mut page, max_bytes)).await;
+            let read = Box::pin(self.read_cold(partition, &mut page, max_bytes, charge)).await;
             let resume = |serving: Serving<'_>| match serving.partition.durable.start {
                 // The bytes may be gone for a good reason.
                 start if start > page.next => Err(Error::Trimmed { start }),

@@ -81,9 +81,10 @@ impl Stream {
         let mut from = Offset(0);
         loop {
             let candidate = self.skip_older(partition, from, time).await?;
-            let page = match self.read_exact(partition, Position::At(candidate), NO_END, 1).await {
+            let (at, charge) = (Position::At(candidate), &mut self.charge());
+            let page = match self.read_exact(partition, at, NO_END, 1, charge).await {
                 Err(Error::Trimmed { .. }) => continue,
-                page => self.inflate(page?, 1).await?,
+                page => self.inflate(page?, 1, charge).await?,
             };
             for record in page.records() {
                 let record = record?;

@@ -95,8 +95,9 @@ impl Stream {
         if self.settings().configs.stamps_records() {
             batches.stamp_on_append(self.streams.member.now());
         }
-        let (count, room) =
+        let (count, mut room) =
             (batches.count(), self.streams.log.reserve(batches.memory_bytes()).await?);
+        self.streams.log.take_turn(&mut room).await?;
         let decide = |serving: Serving<'_>| {
             let state = &*serving.partition;
             let limit =

@@ -61,7 +61,7 @@ impl Stream {
                     (open.producer, open.epoch),
                     ending == Ending::Commit,
                 );
-                serving.log(log, Entry { next: blank.next + 1, batches, ..blank }, room.keep());
+                serving.log(log, Entry { next: blank.next + 1, batches, ..blank }, Some(room));
             }
             serving.partition.ticket.clone()
         };

@@ -46,7 +46,11 @@ fn caller(joined: &Joined) -> Caller<'_> {
 
 impl TestGroup {
     pub(crate) fn new(engine: &Engine, id: &str) -> Self {
-        Self { groups: Groups::new(2), engine: engine.clone(), id: GroupId::new(id).unwrap() }
+        Self {
+            groups: Groups::new(2, Default::default()),
+            engine: engine.clone(),
+            id: GroupId::new(id).unwrap(),
+        }
     }
 
     pub(crate) async fn join(&self, join: Join) -> Result<Joined, GroupError> {

@@ -6,7 +6,7 @@ use pico_record::wire::ds::Joiner;
 use pico_serve::{ApiError, Response, WithHeaders, content_type, empty, with_body};
 
 use super::{events, headers};
-use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read};
+use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read, in_room_of};
 use crate::request::Call;
 use crate::vocabulary::Given;
 
@@ -24,7 +24,7 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
         if mode == Mode::CatchUp { options.ds_catch_up_bytes } else { options.chunk_bytes };
     let max_bytes = call.page_bytes(mode, usual_bytes)?;
     let start = if last.is_some() { Start::Named(Position::Start) } else { start(call, mode)? };
-    let (stream, partition) = call.open().await?;
+    let (stream, partition) = call.open_to_read().await?;
     let position = match start {
         Start::Named(position) => position,
         Start::Given(given) => Position::At(given.within(&call.engine, &stream).await?),
@@ -52,6 +52,7 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
         .with_some(headers::CURSOR, (mode == Mode::LongPoll).then(|| call.cursor()))
         .with_flag(headers::UP_TO_DATE, progress.up_to_date)
         .with_flag(headers::CLOSED, progress.finished);
+    let response = in_room_of(page, response);
     let response = if is_idle { response } else { read.cacheable(call, response, progress, "ds") };
     Ok(if mode == Mode::CatchUp { call.compressed(response).await } else { response })
 }

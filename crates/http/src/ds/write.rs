@@ -5,6 +5,7 @@ use http::{StatusCode, header};
 use pico_engine::{Append, Error, Rejection, Stream};
 use pico_record::wire::ds;
 use pico_record::{BatchBuilder, ContentType, Partition, Record};
+use pico_runtime::crunch;
 use pico_serve::{ApiError, Response, WithHeaders, empty, printable};
 
 use super::headers;
@@ -49,6 +50,7 @@ pub(crate) async fn post(call: &Call<'_>) -> Result<Response, ApiError> {
     }
     let content_type = &stream.settings().content_type;
     let content = call.record_content(content_type).await?;
+    let room = stream.room_for(content.bytes.len()).await?;
     if !content.bytes.is_empty() {
         match call.text(&header::CONTENT_TYPE)? {
             Some(given) if ContentType::same(given, content_type.as_str()) => {}
@@ -59,13 +61,13 @@ pub(crate) async fn post(call: &Call<'_>) -> Result<Response, ApiError> {
                 )));
             }
         }
-        request.records = records(&content.bytes, content_type)?;
+        request.records = crunch(content.bytes.len(), || records(&content.bytes, content_type))?;
         if request.records.count() == 0 {
             return Err(ApiError::bad_request("an empty array holds nothing to append"));
         }
     }
     request.partition = partition;
-    let appended = stream.append(request).await?;
+    let appended = stream.append_in(room, request).await?;
     let status = if epoch.is_some() && appended.written.is_some() {
         StatusCode::OK
     } else {

@@ -6,6 +6,7 @@ use pico_auth::Op;
 use pico_engine::{Append, Create, Error, Stream};
 use pico_record::wire::{binary, json, without_bom};
 use pico_record::{BatchBuilder, ContentType, Offset, Partition, Record, Settings};
+use pico_runtime::crunch;
 use pico_serve::{ApiError, Response, WithHeaders, empty, parse_number};
 
 use super::headers;
@@ -86,16 +87,11 @@ pub(crate) async fn post(call: &Call<'_>) -> Result<Response, ApiError> {
         }
         false => named.unwrap_or_default(),
     };
-    request.records = BatchBuilder::with_capacity(records.body.len());
-    for_each_record(records, stream.settings(), |record| {
-        // One more than the limit is enough to be refused.
-        if request.records.count() <= Append::MAX_RECORDS {
-            request.records.push(record);
-        }
-    })?;
+    let room = stream.room_for(records.body.len()).await?;
+    request.records = crunch(records.body.len(), || encode(records, stream.settings()))?;
 
     let partition = request.partition;
-    let appended = stream.append(request).await?;
+    let appended = stream.append_in(room, request).await?;
     Ok(empty(StatusCode::OK)
         .with(headers::NEXT_SEQ, appended.next.0)
         .with_some(headers::START_SEQ, appended.written.map(|(start, _)| start.0))
@@ -114,6 +110,17 @@ pub(super) fn check_no_create_headers(call: &Call<'_>) -> Result<(), ApiError> {
             "Pico-Attributes and Pico-Content-Type go with Pico-Create, on an append to one stream; PATCH /_streams/{name} changes attributes",
         )),
     }
+}
+
+fn encode(records: Records<'_>, settings: &Settings) -> Result<BatchBuilder, ApiError> {
+    let mut encoded = BatchBuilder::with_capacity(records.body.len());
+    for_each_record(records, settings, |record| {
+        // One more than the limit is enough to be refused.
+        if encoded.count() <= Append::MAX_RECORDS {
+            encoded.push(record);
+        }
+    })?;
+    Ok(encoded)
 }
 
 fn for_each_record(

@@ -10,7 +10,7 @@ use pico_serve::{ApiError, JSON, Response, WithHeaders, content_type, empty, wit
 
 use super::headers;
 use crate::live::{self, Events};
-use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read};
+use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read, in_room_of};
 use crate::request::Call;
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
@@ -24,7 +24,7 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let max_records = call.query_number("count")?.filter(|&count| count > 0).unwrap_or(usize::MAX);
     let max_bytes = call.page_bytes(mode, call.context.options.chunk_bytes)?;
     let last = call.last(&headers::VOCABULARY, mode, &["seq", "timestamp", "count"])?;
-    let (stream, partition) = call.open().await?;
+    let (stream, partition) = call.open_to_read().await?;
     let read = Read { stream, partition, position, max_records, max_bytes, last };
     if mode == Mode::Sse {
         return Box::pin(live::respond(call, read, PicoEvents)).await;
@@ -40,6 +40,7 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
         .with(headers::NEXT_SEQ, progress.next.0)
         .with_flag(headers::UP_TO_DATE, progress.up_to_date)
         .with_flag(headers::CLOSED, progress.finished);
+    let response = in_room_of(page, response);
     Ok(match mode {
         Mode::LongPoll => response.with(headers::CURSOR, call.cursor()),
         _ => call.compressed(read.cacheable(call, response, progress, format)).await,

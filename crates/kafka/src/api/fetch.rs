@@ -10,8 +10,8 @@ use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use pico_engine::{Error, Page, Position, Tail, View};
-use pico_net::Charge;
-use pico_record::{Batch, Offset};
+use pico_record::Offset;
+use pico_runtime::{Account, Charge};
 use tokio::time::{Instant, timeout_at};
 
 use super::isolation::{AbortedList, view};
@@ -34,7 +34,8 @@ struct Cursor {
     next: Offset,
     tail: Tail,
     room_bytes: usize,
-    batches: Vec<Batch>,
+    /// Copies, since a batch can keep a far larger buffer in memory.
+    records: Vec<u8>,
     aborted: AbortedList,
     /// It has more than this response can take.
     is_full: bool,
@@ -61,7 +62,7 @@ pub(super) async fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchRespon
         max_bytes: RESPONSE_MAX_BYTES.min(rate_bytes).min(request.max_bytes.max(0) as usize),
         taken_bytes: 0,
         gap_bytes: 0,
-        charge: &call.charge,
+        charge: call.account.charge(),
         // Partitions take turns at being first, whether or not the client rotates them.
         first: call.correlation_id.unsigned_abs() as usize,
     };
@@ -71,8 +72,10 @@ pub(super) async fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchRespon
     while !call.is_overdrawn()
         && budget.taken_bytes - budget.gap_bytes < request.min_bytes.max(0) as usize
         && slots.iter().all(|slot| slot.as_ref().is_ok_and(|cursor| !cursor.is_full))
-        && let Some(Ok(())) =
-            call.closing.run_until_cancelled(timeout_at(until, wait(&slots))).await
+        && let Some(Ok(true)) = call
+            .closing
+            .run_until_cancelled(timeout_at(until, budget.wait(call.account, &slots)))
+            .await
     {
         each(slots.iter_mut().map(refresh).collect()).await;
         budget.gather(&mut slots).await;
@@ -98,7 +101,7 @@ async fn open(
     view: View,
 ) -> Slot {
     let led = call.lead(topic, asked.partition, asked.current_leader_epoch).await?;
-    let led = Led { stream: led.stream.viewing(view), ..led };
+    let led = Led { stream: led.stream.viewing(view).charging(call.account), ..led };
     let tail = led.stream.tail(led.partition).await.map_err(|error| led.topic.failure(error))?;
     let next = u64::try_from(asked.fetch_offset).map(Offset);
     let next =
@@ -115,7 +118,7 @@ async fn open(
         next,
         tail,
         room_bytes,
-        batches: Vec::new(),
+        records: Vec::new(),
         aborted: AbortedList::default(),
         is_full: false,
     })
@@ -140,19 +143,28 @@ async fn wait(slots: &[Slot]) {
     }
 }
 
-struct Budget<'a> {
+struct Budget {
     max_bytes: usize,
     taken_bytes: usize,
     /// What of that is batches with no records. They end no wait: KafkaJS ignores them, and would ask again at once.
     gap_bytes: usize,
-    /// When the node has no room, a response gets just its first batch.
-    charge: &'a Charge,
+    /// For what was taken, and the frame that will be made of it.
+    charge: Charge,
     first: usize,
 }
 
-impl Budget<'_> {
+impl Budget {
     fn left_bytes(&self) -> usize {
-        self.max_bytes.saturating_sub(self.taken_bytes).min(self.charge.room_bytes())
+        self.max_bytes.saturating_sub(self.taken_bytes)
+    }
+
+    /// Returns whether there is more to gather, or else the room that it holds is needed.
+    async fn wait(&self, account: &Account, slots: &[Slot]) -> bool {
+        tokio::select! {
+            biased;
+            () = wait(slots) => true,
+            () = account.until_short(), if self.charge.takes_room() => false,
+        }
     }
 
     /// Gives each partition that has records an equal share of what is left when its turn comes.
@@ -171,8 +183,9 @@ impl Budget<'_> {
             }
             let share_bytes = self.left_bytes() / waiting;
             waiting -= wave.len();
-            let reads =
-                wave.iter().flat_map(|slot| slot.as_ref()).map(|cursor| cursor.read(share_bytes));
+            // Only the response's first batch is worth waiting for room.
+            let reads = (wave.iter().flat_map(|slot| slot.as_ref()).zip(self.taken_bytes..))
+                .map(|(cursor, rank)| cursor.read(share_bytes, rank == 0));
             let pages = each(reads.collect()).await;
             let taken_before = self.taken_bytes;
             for (slot, page) in wave.iter_mut().zip(pages) {
@@ -191,6 +204,7 @@ impl Budget<'_> {
     /// so that a consumer always makes progress.
     fn take(&mut self, cursor: &mut Cursor, page: &Page, share_bytes: usize) {
         let taken_before = self.taken_bytes;
+        cursor.records.reserve(page.size_bytes().min(cursor.room_bytes));
         for batch in page.batches() {
             let (size_bytes, own_bytes) = (batch.as_bytes().len(), self.taken_bytes - taken_before);
             let fits = size_bytes <= cursor.room_bytes.min(self.left_bytes())
@@ -205,11 +219,11 @@ impl Budget<'_> {
             if batch.count() == 0 {
                 self.gap_bytes += size_bytes;
             }
-            self.charge.add(size_bytes);
             cursor.room_bytes = cursor.room_bytes.saturating_sub(size_bytes);
             cursor.next = batch.end();
-            cursor.batches.push(batch.clone());
+            batch.copy_to(&mut cursor.records, cursor.led.epoch);
         }
+        self.charge.settle(2 * self.taken_bytes);
         cursor.tail = page.tail();
         cursor.is_full = cursor.is_behind();
     }
@@ -220,9 +234,10 @@ impl Cursor {
         self.next < self.view.end(self.tail)
     }
 
-    async fn read(&self, share_bytes: usize) -> Result<Page, Error> {
+    async fn read(&self, share_bytes: usize, waits: bool) -> Result<Page, Error> {
         let max_bytes = share_bytes.min(self.room_bytes);
-        self.led.stream.read_batches(self.led.partition, Position::At(self.next), max_bytes).await
+        let stream = self.led.stream.clone().waiting_for_room(waits);
+        stream.read_batches(self.led.partition, Position::At(self.next), max_bytes).await
     }
 }
 
@@ -230,11 +245,9 @@ impl Cursor {
 fn data(asked: &FetchPartition, slot: Slot) -> PartitionData {
     let data =
         PartitionData::default().with_partition_index(asked.partition).with_error_code(code(&slot));
-    let Ok(Cursor { led, tail, batches, aborted, .. }) = slot else {
+    let Ok(Cursor { tail, records, aborted, .. }) = slot else {
         return data.with_high_watermark(-1).with_records(Some(bytes::Bytes::new()));
     };
-    let mut records = Vec::with_capacity(batches.iter().map(|batch| batch.as_bytes().len()).sum());
-    batches.iter().for_each(|batch| batch.copy_to(&mut records, led.epoch));
     data.with_high_watermark(tail.next.0 as i64)
         .with_last_stable_offset(tail.stable.0 as i64)
         .with_aborted_transactions(Some(aborted.listed))

@@ -31,6 +31,16 @@ use crate::broker::Call;
 use crate::error::Fatal;
 use crate::wire;
 
+/// A fetch has waited for its room. Any other response has to fit.
+fn charged(call: &Call<'_>, key: ApiKey, frame: Bytes) -> Result<Bytes, Fatal> {
+    let mut charge = call.account.charge();
+    match key {
+        ApiKey::Fetch => charge.settle(frame.len()),
+        _ => charge.try_settle(frame.len()).map_err(Fatal::no_room_to_answer)?,
+    }
+    Ok(charge.until_sent(frame))
+}
+
 /// Every response but one has a field for how long its connection is paused.
 macro_rules! throttled {
     (DescribeQuorum, $response:ident, $time_ms:expr) => {{
@@ -65,7 +75,7 @@ macro_rules! serve {
                     let response = Box::pin($handler(&call, request)).await $($may_close)?;
                     let response = throttled!($key, response, call.throttle(&response, version));
                     call.count(if key == ApiKey::Fetch { Operation::Follow } else { Operation::Other });
-                    Ok(call.charge.until_sent(wire::encode_response(correlation_id, &response, version)?))
+                    charged(&call, key, wire::encode_response(correlation_id, &response, version)?)
                 })*
                 _ => Err(Fatal::Refused(format!("{key:?} is not served"))),
             }

@@ -46,6 +46,14 @@ pub(crate) fn weight(request: &ProduceRequest) -> usize {
     request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum()
 }
 
+/// About what its reply takes, from when the request is let go until the reply is sent.
+pub(crate) fn reply_bytes(request: &ProduceRequest) -> usize {
+    const REPLY_BYTES: usize = 1 << 10;
+    const PART_BYTES: usize = 512;
+    let names = request.topic_data.iter().map(|topic| 2 * topic.name.len());
+    REPLY_BYTES + weight(request) * PART_BYTES + names.sum::<usize>()
+}
+
 /// Returns the reply to come, and whether the connection is to be closed after it.
 pub(crate) async fn submit<'a>(
     call: Call<'a>,
@@ -58,14 +66,17 @@ pub(crate) async fn submit<'a>(
         topics.fill(Err(failure));
         None
     });
-    let parts: Vec<_> = (request.topic_data.iter().zip(&topics))
+    let (parts, records): (Vec<_>, Vec<_>) = (request.topic_data.iter().zip(&topics))
         .flat_map(|(data, topic)| data.partition_data.iter().map(move |part| (topic, part)))
         .map(|(topic, part)| (topic, part.index, part.records.clone().unwrap_or_default()))
-        .collect();
+        .map(|(topic, index, records)| ((topic, index, Sequence::of(&records)), records))
+        .unzip();
+    // The batches are copied as they are checked, and those copies take the request's place while they wait.
+    let (mut response, acks) = (outline(&request), request.acks);
+    drop(request);
     let led =
         each(parts.iter().map(|(topic, index, _)| call.lead(topic, *index, -1)).collect()).await;
-    let (mut checked, is_last) =
-        check_batches(led, parts.iter().map(|(.., records)| records.clone()).collect()).await;
+    let (mut checked, is_last) = check_batches(led, records).await;
     let mut openings = match checked.iter().flatten().any(|(_, batch)| batch.is_transactional()) {
         true => Box::pin(openings::find(&call, id, &mut checked)).await,
         false => BTreeMap::new(),
@@ -76,8 +87,7 @@ pub(crate) async fn submit<'a>(
     let overdrawn = || Failure::new(Code::NotEnoughReplicas, "the token is past its rates");
     let (mut submitted, mut stall) =
         (Vec::with_capacity(parts.len()), call.is_overdrawn().then(overdrawn));
-    for (place, ((topic, index, records), checked)) in parts.into_iter().zip(checked).enumerate() {
-        let sequence = Sequence::of(&records);
+    for (place, ((topic, index, sequence), checked)) in parts.into_iter().zip(checked).enumerate() {
         let outcome = match (checked, &stall) {
             (Err(failure), _) => Err(failure),
             (_, Some(stall)) => Err(stall.clone()),
@@ -100,9 +110,8 @@ pub(crate) async fn submit<'a>(
         }
         submitted.push(outcome);
     }
-    let mut response = outline(&request);
     response.throttle_time_ms = call.throttle(&response, call.version.max(OLDEST_KNOWN));
-    (reply(call, request.acks, response, submitted).boxed(), is_last)
+    (reply(call, acks, response, submitted).boxed(), is_last)
 }
 
 /// Returns the request's transactional id, if it has one.

@@ -15,7 +15,7 @@ use pico_auth::{Authority, Caller};
 use pico_engine::Engine;
 use pico_groups::Groups;
 use pico_kafka::{Broker, Options, serve_caller};
-use pico_net::{Intake, Unsent};
+use pico_net::Buffers;
 use pico_transactions::Transactions;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf, duplex};
 use tokio::sync::{mpsc, watch};
@@ -27,7 +27,7 @@ use super::client::SESSION_TIMEOUT_MS;
 use crate::cluster::{Condition, Sim};
 
 const GROUPS_MAX: usize = 10;
-const INTAKE_MAX_BYTES: usize = 1 << 20;
+const BUFFERS_MAX_BYTES: usize = 1 << 20;
 const PIPE_BYTES: usize = 64 << 10;
 const PAUSE_POLL: Duration = Duration::from_millis(50);
 
@@ -58,11 +58,10 @@ impl KafkaListener {
         let transactions = Transactions::new(options.transactions);
         let broker = Broker::new(
             engine,
-            Groups::new(GROUPS_MAX),
+            Groups::new(GROUPS_MAX, options.memory),
             transactions.clone(),
             Authority::off(),
-            Intake::new(INTAKE_MAX_BYTES),
-            Unsent::default(),
+            Buffers::new(BUFFERS_MAX_BYTES, BUFFERS_MAX_BYTES),
             options,
         );
         let (host, (arrivals, arrived)) =

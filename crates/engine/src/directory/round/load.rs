@@ -106,14 +106,13 @@ impl Round<'_> {
                 .extents
                 .forget(PartitionId { stream: loaded.id, partition: Partition(index) });
             match PartitionState::new(stored, epoch) {
-                Ok(partition) => *slot = Some(partition),
+                Ok(partition) => self.added += slot.insert(partition).weight(),
                 Err(reason) => {
                     let error = bad_rows(&name, reason);
                     self.findings.insert(name, Finding::Broken(error));
                     return;
                 }
             }
-            self.added += 1;
         }
         let serves_any = state.partitions.iter().any(Option::is_some);
         drop(state);

@@ -10,6 +10,7 @@ use futures_util::future::{join_all, try_join_all};
 use pico_cluster::State;
 use pico_meta::{Head, LoadedStream, PartitionId};
 use pico_record::{Offset, Partition, StreamId, StreamName, Timestamp};
+use pico_runtime::{Account, Budget, Charge};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::WatchPage;
@@ -39,6 +40,7 @@ const LOADS_IN_FLIGHT: usize = 256;
 
 pub(in crate::participants) struct Follower {
     registration: Registration,
+    account: Option<Account>,
     cluster: Arc<State>,
     cursor: Cursor,
     /// The named streams that the watch has not seen exist. Whenever they were created, it wants all of them.
@@ -105,6 +107,7 @@ impl Follower {
         let prefix = opening.interest.prefix.clone();
         let mut follower = Self {
             registration: streams.log.watchers.register(opening.interest),
+            account: node.member.config.responses.as_ref().map(Budget::account),
             cluster,
             cursor: Cursor { since, listed: opening.listed.into_iter().collect() },
             missing: opening
@@ -219,7 +222,7 @@ impl Follower {
         let (send_at, mut size_bytes) = (Instant::now() + REPORT_TIME, 0);
         while size_bytes < REPORT_BYTES && Instant::now() < send_at {
             if !self.due.is_empty() {
-                size_bytes += self.read_some(node, report).await?;
+                size_bytes += self.read_some(node, report, size_bytes == 0).await?;
             } else if let Some(walk) = &mut self.walk {
                 let (page, since) = (walk.next_page(node).await?, self.cursor.since);
                 self.walk.take_if(|_| page.is_none());
@@ -274,11 +277,13 @@ impl Follower {
         }
     }
 
-    /// Reads a page each of the next few partitions that are due, and returns their size.
+    /// Reads a page each of the next few partitions that are due, and returns their size. Only a report's first page
+    /// waits for room.
     async fn read_some(
         &mut self,
         node: &Participants,
         report: &mut Report,
+        is_first: bool,
     ) -> Result<usize, Failure> {
         if self.prepared == 0 && self.due.len() > READS_IN_FLIGHT {
             self.prepared = self.due.len().min(LOADS_IN_FLIGHT);
@@ -293,10 +298,13 @@ impl Follower {
         // Two reads of one partition would begin at the same offset.
         some.sort_unstable();
         some.dedup();
-        let reads = some.iter().map(async |(name, partition)| {
-            match async { self.read(&node.streams.open(name, *partition).await?, *partition).await }
-                .await
-            {
+        let reads = some.iter().enumerate().map(async |(index, (name, partition))| {
+            let read = async {
+                let stream = node.streams.open(name, *partition).await?;
+                let stream = self.account.iter().fold(stream, Stream::charging);
+                self.read(&stream.waiting_for_room(is_first && index == 0), *partition).await
+            };
+            match read.await {
                 Err(Error::NotFound(_) | Error::Gone(_) | Error::NoPartition { .. }) => Ok(None),
                 Err(error @ Error::PastEnd { .. }) => {
                     Err(Failure::Invalid(format!("{name}: {error}")))
@@ -348,7 +356,7 @@ impl Follower {
         // If all that is kept is new, there is no telling whether what was trimmed was too.
         let mut was_trimmed =
             is_by_time && from == tail.start && from > Offset(0) && appended >= self.cursor.since;
-        let (mut next, mut batches) = (from, Vec::new());
+        let (mut next, mut batches, mut _charge) = (from, Vec::new(), Charge::default());
         if from != tail.stable {
             let page = match stream.read(partition, Position::At(from), PAGE_BYTES).await {
                 Err(Error::Trimmed { .. }) => {
@@ -359,6 +367,10 @@ impl Follower {
             was_trimmed |= page.from() > from;
             (from, next, tail, batches) =
                 (page.from(), page.next(), page.tail(), page.batches().to_vec());
+            if page.is_empty() && next < tail.stable {
+                self.registration.remind(stream.name().clone(), partition);
+            }
+            _charge = page.into_charge();
         }
         let is_closed = tail.closed && next == tail.next;
         let quiet_since = (next == admitted).then(|| appended.max(stream.created()));
@@ -379,6 +391,7 @@ impl Follower {
             was_trimmed,
             from,
             batches,
+            _charge,
         };
         Ok(Some((place, page)))
     }

@@ -20,6 +20,7 @@ use pico_metrics::METRICS;
 use pico_record::{
     Batch, NodeEpoch, Offset, Partition, StoredRecord, StreamId, StreamName, Timestamp,
 };
+use pico_runtime::Charge;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -102,6 +103,8 @@ pub struct WatchPage {
     /// They travel apart from the rest.
     #[serde(skip)]
     batches: Vec<Batch>,
+    #[serde(skip)]
+    _charge: Charge,
 }
 
 impl WatchPage {

@@ -1,0 +1,61 @@
+//! One part of a budget: how much of it is taken, and who is waiting for the rest.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+/// Once the first in line has waited this long, the last goes first. Behind a crowd that will stall as soon as it
+/// is served, everyone would time out.
+const BACKED_UP_AFTER: Duration = Duration::from_millis(500);
+
+pub(super) struct Pool {
+    pub(super) max_bytes: usize,
+    pub(super) used_bytes: usize,
+    /// Whether some charge has the overdraft, and so may grow past the bound until it settles. Without that, charges that
+    /// each hold some room and want more would wait for each other, and one that exceeds the pool for ever.
+    pub(super) is_overdraft_taken: bool,
+    pub(super) waiting: VecDeque<Arc<Waiter>>,
+}
+
+pub(super) struct Waiter {
+    pub(super) size_bytes: usize,
+    pub(super) since: Instant,
+    pub(super) turn: Notify,
+}
+
+impl Pool {
+    pub(super) fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, used_bytes: 0, is_overdraft_taken: false, waiting: VecDeque::new() }
+    }
+
+    pub(super) fn has_room(&self, size_bytes: usize) -> bool {
+        self.used_bytes + size_bytes <= self.max_bytes
+    }
+
+    /// The last overdraft has to be paid back first.
+    pub(super) fn has_overdraft(&self) -> bool {
+        !self.is_overdraft_taken && self.has_room(0)
+    }
+
+    pub(super) fn is_far_overdrawn(&self) -> bool {
+        self.used_bytes > self.max_bytes + self.max_bytes / 2
+    }
+
+    pub(super) fn is_short(&self) -> bool {
+        !self.has_room(0) || !self.waiting.is_empty()
+    }
+
+    /// Wakes one waiter that can be served. It wakes the next as it leaves.
+    pub(super) fn wake_next(&self) {
+        let Some(first) = self.waiting.front().filter(|_| self.has_room(0)) else { return };
+        let mut ready =
+            self.waiting.iter().filter(|it| self.has_overdraft() || self.has_room(it.size_bytes));
+        let is_backed_up = first.since.elapsed() >= BACKED_UP_AFTER;
+        if let Some(next) = if is_backed_up { ready.next_back() } else { ready.next() } {
+            next.turn.notify_one();
+        }
+    }
+}
