@@ -17,13 +17,15 @@ from statistics import median
 import load
 import script
 from script import header, positive, progress, row
-from servers import MIB, Client, Failure, Node, pico_node
+from servers import MIB, Client, Failure, Node, Postgres, output_of, pico_node
 
 BASE_STREAMS = 10_000
 RECORD_BYTES = 100
 SAMPLES = 200
 PAGE = 100
 PROGRESS_SECONDS = 10
+WAITING = "SELECT count(*) FROM extent WHERE object_id = 0"
+TABLES = ("stream", "head", "extent")
 
 
 def read(client: Client, number: int) -> None:
@@ -83,7 +85,7 @@ def probe(node: Node, streams: int) -> dict[str, float]:
         figures |= latencies(node, streams, files)
         node.restart()
     figures["SQL bytes per stream"] = node.catalog.size_bytes() / node.catalog.number("SELECT count(*) FROM stream")
-    figures["Records still in the database"] = node.catalog.number("SELECT count(*) FROM extent WHERE object_id = 0")
+    figures["Records still in the database"] = node.catalog.number(WAITING)
     return figures
 
 
@@ -98,7 +100,21 @@ def grow(node: Node, first: int, end: int) -> dict[str, float]:
             shown_at, shown = time.monotonic(), created
 
     seconds = load.create(node, end - first, RECORD_BYTES, first, watch)
-    return {"Creates a second": (end - first) / seconds, "Peak while creating, MiB": node.peak_mib()}
+    return {
+        "Creates a second": (end - first) / seconds,
+        "Peak while creating, MiB": node.peak_mib(),
+        "Records in the database as creates end": node.catalog.number(WAITING),
+    }
+
+
+def show_tables(catalog: Postgres) -> None:
+    """Each table with its indexes, and then without dead rows and free space. The journal makes up the rest."""
+    streams = catalog.number("SELECT count(*) FROM stream")
+    for table in TABLES:
+        size = f"SELECT pg_total_relation_size('{table}')"
+        row(f"Bytes per stream in `{table}`", None, catalog.number(size) / streams, None)
+        output_of(["psql", "-Xq", catalog.url, "-c", f"VACUUM FULL pico.{table}"])
+        row("The same after VACUUM FULL", None, catalog.number(size) / streams, None)
 
 
 def main() -> None:
@@ -119,6 +135,8 @@ def main() -> None:
         row(f"Above an empty node's {empty_mib:.1f} MiB", *above, None)
         row("Database, MiB", None, node.catalog.size_bytes() / MIB, None)
         row("Bucket, MiB", None, sum(node.bucket_sizes()) / MIB, None)
+        if isinstance(node.catalog, Postgres):
+            show_tables(node.catalog)
 
 
 if __name__ == "__main__":

@@ -167,10 +167,11 @@ impl Check<'_> {
         self.progress.objects += 1;
         let Some(fault) = fault else { return Ok(()) };
         // One that has been emptied meanwhile may be gone for a good reason.
-        let Some((row, name)) = meta.compaction.extents_in(object.id, None, 1).await?.pop() else {
+        let Some((row, origin)) = meta.compaction.extents_in(object.id, None, 1).await?.pop()
+        else {
             return Ok(());
         };
-        let name = name_of(row.id, &name);
+        let name = name_of(row.id, &origin.map(|origin| origin.name));
         self.say(CheckEvent::Damage(format!(
             "{} {fault}; it holds records of {name} and perhaps others",
             bucket.name(&key)
@@ -193,8 +194,8 @@ impl Check<'_> {
         loop {
             let mut page =
                 self.member.meta.compaction.extents_in(object, after.as_ref(), PAGE_ROWS).await?;
-            for (ExtentRow { id, origin, extent }, name) in &page {
-                let name = name_of(*id, name);
+            for (ExtentRow { id, origin, extent }, stream) in &page {
+                let name = name_of(*id, &stream.as_ref().map(|stream| stream.name.clone()));
                 let own = index.get(&extent.byte_range(0..0).start);
                 let owner = PartitionId { stream: *origin, ..*id };
                 if !own.is_some_and(|(id, own)| {

@@ -112,7 +112,8 @@ BEGIN
 END $$;
 
 -- It runs at the commit, which is the last moment at which the caller can hear of it.
-CREATE FUNCTION pico.check_atomic() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pico.check_atomic() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     IF (SELECT count(*) > 1000 OR count(DISTINCT (stream, part)) > 100
                OR sum(coalesce(octet_length(body), 0)::bigint + coalesce(octet_length(key), 0) + coalesce(octet_length(headers), 0)) > 33554432
@@ -154,12 +155,18 @@ ALTER TABLE pico.head ADD COLUMN snapshot_offset bigint;
 CREATE INDEX stream_by_source ON pico.stream (fork_source, id) WHERE fork_source IS NOT NULL;
 CREATE TABLE pico.attribute (stream_id bigint PRIMARY KEY, revision bigint NOT NULL, body text NOT NULL);
 
+-- Most heads are idle, and those that change move to pages of their own. Neither setting rewrites a row.
+ALTER TABLE pico.head SET (fillfactor = 90);
+-- Each first record and each merge leaves dead rows, which by default would grow to a fifth of the table.
+ALTER TABLE pico.extent SET (autovacuum_vacuum_scale_factor = 0.02);
+
 CREATE INDEX outbox_creating ON pico.outbox (stream, id) WHERE content_type IS NOT NULL;
 
 -- As in 0002, but a stream counts as there once a row is waiting that will create it.
+-- A session keeps its plans, and one that was made while a table was empty would go on scanning it.
 CREATE OR REPLACE FUNCTION pico.enqueue(
     stream text, body bytea, body_type text, key text, headers jsonb, partition integer, may_create boolean
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     path CONSTANT text := CASE WHEN starts_with(stream, '/') THEN stream ELSE '/' || stream END;
     key_bytes CONSTANT bytea := convert_to(key, 'UTF8');

@@ -17,7 +17,7 @@ use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use pico_metrics::{Calls, METRICS};
 use pico_record::{ClusterId, Malformed, ObjectId};
 use pico_runtime::{Retryable, offload};
@@ -170,15 +170,26 @@ impl Bucket {
         tokio::time::timeout(patience, request).await.map_err(timed_out)?
     }
 
-    async fn write(&self, key: &str, bytes: Bytes, mode: PutMode) -> object_store::Result<()> {
-        let (path, size_bytes) = (Path::from(key), bytes.len() as u64);
+    async fn write(
+        &self,
+        key: &str,
+        bytes: impl Into<PutPayload>,
+        mode: PutMode,
+    ) -> object_store::Result<()> {
+        let (path, parts) = (Path::from(key), bytes.into());
+        let size_bytes = parts.content_length() as u64;
         METRICS.bucket_put_bytes.inc_by(size_bytes);
-        let put = self.in_time(size_bytes, self.store.put_opts(&path, bytes.into(), mode.into()));
+        let put = self.in_time(size_bytes, self.store.put_opts(&path, parts, mode.into()));
         measure(&METRICS.bucket.put, put).await.map(drop)
     }
 
     pub async fn put(&self, key: &str, bytes: Bytes) -> Result<(), BucketError> {
-        self.write(key, bytes, PutMode::Overwrite).await.map_err(|error| self.failure(key, &error))
+        self.put_parts(key, bytes.into()).await
+    }
+
+    /// Writes one object from several buffers.
+    pub async fn put_parts(&self, key: &str, parts: PutPayload) -> Result<(), BucketError> {
+        self.write(key, parts, PutMode::Overwrite).await.map_err(|error| self.failure(key, &error))
     }
 
     /// Writes unless the key exists. `false` does not prove that it does: S3 gives the same answer

@@ -2,22 +2,19 @@
 //! are. `docs/reference/formats.md` has the layout.
 
 use std::fmt;
+use std::num::NonZeroU64;
 
-use bytes::Bytes;
+use object_store::PutPayload;
 use pico_record::codec::{Reader, checksum, put_sized, put_varint};
 use pico_record::{Malformed, ObjectId, Offset, Partition, StoredBatch, StreamId, StreamName};
 
-use crate::block::{CODEC_NONE, CODEC_ZSTD, HEADER_BYTES};
+use crate::block_writer::BlockWriter;
 use crate::{Block, BlockEntry, Extent, Place};
 
 /// The magic, the version, and the bits of features that a reader must know.
 const HEADER: [u8; 8] = *b"PICD\x00\x01\x00\x00";
 /// The index's length, and a checksum of the index and that length.
 const FOOTER_BYTES: usize = 8;
-const BLOCK_TARGET_BYTES: usize = 128 << 10;
-const COMPRESS_MIN_BYTES: usize = 256;
-/// After a block that did not shrink, this many bytes are stored without trying.
-const COMPRESS_PAUSE_BYTES: usize = 2 << 20;
 
 /// Whose records an extent holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,33 +41,41 @@ pub enum Compression {
 /// Builds one data object in memory, an extent at a time.
 pub struct ObjectWriter {
     object: ObjectId,
-    bytes: Vec<u8>,
+    blocks: BlockWriter,
     index: Vec<u8>,
-    compressor: Option<zstd::bulk::Compressor<'static>>,
 }
 
 impl ObjectWriter {
     pub fn new(object: ObjectId, compression: Compression, capacity_bytes: usize) -> Self {
-        let mut bytes = Vec::with_capacity(capacity_bytes);
-        bytes.extend_from_slice(&HEADER);
-        let compressor = (compression == Compression::WherePays)
-            .then(|| zstd::bulk::Compressor::new(1).expect("zstd has a level 1"));
-        Self { object, bytes, index: Vec::new(), compressor }
+        let mut blocks = BlockWriter::new(compression == Compression::WherePays, capacity_bytes);
+        blocks.copy(&HEADER);
+        Self { object, blocks, index: Vec::new() }
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.bytes.len() + self.index.len() + FOOTER_BYTES
+        self.blocks.size_bytes() + self.index.len() + FOOTER_BYTES
     }
 
     /// What its blocks take.
     pub fn block_bytes(&self) -> u64 {
-        (self.bytes.len() - HEADER.len()) as u64
+        (self.blocks.size_bytes() - HEADER.len()) as u64
     }
 
     /// Adds one extent that begins at `start` and holds `batches`, of which there is at least one.
     pub fn add(&mut self, label: &Label, start: Offset, batches: &[StoredBatch]) -> Extent {
-        let position = self.bytes.len() as u64;
-        let blocks = put_blocks(&mut self.bytes, batches, self.compressor.as_mut());
+        self.add_by_period(label, start, batches, None)
+    }
+
+    /// Like [`add`](Self::add), and begins a block wherever the time of append passes a multiple of `period_ms`.
+    pub fn add_by_period(
+        &mut self,
+        label: &Label,
+        start: Offset,
+        batches: &[StoredBatch],
+        period_ms: Option<NonZeroU64>,
+    ) -> Extent {
+        let position = self.blocks.size_bytes() as u64;
+        let blocks = self.blocks.put_blocks(batches, period_ms);
         let extent = extent_of(start, Place::Object { object: self.object, position }, blocks);
         for number in [label.stream.0, label.partition.0.into(), start.0, extent.end.0, position] {
             put_varint(&mut self.index, number);
@@ -80,12 +85,11 @@ impl ObjectWriter {
         extent
     }
 
-    pub fn finish(mut self) -> Bytes {
+    pub fn finish(mut self) -> PutPayload {
         self.index.extend((self.index.len() as u32).to_be_bytes());
         self.index.extend(checksum(&self.index).to_be_bytes());
-        self.bytes.reserve_exact(self.index.len());
-        self.bytes.extend_from_slice(&self.index);
-        self.bytes.into()
+        self.blocks.share(self.index.into());
+        PutPayload::from_iter(self.blocks.into_parts())
     }
 }
 
@@ -97,9 +101,9 @@ impl fmt::Debug for ObjectWriter {
 
 /// An extent that carries its own blocks, for the catalog to hold.
 pub fn inline_extent(start: Offset, batches: &[StoredBatch]) -> Extent {
-    let mut bytes = Vec::new();
-    let blocks = put_blocks(&mut bytes, batches, None);
-    extent_of(start, Place::Inline(bytes.into()), blocks)
+    let mut writer = BlockWriter::new(false, 0);
+    let blocks = writer.put_blocks(batches, None);
+    extent_of(start, Place::Inline(PutPayload::from_iter(writer.into_parts()).into()), blocks)
 }
 
 fn extent_of(start: Offset, place: Place, blocks: Vec<BlockEntry>) -> Extent {
@@ -110,49 +114,6 @@ fn extent_of(start: Offset, place: Place, blocks: Vec<BlockEntry>) -> Extent {
         blocks,
         aborted: Default::default(),
     }
-}
-
-fn put_blocks(
-    out: &mut Vec<u8>,
-    batches: &[StoredBatch],
-    mut compressor: Option<&mut zstd::bulk::Compressor<'static>>,
-) -> Vec<BlockEntry> {
-    let mut blocks = Vec::with_capacity(1);
-    let mut batches = batches.iter().peekable();
-    let mut compress_from = 0;
-    while let Some(first) = batches.peek() {
-        let mut entry =
-            BlockEntry { max_timestamp: first.batch.max_timestamp(), ..Default::default() };
-        let header_at = out.len();
-        let payload_at = header_at + HEADER_BYTES;
-        out.extend_from_slice(&[0, 0, 0, 0, CODEC_NONE]);
-        while let Some(stored) = batches.next_if(|_| out.len() - payload_at < BLOCK_TARGET_BYTES) {
-            out.extend_from_slice(&stored.appended.0.to_be_bytes());
-            out.extend_from_slice(stored.batch.as_bytes());
-            entry.end = stored.batch.end();
-            entry.max_timestamp = entry.max_timestamp.max(stored.batch.max_timestamp());
-            entry.last_appended = stored.appended;
-        }
-        let raw_bytes = out.len() - payload_at;
-        if let Some(compressor) = &mut compressor
-            && raw_bytes >= COMPRESS_MIN_BYTES
-            && header_at >= compress_from
-        {
-            match compressor.compress(&out[payload_at..]) {
-                Ok(compressed) if compressed.len() <= raw_bytes - raw_bytes / 8 => {
-                    out.truncate(payload_at - 1);
-                    out.push(CODEC_ZSTD);
-                    out.extend_from_slice(&compressed);
-                }
-                _ => compress_from = header_at + COMPRESS_PAUSE_BYTES,
-            }
-        }
-        let sum = checksum(&out[header_at + 4..]);
-        out[header_at..header_at + 4].copy_from_slice(&sum.to_be_bytes());
-        (entry.stored_bytes, entry.raw_bytes) = ((out.len() - header_at) as u32, raw_bytes as u32);
-        blocks.push(entry);
-    }
-    blocks
 }
 
 /// Reads a whole object's own index, which explains it without the catalog.

@@ -5,6 +5,7 @@
 
 mod aborted;
 mod block;
+mod block_writer;
 mod bucket;
 mod cache;
 mod cloud;
@@ -15,6 +16,7 @@ mod uri;
 
 pub use aborted::Aborted;
 pub use block::Block;
+pub use block_writer::copied_bytes;
 pub use bucket::{Bucket, BucketError, LATE_WRITE_HORIZON};
 pub use cache::BlockCache;
 pub use extent::{BlockEntry, Extent, Place};

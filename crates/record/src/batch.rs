@@ -46,6 +46,12 @@ pub struct StoredBatch {
     pub batch: Batch,
 }
 
+impl From<Batch> for Bytes {
+    fn from(batch: Batch) -> Self {
+        batch.0
+    }
+}
+
 impl Batch {
     /// The largest size that the records of a compressed batch may inflate to.
     pub const INFLATED_MAX_BYTES: usize = error::INFLATED_MAX_BYTES;

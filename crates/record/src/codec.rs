@@ -21,6 +21,14 @@ pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
+/// The [`checksum`] of all that `parts` passes to its argument.
+#[doc(hidden)]
+pub fn checksum_of_parts(parts: impl FnOnce(&mut dyn FnMut(&[u8]))) -> u32 {
+    let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
+    parts(&mut |bytes| digest.update(bytes));
+    digest.finalize() as u32
+}
+
 /// Appends an unsigned LEB128 number.
 #[inline]
 pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {

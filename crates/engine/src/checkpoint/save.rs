@@ -47,7 +47,7 @@ impl Saver {
             update.extents = extents;
         }
         // SQLite has one writer, so there a second chunk, or a long one, would only get in the way of foreground writes.
-        let (in_flight, size) = if self.member.meta.is_exclusive() { (1, 250) } else { (2, 1000) };
+        let (in_flight, size) = if self.member.meta.is_exclusive() { (1, 500) } else { (2, 1000) };
         let chunks = updates.chunks(size).zip(owners.chunks(size));
         let commits: Vec<_> =
             chunks.map(|(updates, owners)| self.commit(updates, owners)).collect();
@@ -91,6 +91,7 @@ fn snapshot(
         label: Label { stream: loaded.id, partition: index, name: loaded.name.clone() },
         offsets: saved.next.max(head.start)..head.next,
         batches: partition.batches.iter().cloned().collect(),
+        period_ms: None,
     };
     let retention = loaded.settings.retention;
     let retention_due = run.batches.first().and_then(|oldest| match retention.size_bytes {

@@ -12,34 +12,48 @@ mod rewrite;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pico_meta::{ExtentRow, INLINE, MergeCandidate, ObjectTask};
+use parking_lot::Mutex;
+use pico_meta::{ExtentRow, INLINE, MergeCandidate, ObjectTask, Searched};
 use pico_record::ObjectId;
+use tokio::time::Instant;
 
 pub(crate) use self::cleaning::{Cleaner, Size};
-use self::policy::{Occasion, SMALL_BYTES};
+use self::policy::{FAN_IN, Occasion, ROUND_MAX_OBJECTS, SMALL_BYTES};
 use self::rewrite::{Damage, Rewriter};
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::member::Member;
 use crate::upload::Uploader;
 
-/// How many checkpoints make a round of merging.
-const FAN_IN: usize = 16;
 const TASK_OBJECTS: usize = 64;
 const PAGE_CANDIDATES: usize = 256;
 const PAGE_ROWS: usize = 20_000;
 const PAGE_INLINE_ROWS: usize = 2000;
+/// So many first records are worth an object, without waiting for more.
+const INLINE_CROWD_ROWS: usize = 2000;
 
 pub(crate) struct Compactor {
     member: Arc<Member>,
     uploader: Arc<Uploader>,
     disk: Arc<Disk>,
     damage: Damage,
+    /// When the last round of merging began.
+    merged: Mutex<Instant>,
+    /// When first records were last moved.
+    moved_inline: Mutex<Instant>,
 }
 
 impl Compactor {
     pub(crate) fn new(member: Arc<Member>, uploader: Arc<Uploader>, disk: Arc<Disk>) -> Self {
-        Self { member, uploader, disk, damage: Damage::default() }
+        let now = || Mutex::new(Instant::now());
+        Self {
+            member,
+            uploader,
+            disk,
+            damage: Damage::default(),
+            merged: now(),
+            moved_inline: now(),
+        }
     }
 
     /// Does each kind of work in turn, until none is left.
@@ -47,8 +61,8 @@ impl Compactor {
         while !self.disk.is_full() {
             let (now, config) = (self.member.now(), &self.member.config);
             let worked = [
-                self.merge(ObjectTask::Tier, Occasion::Tier).await?,
-                self.merge(ObjectTask::Review(now - config.quiet_after), Occasion::Quiet).await?,
+                self.merge_new().await?,
+                self.merge_quiet(ObjectTask::Review(now - config.quiet_after)).await?,
                 self.evacuate(ObjectTask::Purge(now - config.purge_deadline / 2)).await?,
                 self.evacuate(ObjectTask::Shrink(now - config.quiet_after)).await?,
             ];
@@ -75,54 +89,74 @@ impl Compactor {
         Ok(false)
     }
 
-    /// Moves the records that came with creates from the catalog to the bucket.
+    /// Moves the records that came with creates from the catalog to the bucket: once a checkpoint interval,
+    /// or as soon as there are many.
     pub(crate) async fn move_inline(&self) -> Result<(), Error> {
-        if self.member.does_cluster_upkeep() && !self.disk.is_full() {
+        let Member { meta, config, .. } = &*self.member;
+        if !self.member.does_cluster_upkeep() || self.disk.is_full() {
+            return Ok(());
+        }
+        let is_time = self.moved_inline.lock().elapsed() >= config.checkpoint_interval;
+        if is_time || meta.compaction.has_more_extents(INLINE, INLINE_CROWD_ROWS).await? {
+            *self.moved_inline.lock() = Instant::now();
             self.move_out_of(&[INLINE]).await?;
         }
         Ok(())
     }
 
-    /// Merges what is worth it, of the streams in some objects. Returns whether it has finished with any.
-    async fn merge(&self, task: ObjectTask, occasion: Occasion) -> Result<bool, Error> {
-        let Member { meta, epoch, .. } = &*self.member;
-        let objects = meta.objects.due_for(self.member.object_owner(), task, FAN_IN).await?;
-        if objects.len() < if occasion == Occasion::Tier { FAN_IN } else { 1 } {
+    /// Makes a round of merging, if one is due. Returns whether it did.
+    async fn merge_new(&self) -> Result<bool, Error> {
+        let (task, owner) = (ObjectTask::Tier, self.member.object_owner());
+        let (began, unmerged) = (Instant::now(), *self.uploader.unmerged.lock());
+        let objects = self.member.meta.objects.due_for(owner, task, ROUND_MAX_OBJECTS).await?;
+        if !policy::is_round_due(objects.len(), unmerged, began - *self.merged.lock()) {
             return Ok(false);
         }
+        (*self.merged.lock(), *self.uploader.unmerged.lock()) = (began, Default::default());
+        self.merge(&objects, task, Occasion::Tier).await
+    }
+
+    async fn merge_quiet(&self, task: ObjectTask) -> Result<bool, Error> {
+        let owner = self.member.object_owner();
+        let objects = self.member.meta.objects.due_for(owner, task, FAN_IN).await?;
+        Ok(!objects.is_empty() && self.merge(&objects, task, Occasion::Quiet).await?)
+    }
+
+    /// Merges what is worth it, of the streams in some objects. Returns whether it has finished with them.
+    async fn merge(
+        &self,
+        objects: &[ObjectId],
+        task: ObjectTask,
+        occasion: Occasion,
+    ) -> Result<bool, Error> {
+        let Member { meta, epoch, .. } = &*self.member;
+        let only_last = occasion == Occasion::Quiet;
         let mut rewriter = Rewriter::new(self);
         let mut is_complete = true;
         // Newest first, since a stream's newest extent takes its older ones along.
         for &object in objects.iter().rev() {
-            let mut after = None;
-            loop {
+            let mut searched = Some(Searched::default());
+            while let Some(after) = searched {
                 if self.disk.is_full() {
                     return Ok(false);
                 }
-                let mut page = meta
+                let mut page;
+                (page, searched) = meta
                     .compaction
-                    .candidates(
-                        object,
-                        after,
-                        SMALL_BYTES,
-                        occasion == Occasion::Quiet,
-                        PAGE_CANDIDATES,
-                    )
+                    .candidates(object, after, SMALL_BYTES, only_last, PAGE_CANDIDATES)
                     .await?;
-                let is_last = page.len() < PAGE_CANDIDATES;
-                after = page.last().map(|last| last.id);
+                page.retain(|candidate| {
+                    candidate.followed_in.is_none_or(|next| !objects.contains(&next))
+                });
                 // A fork that copied its rows during the merge would keep the old bytes beside the new.
                 is_complete &=
                     page.extract_if(.., |candidate| candidate.is_being_copied).count() == 0;
                 self.consider(page, occasion, &mut rewriter).await?;
-                if is_last {
-                    break;
-                }
             }
         }
         rewriter.finish().await?;
         if is_complete {
-            meta.objects.finish_task(*epoch, task, &objects).await?;
+            meta.objects.finish_task(*epoch, task, objects).await?;
         }
         Ok(is_complete)
     }
@@ -142,14 +176,14 @@ impl Compactor {
             .collect();
         let mut windows =
             ExtentRow::by_partition(meta.compaction.extents_up_to(&candidates).await?);
-        for MergeCandidate { id, name, retention_ms, has_equal_forks, .. } in candidates {
+        for MergeCandidate { id, origin, has_equal_forks, .. } in candidates {
             let window = windows.remove(&id).unwrap_or_default();
-            let mut rows = policy::to_merge(&window, occasion, retention_ms).to_vec();
+            let mut rows = policy::to_merge(&window, occasion).to_vec();
             if has_equal_forks {
                 rows.extend(meta.compaction.sharers(&rows).await?);
             }
             if !rows.is_empty() {
-                rewriter.add(name, rows).await?;
+                rewriter.add(origin, rows).await?;
             }
         }
         Ok(())
@@ -179,22 +213,22 @@ impl Compactor {
                     groups.pop();
                 }
                 after = groups.last().map(|group| group[0].0.clone());
-                // A row without a name awaits deletion, and is not worth moving. The rest may fall apart without it.
-                let named = groups
+                // A row without an origin awaits deletion, and is not worth moving. The rest may fall apart without it.
+                let live = groups
                     .into_iter()
                     .flat_map(|group| group.into_iter().rev())
-                    .filter_map(|(row, name)| Some((row, name?)));
+                    .filter_map(|(row, origin)| Some((row, origin?)));
                 // Rows of one origin that lie in different places may have been cleaned differently.
                 let mut places = BTreeMap::<_, Vec<_>>::new();
-                for (row, name) in named {
+                for (row, origin) in live {
                     let place = (row.origin, row.id.partition, row.extent.byte_range(0..0).start);
-                    places.entry(place).or_default().push((row, name));
+                    places.entry(place).or_default().push((row, origin));
                 }
                 for group in
                     places.into_values().flat_map(|rows| policy::sharing(rows, |(row, _)| row))
                 {
-                    let name = group[0].1.clone();
-                    rewriter.add(name, group.into_iter().map(|(row, _)| row).collect()).await?;
+                    let origin = group[0].1.clone();
+                    rewriter.add(origin, group.into_iter().map(|(row, _)| row).collect()).await?;
                 }
                 if is_last {
                     break;

@@ -5,30 +5,33 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pico_meta::{ExtentRow, PartitionId, Replacement};
+use pico_meta::{ExtentRow, Origin, PartitionId, Replacement};
 use pico_object::{BucketError, Extent, Label};
-use pico_record::{ObjectId, Offset, StreamName, Timestamp};
+use pico_record::{ObjectId, Offset, Timestamp};
 use tokio::time::{Instant, sleep};
 
-use super::Compactor;
 use super::inputs::{self, Input, Unreadable};
+use super::{Compactor, policy};
 use crate::error::Error;
 use crate::upload::{Maker, Run};
 use pico_runtime::retry;
 
-/// Moves are gathered until they hold this much, each row counting for a little more.
-const ROUND_MAX_BYTES: u64 = 32 << 20;
+/// Moves are gathered until they hold this much, each row counting for a little more. With a small memtable
+/// a round is smaller too, down to the second size.
+const ROUND_MAX_BYTES: usize = 32 << 20;
+const ROUND_MIN_BYTES: usize = 4 << 20;
 const ROW_OVERHEAD_BYTES: u64 = 512;
 const COMMIT_ROWS: usize = 2000;
 /// SQLite has one writer, for which foreground writes wait meanwhile.
-const SQLITE_COMMIT_ROWS: usize = 250;
-/// After each round, compaction rests for this many times as long as the round took.
+const SQLITE_COMMIT_ROWS: usize = 500;
+/// After each round, compaction rests for this many times as long as the round took. One that only moves
+/// first records does not, since it must keep up with creates, which cost more.
 const REST: u32 = 2;
 const DAMAGE_RETRY: Duration = Duration::from_secs(3600);
 
 /// Rows of one origin that cover a range of offsets between them.
 struct Move {
-    name: StreamName,
+    origin: Origin,
     /// By where they start.
     rows: Vec<ExtentRow>,
 }
@@ -122,7 +125,7 @@ impl<'a> Rewriter<'a> {
     /// is damaged or is queued already, they stay as they are.
     pub(super) async fn add(
         &mut self,
-        name: StreamName,
+        origin: Origin,
         mut rows: Vec<ExtentRow>,
     ) -> Result<(), Error> {
         let is_barred = |row: &ExtentRow| {
@@ -134,15 +137,21 @@ impl<'a> Rewriter<'a> {
         }
         rows.sort_by_key(|row| row.extent.start);
         self.taken.extend(rows.iter().map(|row| (row.id, row.extent.end)));
-        let queued = Move { name, rows };
+        let queued = Move { origin, rows };
         self.size_bytes += queued.rows.len() as u64 * ROW_OVERHEAD_BYTES;
         self.size_bytes +=
             queued.inputs().iter().map(|input| input.extent.raw_bytes()).sum::<u64>();
         self.moves.push(queued);
-        if self.size_bytes >= ROUND_MAX_BYTES.min(self.compactor.disk.step_max_bytes() as u64) {
+        if self.size_bytes >= self.round_max_bytes() as u64 {
             self.round().await?;
         }
         Ok(())
+    }
+
+    fn round_max_bytes(&self) -> usize {
+        let Compactor { member, uploader, disk, .. } = self.compactor;
+        let share = (member.config.memtable_max_bytes / 6).clamp(ROUND_MIN_BYTES, ROUND_MAX_BYTES);
+        share.min(uploader.buffer_bytes()).min(disk.step_max_bytes())
     }
 
     /// Makes the moves that are left, and returns whether there were any at all.
@@ -160,6 +169,8 @@ impl<'a> Rewriter<'a> {
         moves.sort_by_key(|queued| {
             (queued.rows[0].origin, queued.rows[0].id.partition, queued.rows[0].extent.start)
         });
+        let is_inline = |row: &ExtentRow| row.extent.object().is_none();
+        let rest = if moves.iter().all(|made| made.rows.iter().all(is_inline)) { 0 } else { REST };
         let uploaded = uploader.upload(self.read(&moves).await?, Maker::Compaction).await?;
         let replacements = moves
             .into_iter()
@@ -183,7 +194,7 @@ impl<'a> Rewriter<'a> {
             .await?;
         }
         uploader.publish(&uploaded.objects, member.now()).await?;
-        sleep(began.elapsed().min(Duration::from_secs(5)) * REST).await;
+        sleep(began.elapsed().min(Duration::from_secs(5)) * rest).await;
         Ok(())
     }
 
@@ -202,14 +213,15 @@ impl<'a> Rewriter<'a> {
             error
         });
         let mut read = read?.into_iter();
-        let run = |(Move { name, rows }, inputs): (&Move, Vec<Input>)| Run {
+        let run = |(Move { origin, rows }, inputs): (&Move, Vec<Input>)| Run {
             label: Label {
                 stream: rows[0].origin,
                 partition: rows[0].id.partition,
-                name: name.clone(),
+                name: origin.name.clone(),
             },
             offsets: inputs[0].from..inputs[inputs.len() - 1].extent.end,
             batches: read.by_ref().take(inputs.len()).flatten().collect(),
+            period_ms: policy::period_ms(origin.retention_ms),
         };
         Ok(moves.iter().zip(inputs).map(run).collect())
     }

@@ -217,7 +217,8 @@ impl Streams {
             let _room = log.memtable.reserve(size_bytes, member.config.request_timeout).await?;
             let label =
                 Label { stream: new.row.id, partition: Partition(0), name: new.row.name.clone() };
-            let run = Run { label, offsets: new.inherits_to..new.head.next, batches };
+            let run =
+                Run { label, offsets: new.inherits_to..new.head.next, batches, period_ms: None };
             let uploaded = uploader.upload(vec![run], Maker::Checkpoint).await?;
             new.body = uploaded.extents.into_iter().flatten().collect();
             let answer = directory.submit(Job::Create(Box::new(new), creating)).await?;

@@ -35,8 +35,7 @@ pub(crate) fn start(
     collector: Arc<Collector>,
 ) {
     let (member, config) = (&streams.member, &streams.member.config);
-    let (often, seldom) =
-        (config.upkeep_interval, config.upkeep_interval.max(config.checkpoint_interval));
+    let often = config.upkeep_interval;
     repeat(member, "expiry", often, streams, expiry::run);
     repeat(member, "retention", often, streams, retention::run);
     repeat(member, "orphaned_transactions", often, streams, orphans::run);
@@ -54,7 +53,7 @@ pub(crate) fn start(
     repeat(member, "large_cleaning", often, &cleaner, async |cleaner| {
         cleaner.run(Size::Large).await
     });
-    repeat(member, "first_records", seldom, &compactor, async |compactor| {
+    repeat(member, "first_records", often, &compactor, async |compactor| {
         compactor.move_inline().await
     });
     let images = Arc::new(Images::new(member.clone(), collector.journal.clone(), log.disk.clone()));

@@ -121,7 +121,7 @@ fn a_compressed_object_stays_readable() {
             Offset(5),
             &batches,
         );
-        assert_golden(&path, &writer.finish());
+        assert_golden(&path, &bytes::Bytes::from(writer.finish()));
     }
     let object = stored("data-object-zstd").unwrap();
     let extent = pico_object::read_index(ObjectId(1), &object).unwrap().remove(0).extent;

@@ -27,6 +27,7 @@ mod reads;
 mod remote;
 mod restores;
 mod retention;
+mod rows;
 mod steps;
 mod support;
 mod transactions;

@@ -47,7 +47,7 @@ proptest! {
             }
             written.push((label(stream), writer.add(&label(stream), Offset(0), &batches), batches));
         }
-        let object = writer.finish();
+        let object = Bytes::from(writer.finish());
         let index = read_index(OBJECT, &object).unwrap();
         prop_assert_eq!(index.len(), written.len());
         for (entry, (label, extent, batches)) in index.into_iter().zip(written) {
@@ -58,11 +58,26 @@ proptest! {
 }
 
 #[test]
+fn an_object_takes_a_large_batch_without_a_copy() {
+    let batches = stored_batches(0, 1, &[noise(1, 100_000), noise(2, 100), noise(3, 100_000)]);
+    let mut writer = ObjectWriter::new(OBJECT, Compression::None, 0);
+    let extent = writer.add(&label(1), Offset(0), &batches);
+    let parts = writer.finish();
+    let is_shared = |stored: &&StoredBatch| {
+        parts.iter().any(|part| part.as_ptr() == stored.batch.as_bytes().as_ptr())
+    };
+    let shared_bytes: usize =
+        batches.iter().filter(is_shared).map(|stored| stored.batch.as_bytes().len()).sum();
+    assert!(parts.content_length() - shared_bytes < 1000);
+    assert_eq!(decode(&Bytes::from(parts), &extent).unwrap(), batches);
+}
+
+#[test]
 fn any_flipped_bit_and_any_cut_is_noticed() {
     let mut writer = ObjectWriter::new(OBJECT, Compression::WherePays, 0);
     writer.add(&label(1), Offset(0), &stored_batches(0, 1, &["plain"]));
     writer.add(&label(2), Offset(0), &stored_batches(0, 1, &["compressed".repeat(50)]));
-    let object = writer.finish();
+    let object = Bytes::from(writer.finish());
     let read = |object: &[u8]| {
         read_index(OBJECT, object)?
             .iter()
@@ -88,9 +103,9 @@ async fn cached_object(damage: impl FnOnce(Bytes) -> Bytes) -> (Arc<BlockCache>,
     let mut writer = ObjectWriter::new(OBJECT, Compression::None, 0);
     let extent =
         writer.add(&label(1), Offset(0), &stored_batches(0, 1, &vec![noise(1, 1000); 1000]));
-    bucket.put(&Bucket::data_key(OBJECT), damage(writer.finish())).await.unwrap();
+    bucket.put(&Bucket::data_key(OBJECT), damage(writer.finish().into())).await.unwrap();
     faults.inject("get", "", Fault::Slow(Duration::from_millis(25), Duration::ZERO), usize::MAX);
-    (BlockCache::new(bucket, 8 << 20), extent, faults)
+    (BlockCache::new(bucket, 8 << 20, Default::default()), extent, faults)
 }
 
 #[tokio::test(start_paused = true)]

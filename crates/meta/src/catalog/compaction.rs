@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pico_object::Aborted;
-use pico_record::{NodeEpoch, ObjectId, Offset, StreamName};
+use pico_record::{NodeEpoch, ObjectId, Offset, StreamId, StreamName};
 
 use super::extent_row::select_extents;
 use super::{ExtentRow, INLINE, PartitionId, extents, heads, objects};
@@ -12,13 +12,29 @@ use crate::MetaError;
 use crate::db::store;
 use crate::sql::{AnySession, Row, decode, row};
 
+/// The stream to which an extent's records were appended.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub name: StreamName,
+    pub retention_ms: Option<u64>,
+}
+
+/// How far a search of an object's rows has come. The default is before the first.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Searched {
+    origin: StreamId,
+    id: PartitionId,
+    end: Offset,
+}
+
 /// An extent that may be worth merging with those before it.
 #[derive(Clone, Debug)]
 pub struct MergeCandidate {
     pub id: PartitionId,
     pub end: Offset,
-    pub name: StreamName,
-    pub retention_ms: Option<u64>,
+    pub origin: Origin,
+    /// The object of its partition's next extent, if that is small too.
+    pub followed_in: Option<ObjectId>,
     /// Whether it has forks, which are sure to have the same records as it has where they share offsets. Once it has
     /// been cleaned, they may have more.
     pub has_equal_forks: bool,
@@ -41,43 +57,52 @@ store! {
 }
 
 impl CompactionStore {
-    /// A page of an object's extents that are small, are not inherited, and are not their
-    /// partition's first. With `only_last`, they must also be its last.
+    /// Looks at `limit` of an object's rows, and returns those that are small, are not inherited, and are not
+    /// their partition's first. With `only_last`, they must also be its last. Unless no row is left, it also
+    /// returns where to go on.
     pub async fn candidates(
         &self,
         object: ObjectId,
-        after: Option<PartitionId>,
+        after: Searched,
         small_bytes: u64,
         only_last: bool,
         limit: usize,
-    ) -> Result<Vec<MergeCandidate>, MetaError> {
-        let sql = "SELECT e.stream_id, e.part, e.end_offset, s.name, s.retention_ms, s.forks,
-                       (SELECT stream_id FROM pico.inherited_range WHERE source_id = e.stream_id LIMIT 1) AS copier,
-                          (SELECT part FROM pico.cleaning WHERE stream_id = e.stream_id AND part = e.part) AS cleaned
-                   FROM pico.extent e
-                   JOIN pico.head h ON h.stream_id = e.stream_id AND h.part = e.part
-                   JOIN pico.stream s ON s.id = e.origin
-                   WHERE e.object_id = $1 AND (e.origin, e.part) > ($2, $3) AND e.stream_id = e.origin
-                       AND e.stored_bytes < $4 AND e.start_offset > h.start_offset
-                       AND ($5 = 0 OR e.end_offset = h.next_offset)
-                   ORDER BY e.origin, e.part, e.end_offset LIMIT $6";
-        let PartitionId { stream, partition } = after.unwrap_or_default();
-        decode(
-            self.db
-                .read(sql, row![object, stream, partition, small_bytes, only_last, limit])
-                .await?,
-            |row| {
-                Ok(MergeCandidate {
-                    id: PartitionId::read(row)?,
-                    end: row.get("end_offset")?,
-                    is_being_copied: row.get::<Option<u64>>("copier")?.is_some(),
-                    name: row.get("name")?,
-                    retention_ms: row.get("retention_ms")?,
-                    has_equal_forks: row.get("forks")?
-                        && row.get::<Option<u32>>("cleaned")?.is_none(),
-                })
-            },
-        )
+    ) -> Result<(Vec<MergeCandidate>, Option<Searched>), MetaError> {
+        // The page is chosen first, since a filter could pass over a million rows to fill it.
+        let sql = "SELECT e.origin, e.stream_id, e.part, e.end_offset, s.name, s.retention_ms, s.forks,
+                       (SELECT stream_id FROM pico.inherited_range WHERE source_id = s.id LIMIT 1) AS copier,
+                       (SELECT part FROM pico.cleaning WHERE stream_id = s.id AND part = e.part) AS cleaned,
+                       (SELECT CASE WHEN stored_bytes < $7 THEN object_id END FROM pico.extent
+                        WHERE stream_id = s.id AND part = e.part AND end_offset > e.end_offset
+                        ORDER BY end_offset LIMIT 1) AS followed_in
+                   FROM (SELECT origin, stream_id, part, start_offset, end_offset, stored_bytes FROM pico.extent
+                         WHERE object_id = $1 AND (origin, part, end_offset, stream_id) > ($2, $3, $4, $5)
+                         ORDER BY origin, part, end_offset, stream_id LIMIT $6) e
+                   LEFT JOIN pico.stream s ON s.id = CASE
+                       WHEN e.stream_id = e.origin AND e.stored_bytes < $7 AND e.start_offset > 0 THEN (
+                           SELECT h.stream_id FROM pico.head h WHERE h.stream_id = e.stream_id AND h.part = e.part
+                               AND h.start_offset < e.start_offset AND ($8 = 0 OR h.next_offset = e.end_offset))
+                       END
+                   ORDER BY e.origin, e.part, e.end_offset, e.stream_id";
+        let Searched { origin, id, end } = after;
+        let values =
+            row![object, origin, id.partition, end, id.stream, limit, small_bytes, only_last];
+        let rows = self.db.read(sql, values).await?;
+        let (is_full, mut candidates, mut searched) = (rows.len() == limit, Vec::new(), after);
+        for mut row in rows {
+            let (id, end) = (PartitionId::read(&mut row)?, row.get("end_offset")?);
+            searched = Searched { origin: row.get("origin")?, id, end };
+            let Some(origin) = Origin::read(&mut row)? else { continue };
+            candidates.push(MergeCandidate {
+                id,
+                end,
+                origin,
+                followed_in: row.get("followed_in")?,
+                is_being_copied: row.get::<Option<u64>>("copier")?.is_some(),
+                has_equal_forks: row.get("forks")? && row.get::<Option<u32>>("cleaned")?.is_none(),
+            });
+        }
+        Ok((candidates, is_full.then_some(searched)))
     }
 
     /// Each candidate's extent and those before it that are not trimmed, up to 64 in all, in no order.
@@ -115,7 +140,7 @@ impl CompactionStore {
         Ok(ExtentRow::by_partition(found).into_values().flatten().collect())
     }
 
-    /// A page of the rows that refer to an object, or to [`INLINE`], each with its origin's name, or
+    /// A page of the rows that refer to an object, or to [`INLINE`], each with its origin, or
     /// with none if the row only awaits its deletion.
     /// Rows that share records come together.
     pub async fn extents_in(
@@ -123,19 +148,31 @@ impl CompactionStore {
         object: ObjectId,
         after: Option<&ExtentRow>,
         limit: usize,
-    ) -> Result<Vec<(ExtentRow, Option<StreamName>)>, MetaError> {
+    ) -> Result<Vec<(ExtentRow, Option<Origin>)>, MetaError> {
         let sql = select_extents!(
-            ", (SELECT name FROM pico.stream WHERE id = e.origin AND e.end_offset > (
-                    SELECT start_offset FROM pico.head WHERE stream_id = e.stream_id AND part = e.part
-             )) AS name FROM pico.extent e
-             WHERE e.object_id = $1 AND (e.origin, e.part, e.end_offset, e.stream_id) > ($2, $3, $4, $5)
-             ORDER BY e.origin, e.part, e.end_offset, e.stream_id LIMIT $6"
+            ", s.name, s.retention_ms FROM (
+                 SELECT * FROM pico.extent WHERE object_id = $1 AND (origin, part, end_offset, stream_id) > ($2, $3, $4, $5)
+                 ORDER BY origin, part, end_offset, stream_id LIMIT $6
+             ) e LEFT JOIN pico.stream s ON s.id = (
+                 SELECT e.origin FROM pico.head h WHERE h.stream_id = e.stream_id AND h.part = e.part AND h.start_offset < e.end_offset
+             ) ORDER BY e.origin, e.part, e.end_offset, e.stream_id"
         );
         let (origin, id, end) =
             after.map(|row| (row.origin, row.id, row.extent.end)).unwrap_or_default();
         let rows =
             self.db.read(sql, row![object, origin, id.partition, end, id.stream, limit]).await?;
-        decode(rows, |row| Ok((ExtentRow::read(row)?, row.get("name")?)))
+        decode(rows, |row| Ok((ExtentRow::read(row)?, Origin::read(row)?)))
+    }
+
+    /// Whether more than `count` rows refer to an object, or to [`INLINE`].
+    pub async fn has_more_extents(
+        &self,
+        object: ObjectId,
+        count: usize,
+    ) -> Result<bool, MetaError> {
+        let sql =
+            "SELECT origin FROM pico.extent WHERE object_id = $1 ORDER BY origin LIMIT 1 OFFSET $2";
+        Ok(!self.db.read(sql, row![object, count]).await?.is_empty())
     }
 
     /// Makes each replacement whose old rows are still as they were read. No row may be in two.
@@ -150,6 +187,13 @@ impl CompactionStore {
                 .await?;
         replace(&mut *session, replacements, |id| heads.contains_key(&id)).await?;
         session.commit().await
+    }
+}
+
+impl Origin {
+    fn read(row: &mut Row) -> Result<Option<Self>, MetaError> {
+        let (name, retention_ms): (Option<_>, _) = (row.get("name")?, row.get("retention_ms")?);
+        Ok(name.map(|name| Self { name, retention_ms }))
     }
 }
 

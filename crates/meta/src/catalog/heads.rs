@@ -10,6 +10,7 @@ use bytes::Bytes;
 use pico_object::{Aborted, Extent};
 use pico_record::{NodeEpoch, Offset, StreamEpoch, Timestamp, Version};
 
+use super::advance::advance;
 use super::cleaning::{self, Dirt};
 use super::{ExtentRow, OpenTransaction, PartitionId, cleanup, extents, objects};
 use crate::MetaError;
@@ -169,7 +170,7 @@ impl HeadStore {
         updates: &[HeadUpdate],
     ) -> Result<(), MetaError> {
         let mut session = self.db.write_as(writer).await?;
-        let applied = advance(&mut *session, updates).await?;
+        let applied = advance(&mut *session, self.db.database.dialect(), updates).await?;
         let (mut new_extents, mut trims, mut due) = (Vec::new(), Vec::new(), Vec::new());
         let (mut producers, mut forgotten, mut dirt) = (Vec::new(), Vec::new(), Vec::new());
         let (mut deadlines, mut reaching_back) = (BTreeMap::new(), Vec::new());
@@ -263,43 +264,6 @@ pub(super) async fn lock(
     decode(locked, |row| {
         Ok((PartitionId::read(row)?, row.get("start_offset")?..row.get("next_offset")?))
     })
-}
-
-/// Moves heads forward, and returns those that moved.
-async fn advance(
-    session: &mut AnySession,
-    updates: &[HeadUpdate],
-) -> Result<BTreeSet<PartitionId>, MetaError> {
-    let sql = "UPDATE pico.head
-               SET start_offset = input.start, next_offset = input.next, version = input.new_version,
-                   closed = GREATEST(closed, input.now_closed), epoch = input.new_epoch,
-                   appended_ms = input.appended, writer_seq = input.seq, outbox_mark = input.mark,
-                   open_transactions = input.now_open, snapshot_offset = input.marked
-               FROM input(stream, number, start, next, now_closed, new_version, new_epoch, appended, seq, mark, now_open, marked, previous)
-               WHERE stream_id = input.stream AND part = input.number AND version = input.previous
-               RETURNING stream_id, part";
-    let values = updates.iter().map(|update| {
-        let mut values = update.head.values(update.id);
-        values.push(update.previous.to_value());
-        values
-    });
-    let applied: BTreeSet<_> =
-        decode(session.bulk(sql, values.collect()).await?, PartitionId::read)?;
-
-    // The others must be deleted, or have all that their update holds.
-    let sql = "SELECT h.stream_id FROM input(stream, number, wanted)
-               JOIN pico.head h ON h.stream_id = input.stream AND h.part = input.number
-               WHERE h.version < input.wanted";
-    let others = updates.iter().filter(|update| !applied.contains(&update.id));
-    let others =
-        others.map(|update| row![update.id.stream, update.id.partition, update.head.version]);
-    match session.bulk(sql, others.collect()).await?.first_mut() {
-        Some(row) => Err(MetaError::Conflict(format!(
-            "a head of stream {} moved",
-            row.get::<u64>("stream_id")?
-        ))),
-        None => Ok(applied),
-    }
 }
 
 /// Adds heads, leaving alone those that exist.

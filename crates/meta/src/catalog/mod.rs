@@ -4,6 +4,7 @@
 //! number of streams. No transaction grows with one stream's size: what is too large for one step is
 //! noted, and [`CleanupStore`] and [`ForkStore`] finish it in later ones.
 
+mod advance;
 mod attributes;
 mod audit;
 mod census;
@@ -30,7 +31,7 @@ pub use audit::{AuditStore, AuditedExtent, AuditedHead, AuditedObject};
 pub use census::{Census, CensusStore};
 pub use cleaning::{CleaningDue, CleaningStore, Cleanliness};
 pub use cleanup::CleanupStore;
-pub use compaction::{CompactionStore, MergeCandidate, Replacement};
+pub use compaction::{CompactionStore, MergeCandidate, Origin, Replacement, Searched};
 pub use extent_row::{ExtentRow, INLINE};
 pub use extents::ExtentStore;
 pub use forks::ForkStore;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use pico_record::{Offset, StreamId, StreamName, Timestamp};
 
 use super::step::share_of;
-use super::streams::first_after;
+use super::streams::{end_of, first_after};
 use super::{PartitionId, StreamStore};
 use crate::MetaError;
 use crate::sql::{Row, decode, row};
@@ -66,16 +66,19 @@ impl StreamStore {
         let sql = "SELECT s.id, s.name, s.partitions,
                        GREATEST(s.created_ms, (SELECT MAX(appended_ms) FROM pico.head WHERE stream_id = s.id)) AS appended_ms
                    FROM (SELECT id, name, partitions, created_ms FROM pico.stream
-                         WHERE name >= $1 AND deleted <> 1 ORDER BY name LIMIT $2) s
-                   WHERE substr(s.name, 1, length($3)) = $3 ORDER BY s.name";
-        decode(self.db.read(sql, row![first_after(prefix, after), limit, prefix]).await?, |row| {
-            Ok(Activity {
-                id: row.get("id")?,
-                name: row.get("name")?,
-                partitions: row.get("partitions")?,
-                appended: row.get("appended_ms")?,
-            })
-        })
+                         WHERE name >= $1 AND name < $3 AND deleted <> 1 ORDER BY name LIMIT $2) s
+                   ORDER BY s.name";
+        decode(
+            self.db.read(sql, row![first_after(prefix, after), limit, end_of(prefix)]).await?,
+            |row| {
+                Ok(Activity {
+                    id: row.get("id")?,
+                    name: row.get("name")?,
+                    partitions: row.get("partitions")?,
+                    appended: row.get("appended_ms")?,
+                })
+            },
+        )
     }
 
     /// Counts the extents of each partition that end after an offset, up to its share of one step.
@@ -110,14 +113,9 @@ impl StreamStore {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Relative>, MetaError> {
-        let sql =
-            "SELECT id, name, deleted FROM pico.stream WHERE name >= $1 ORDER BY name LIMIT $2";
-        let mut page: Vec<_> = decode(
-            self.db.read(sql, row![first_after(prefix, after), limit]).await?,
-            Relative::read,
-        )?;
-        page.retain(|stream| stream.name.as_str().starts_with(prefix));
-        Ok(page)
+        let sql = "SELECT id, name, deleted FROM pico.stream WHERE name >= $1 AND name < $3 ORDER BY name LIMIT $2";
+        let values = row![first_after(prefix, after), limit, end_of(prefix)];
+        decode(self.db.read(sql, values).await?, Relative::read)
     }
 
     /// The oldest `limit` forks that were made of a stream.

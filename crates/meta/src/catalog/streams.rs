@@ -107,6 +107,15 @@ pub(super) fn first_after(prefix: &str, after: &str) -> String {
     prefix.to_owned().max(format!("{after}\u{1}"))
 }
 
+/// A text that sorts after all names under `prefix`, and before or as all other names after them.
+pub(super) fn end_of(prefix: &str) -> String {
+    let mut end = prefix.trim_end_matches(char::MAX).to_owned();
+    // Every name begins with a slash, and so is under the empty prefix's end too.
+    let next = end.pop().and_then(|last| (last..=char::MAX).nth(1)).unwrap_or(char::MAX);
+    end.push(next);
+    end
+}
+
 impl ListedStream {
     fn read(row: &mut Row) -> Result<Self, MetaError> {
         Ok(Self {
@@ -266,12 +275,10 @@ impl StreamStore {
         // Until it has statistics, Postgres takes `= 0` to be rare and would sort the whole table.
         // So the page is chosen before the join, and by `<> 1`.
         let sql = select_listed!(
-            "(SELECT * FROM pico.stream WHERE name >= $1 AND deleted <> 1 ORDER BY name LIMIT $2) s"
+            "(SELECT * FROM pico.stream WHERE name >= $1 AND name < $3 AND deleted <> 1 ORDER BY name LIMIT $2) s"
         );
-        let rows = self.db.read(sql, row![first_after(prefix, after), limit]).await?;
-        let mut listed: Vec<_> = decode(rows, ListedStream::read)?;
-        listed.retain(|stream| stream.row.name.as_str().starts_with(prefix));
-        Ok(listed)
+        let values = row![first_after(prefix, after), limit, end_of(prefix)];
+        decode(self.db.read(sql, values).await?, ListedStream::read)
     }
 
     /// Those of these streams that exist, as a listing shows them, in any order.
@@ -354,5 +361,33 @@ impl StreamStore {
             heads::schedule_retention(&mut *session, limited.map(|id| (id, now)).collect()).await?;
         }
         session.commit().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::end_of;
+
+    #[test]
+    fn the_end_of_a_prefix_bounds_exactly_the_names_under_it() {
+        let names = [
+            "/a",
+            "/a/b",
+            "/a0",
+            "/a\u{d7ff}z",
+            "/a\u{e000}",
+            "/a\u{10ffff}",
+            "/a\u{10ffff}z",
+            "/b",
+        ];
+        for prefix in ["", "/", "/a/", "/a\u{d7ff}", "\u{10ffff}"].into_iter().chain(names) {
+            for name in names {
+                assert_eq!(
+                    (prefix..&end_of(prefix)).contains(&name),
+                    name.starts_with(prefix),
+                    "{prefix} {name}"
+                );
+            }
+        }
     }
 }

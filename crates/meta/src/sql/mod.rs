@@ -8,6 +8,7 @@
 mod measured;
 mod postgres;
 mod sqlite;
+mod translate;
 mod value;
 
 use std::fmt::Display;

@@ -16,19 +16,11 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, ToSql, params_from_iter};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Access, Database, Dialect, Output, Session, Value, split_input};
+use super::translate::translate;
+use super::{Access, Database, Dialect, Output, Session, Value};
 use crate::MetaError;
 
 const READERS: usize = 2;
-const REWRITES: [(&str, &str); 6] = [
-    ("pico.", ""),
-    ("$", "?"),
-    ("GREATEST(", "MAX("),
-    ("LEAST(", "MIN("),
-    // A write transaction has the whole database to itself.
-    ("FOR UPDATE", ""),
-    ("SKIP LOCKED", ""),
-];
 
 /// A SQLite database.
 pub struct Sqlite {
@@ -157,24 +149,16 @@ impl Handle {
         for values in input {
             let mut rows = statement.query(params_from_iter(values))?;
             while let Some(row) = rows.next()? {
-                let values = (0..columns.len()).map(|column| value(row.get_ref(column)?));
-                output.push(values.collect::<Result<_, _>>()?);
+                // Collecting results would grow the row a step at a time.
+                let mut values = Vec::with_capacity(columns.len());
+                for column in 0..columns.len() {
+                    values.push(value(row.get_ref(column)?)?);
+                }
+                output.push(values);
             }
         }
         Ok(Output { columns, rows: output })
     }
-}
-
-fn translate(sql: &str) -> String {
-    let sql = REWRITES.iter().fold(sql.to_owned(), |sql, (from, to)| sql.replace(from, to));
-    let Some((before, columns, after)) = split_input(&sql) else { return sql };
-    let columns = columns.split(',').map(str::trim).zip(1..);
-    let aliases = columns.clone().map(|(name, number)| format!("?{number} AS {name}"));
-    let sql =
-        format!("{before}(SELECT {}) AS input{after}", aliases.collect::<Vec<_>>().join(", "));
-    columns.fold(sql, |sql, (name, number)| {
-        sql.replace(&format!("?input.{name}"), &format!("?{number}"))
-    })
 }
 
 fn value(cell: ValueRef<'_>) -> rusqlite::Result<Value> {

@@ -11,7 +11,7 @@ use pico_runtime::retry;
 use tokio::time::Instant;
 
 use super::pass::{Sifted, size_bytes};
-use crate::compaction::policy::{SMALL_BYTES, period};
+use crate::compaction::policy::{SMALL_BYTES, period_ms};
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::member::Member;
@@ -69,10 +69,7 @@ impl<'a> Output<'a> {
         &mut self,
         Sifted { row, batches, removed_records, cleaned_to }: Sifted,
     ) -> Result<(), Error> {
-        let period = |row: &ExtentRow| period(row, self.group[&row.id].retention_ms);
-        let is_before = |last: &ExtentRow| {
-            last.id == row.id && last.extent.end == row.extent.start && period(last) == period(&row)
-        };
+        let is_before = |last: &ExtentRow| last.id == row.id && last.extent.end == row.extent.start;
         let follows =
             self.stretches.last().and_then(|stretch| stretch.rows.last()).is_some_and(is_before);
         if removed_records == 0 && (!follows || row.extent.raw_bytes() >= SMALL_BYTES) {
@@ -152,6 +149,7 @@ impl<'a> Output<'a> {
             partition: id.partition,
             name: self.group[&id].name.clone(),
         };
-        Run { label, offsets: rows[0].extent.start..last.end, batches }
+        let period_ms = period_ms(self.group[&id].retention_ms);
+        Run { label, offsets: rows[0].extent.start..last.end, batches, period_ms }
     }
 }
