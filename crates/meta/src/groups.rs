@@ -75,7 +75,7 @@ impl GroupStore {
     pub async fn groups(&self, from: &str, limit: usize) -> Result<Vec<GroupRow>, MetaError> {
         let sql = "SELECT id, protocol_type, generation, substr(members, 1, 300) AS members
                    FROM pico.consumer_group g WHERE id >= $1
-                   AND (members IS NOT NULL OR EXISTS (SELECT 1 FROM pico.group_offset WHERE group_id = g.id))
+                   AND (members IS NOT NULL OR (SELECT 1 FROM pico.group_offset WHERE group_id = g.id LIMIT 1) = 1)
                    ORDER BY id LIMIT $2";
         decode(self.db.read(sql, row![from, limit]).await?, read_group)
     }

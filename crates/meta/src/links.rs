@@ -132,8 +132,9 @@ impl LinkStore {
     ) -> Result<bool, MetaError> {
         let mut session = self.db.write_as(writer).await?;
         session.query("DELETE FROM pico.wake WHERE subscription = $1", row![subscription]).await?;
-        let sql = "DELETE FROM pico.lease WHERE subscription = $1 AND id IN (SELECT id FROM pico.lease WHERE subscription = $1 LIMIT 2000)
-                   RETURNING id";
+        let sql = "DELETE FROM pico.lease WHERE subscription = $1 AND id <= (
+                       SELECT MAX(id) FROM (SELECT id FROM pico.lease WHERE subscription = $1 ORDER BY id LIMIT 2000) AS page
+                   ) RETURNING id";
         let had_leases = !session.query(sql, row![subscription]).await?.is_empty();
         let sql = "DELETE FROM pico.link WHERE subscription = $1 AND stream_id <= (
                        SELECT MAX(stream_id) FROM (

@@ -78,8 +78,8 @@ impl AuditStore {
     ) -> Result<Vec<AuditedExtent>, MetaError> {
         let sql = "SELECT e.stream_id, e.part, e.origin, e.start_offset, e.end_offset, e.object_id,
                        e.byte_position, e.inline, e.blocks, e.aborted, (SELECT name FROM pico.stream WHERE id = e.stream_id) AS name,
-                       CASE WHEN EXISTS (SELECT 1 FROM pico.cleanup WHERE stream_id = e.stream_id AND part = e.part)
-                              OR EXISTS (SELECT 1 FROM pico.inherited_range WHERE stream_id = e.stream_id) THEN e.start_offset
+                       CASE WHEN COALESCE((SELECT 1 FROM pico.cleanup WHERE stream_id = e.stream_id AND part = e.part),
+                                          (SELECT 1 FROM pico.inherited_range WHERE stream_id = e.stream_id LIMIT 1)) = 1 THEN e.start_offset
                        ELSE (SELECT COALESCE((SELECT MAX(end_offset) FROM pico.extent
                                               WHERE stream_id = e.stream_id AND part = e.part AND end_offset < e.end_offset),
                                              h.start_offset)

@@ -22,8 +22,8 @@ const SOURCES_MAX: usize = 32;
 
 /// What a partition with no head has besides extents. Each deletes up to `$3` rows.
 const LEFTOVERS: [&str; 3] = [
-    "DELETE FROM pico.producer WHERE stream_id = $1 AND part = $2 AND id IN (
-         SELECT id FROM pico.producer WHERE stream_id = $1 AND part = $2 LIMIT $3) RETURNING part",
+    "DELETE FROM pico.producer WHERE stream_id = $1 AND part = $2 AND id <= (SELECT MAX(id) FROM (
+         SELECT id FROM pico.producer WHERE stream_id = $1 AND part = $2 ORDER BY id LIMIT $3) AS page) RETURNING part",
     "DELETE FROM pico.group_offset WHERE (group_id, stream_id, part) IN (
          SELECT group_id, stream_id, part FROM pico.group_offset WHERE stream_id = $1 AND part = $2 LIMIT $3) RETURNING part",
     "DELETE FROM pico.link WHERE (subscription, stream_id, part) IN (

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deadpool::managed::{self, Object, PoolError};
+use futures_util::future::join3;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
@@ -117,6 +118,22 @@ impl Connection {
         values: &[(&(dyn ToSql + Sync), Type)],
     ) -> Result<Vec<Row>, Failure> {
         self.exchange(async |client| client.query_typed(sql, values).await).await
+    }
+
+    /// One statement, between the script `begin` and a commit, all in one round trip.
+    pub(crate) async fn query_within(
+        &mut self,
+        begin: &str,
+        sql: &str,
+        values: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Vec<Row>, Failure> {
+        self.exchange(async |client| {
+            // Each is sent when it is first polled. After an error, the commit rolls back.
+            let (begin, commit) = (client.batch_execute(begin), client.batch_execute("COMMIT"));
+            let (begun, rows, ended) = join3(begin, client.query_typed(sql, values), commit).await;
+            begun.and(rows).and_then(|rows| ended.map(|()| rows))
+        })
+        .await
     }
 
     /// Statements without values. Unless they begin a transaction, they are one.

@@ -15,12 +15,26 @@ use crate::{MetaError, PostgresUrl};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The time-outs end a paused node's transaction, and with it its locks. Every join here goes from
-/// a few keys to an index, which the planner cannot know of tables that grow by the minute.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL statement_timeout = '25s';
-    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+/// How every transaction begins. Its settings end with it, since a pooler may lend the connection to others.
+///
+/// The time-out ends a paused node's transaction, and with it its locks. The rest leaves the planner
+/// only indexes and nested loops. Every statement here goes from a few keys, or along a page of an index,
+/// and the planner cannot know that of tables whose statistics are missing or a million rows old. It would
+/// also take a plan with a forbidden step for one that is worth compiling.
+macro_rules! begin {
+    () => {
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s';
+        SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+        SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;"
+    };
+}
+
+const BEGIN_READ: &str = begin!();
+const BEGIN_WRITE: &str = concat!(
+    begin!(),
+    "SET LOCAL statement_timeout = '25s';
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+);
 
 /// A Postgres database. Readers have connections of their own, so that they cannot starve writes.
 pub struct Postgres {
@@ -62,7 +76,7 @@ impl Database for Postgres {
             Access::Write => {
                 let mut connection = self.writers.connect().await?;
                 connection.in_transaction = true;
-                connection.script(BEGIN).await?;
+                connection.script(BEGIN_WRITE).await?;
                 connection
             }
         }))
@@ -76,21 +90,22 @@ impl Session for Connection {
             Some((before, names, after)) => {
                 let columns: Vec<_> =
                     (0..rows[0].len()).map(|index| column(&rows, index)).collect();
-                let numbers: Vec<_> =
-                    (1..=columns.len()).map(|number| format!("${number}")).collect();
-                let sql =
-                    format!("{before}unnest({}) AS input({names}){after}", numbers.join(", "))
-                        .replace("$input.", "input.");
+                // A subquery hides an array's length. For a long one the planner would rather read
+                // a whole table, or all of one key's rows, than look each row up.
+                let arrays: Vec<_> =
+                    (1..=columns.len()).map(|number| format!("(SELECT ${number})")).collect();
+                let sql = format!("{before}unnest({}) AS input({names}){after}", arrays.join(", "))
+                    .replace("$input.", "input.");
                 let values: Vec<_> =
                     columns.iter().map(|(array, kind)| (&**array as _, kind.clone())).collect();
-                self.query(&sql, &values).await?
+                self.query_by_index(&sql, &values).await?
             }
             None => {
                 let [row] = &rows[..] else { panic!("only an input takes several rows: {sql}") };
                 let cells: Vec<_> = row.iter().map(scalar).collect();
                 let values: Vec<_> =
                     cells.iter().map(|(cell, kind)| (&**cell as _, kind.clone())).collect();
-                self.query(sql, &values).await?
+                self.query_by_index(sql, &values).await?
             }
         };
         let values =
@@ -113,6 +128,22 @@ impl Session for Connection {
         Connection::script(&mut self, "COMMIT").await?;
         self.in_transaction = false;
         Ok(())
+    }
+}
+
+impl Connection {
+    /// A read gets a transaction of its own, for the sake of its settings. A heartbeat must not
+    /// wait for a commit with its row locked, and `VACUUM` cannot run in one.
+    async fn query_by_index(
+        &mut self,
+        sql: &str,
+        values: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Vec<tokio_postgres::Row>, Failure> {
+        if self.in_transaction || sql.starts_with("UPDATE") || sql.starts_with("VACUUM") {
+            self.query(sql, values).await
+        } else {
+            self.query_within(BEGIN_READ, sql, values).await
+        }
     }
 }
 
