@@ -15,13 +15,13 @@ use crate::MetaError;
 use crate::db::store;
 use crate::sql::{Access, AnySession, Dialect, FromValue, Row, ToValue, Value, decode, row};
 
-/// How many transactions one statement takes on.
+/// How many rows or transactions one statement takes on.
 const PAGE: usize = 5000;
 /// How many are put in order at once. Those of a longer backlog go by their own ids.
 const BACKLOG_MAX: usize = 2_000_000;
-/// These tables go from empty to large and back faster than their statistics can follow.
-const BY_INDEX: &str = "SELECT set_config(name, 'off', true)
-    FROM unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort']) AS name";
+/// These tables go from empty to large and back faster than their statistics can follow, so
+/// Postgres may think it cheap to sort a whole one.
+const BY_INDEX: &str = "SELECT set_config('enable_sort', 'off', true)";
 
 /// A row's place in the order of all rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,10 +88,13 @@ impl OutboxStore {
             has_more = self.find_transactions(&mut next, &mut fresh).await?;
         }
         fresh.sort_unstable_by_key(|&[_, last_row]| last_row);
+        fresh.dedup();
         for page in fresh.chunks(PAGE) {
-            let mut session = self.by_index(writer).await?;
+            let mut session = self.db.write_as(writer).await?;
             session.query("SELECT id FROM pico.outbox_lock FOR UPDATE", row![]).await?;
-            let sql = "INSERT INTO pico.outbox_turn (xid) SELECT xid FROM input(xid) ON CONFLICT DO NOTHING";
+            // The lock keeps other nodes from inserting, and `ON CONFLICT` would double the cost.
+            let sql = "INSERT INTO pico.outbox_turn (xid) SELECT xid FROM input(xid)
+                       WHERE (SELECT turn FROM pico.outbox_turn WHERE xid = input.xid) IS NULL";
             session.bulk(sql, page.iter().map(|[xid, _]| row![xid]).collect()).await?;
             session.commit().await?;
         }
@@ -99,31 +102,30 @@ impl OutboxStore {
         Ok((!fresh.is_empty(), has_more))
     }
 
-    /// Adds a page of transactions to `found`, each with its last row's id. Returns whether it was
-    /// full. If not, all that have committed by now have been found.
+    /// Adds the transactions of a page of rows to `found`, each with its last row's id. Returns whether
+    /// the page was full. If not, all that have committed by now have been found.
     async fn find_transactions(
         &self,
         unseen: &mut Unseen,
         found: &mut Vec<[u64; 2]>,
     ) -> Result<bool, MetaError> {
-        // Each step of the recursion is one look into the index, however many rows a transaction has.
-        let sql = "WITH RECURSIVE later (xid) AS (
-                       SELECT (SELECT xid FROM pico.outbox WHERE xid >= $1 ORDER BY xid LIMIT 1)
-                       UNION ALL SELECT (SELECT xid FROM pico.outbox o WHERE o.xid > later.xid ORDER BY xid LIMIT 1)
-                       FROM later WHERE xid IS NOT NULL
-                   )
-                   SELECT pg_current_snapshot()::text AS snapshot,
+        // A full page may end inside a transaction. Its last row is looked up, and the rest of it skipped.
+        let sql = "WITH page AS (SELECT xid, id FROM pico.outbox WHERE xid >= $1 ORDER BY xid, id LIMIT $3),
+                       cut AS (SELECT (SELECT max(xid) FROM page HAVING count(*) = $3) AS xid)
+                   SELECT pg_current_snapshot()::text AS snapshot, cut.xid AS cut,
                        array_to_string(ARRAY(
-                           SELECT (SELECT xid || ':' || id FROM pico.outbox WHERE xid = later.xid ORDER BY id DESC LIMIT 1)
-                           FROM later LIMIT $3
+                           SELECT xid || ':' || max(id) FROM page WHERE xid IS DISTINCT FROM cut.xid GROUP BY xid
+                           UNION ALL (SELECT xid || ':' || id FROM pico.outbox WHERE xid = cut.xid ORDER BY id DESC LIMIT 1)
                        ), ',') AS later,
                        array_to_string(ARRAY(
                            SELECT (SELECT xid || ':' || id FROM pico.outbox WHERE xid = was_open::bigint ORDER BY id DESC LIMIT 1)
                            FROM unnest(string_to_array($2, ',')) AS was_open
                            WHERE pg_visible_in_snapshot(was_open::xid8, pg_current_snapshot())
-                       ), ',') AS ended";
+                       ), ',') AS ended
+                   FROM cut";
         let open = Vec::from_iter(unseen.open.iter().map(u64::to_string)).join(",");
         let answer = &mut self.db.read(sql, row![unseen.from, open, PAGE]).await?[0];
+        let cut: Option<u64> = answer.get("cut")?;
         let mut numbers = |column| {
             let text: String = answer.get(column)?;
             let numbers =
@@ -137,10 +139,10 @@ impl OutboxStore {
             return Err(Malformed::new("a snapshot is cut short").into());
         };
         let (later, ended) = (later.as_chunks::<2>().0, ended.as_chunks().0);
-        let from = later.get(PAGE - 1).map_or(*end, |[last, _]| last + 1);
+        let from = cut.map_or(*end, |xid| xid + 1);
         *unseen = Unseen { from, open: open.iter().copied().filter(|&xid| xid < from).collect() };
         found.extend(later.iter().chain(ended));
-        Ok(later.len() == PAGE)
+        Ok(cut.is_some())
     }
 
     async fn by_index(&self, writer: NodeEpoch) -> Result<Box<AnySession>, MetaError> {
@@ -192,10 +194,11 @@ impl OutboxStore {
         reader: NodeEpoch,
         row: Pending,
     ) -> Result<Option<bool>, MetaError> {
+        // `IS TRUE` makes the partitions a hash table, where a join would compare each row with each.
         let sql = "SELECT (
                        SELECT t.turn FROM pico.outbox_turn t, LATERAL (
                            SELECT 1 FROM pico.outbox o WHERE o.xid = t.xid
-                           AND (o.stream, o.part) IN (SELECT stream, part FROM pico.outbox WHERE xid = $1) LIMIT 1
+                           AND ((o.stream, o.part) IN (SELECT stream, part FROM pico.outbox WHERE xid = $1)) IS TRUE LIMIT 1
                        ) shared WHERE t.turn < $3 LIMIT 1
                    ) AS earlier FROM pico.outbox WHERE xid = $1 AND id = $2";
         let mut session = self.db.database.begin(Access::Write).await?;
@@ -233,7 +236,7 @@ impl OutboxStore {
         rows: &[(Pending, Option<String>)],
     ) -> Result<(), MetaError> {
         // There is no join here: planned while a table was empty, one would scan it for each row.
-        let mut session = self.by_index(writer).await?;
+        let mut session = self.db.write_as(writer).await?;
         let sql =
             "INSERT INTO pico.undeliverable (id, stream, partition, key, headers, body, reason)
                    SELECT o.id, o.stream, o.part, o.key, o.headers::jsonb, o.body, input.reason
@@ -248,10 +251,9 @@ impl OutboxStore {
                        SELECT (SELECT ctid FROM pico.outbox WHERE xid = input.xid AND id = input.id) FROM input(xid, id)
                    ))";
         session.bulk(sql, rows.iter().map(|(row, _)| row.key()).collect()).await?;
-        let sql = "DELETE FROM pico.outbox_turn WHERE turn = ANY (ARRAY(
-                       SELECT t.turn FROM pico.outbox_turn t WHERE t.turn = ANY (ARRAY(SELECT turn FROM input(turn)))
-                       AND (SELECT id FROM pico.outbox WHERE xid = t.xid LIMIT 1) IS NULL FOR UPDATE SKIP LOCKED
-                   ))";
+        let sql =
+            "DELETE FROM pico.outbox_turn t WHERE turn = ANY (ARRAY(SELECT turn FROM input(turn)))
+                   AND (SELECT id FROM pico.outbox WHERE xid = t.xid LIMIT 1) IS NULL";
         let turns = BTreeSet::from_iter(rows.iter().map(|(row, _)| row.mark.turn));
         session.bulk(sql, turns.iter().map(|turn| row![turn]).collect()).await?;
         session.commit().await
@@ -274,10 +276,13 @@ impl OutboxStore {
         writer: NodeEpoch,
         gives_back: bool,
     ) -> Result<(), MetaError> {
-        // Nodes that settle parts of one transaction at once each leave its turn to the other.
+        // Nodes that settle parts of one transaction at once each leave its turn to the other. The search for
+        // those ends at the first turn that has rows, since a long backlog may follow.
         let sql = "DELETE FROM pico.outbox_turn WHERE turn = ANY (ARRAY(
-                       SELECT turn FROM (SELECT turn, xid FROM pico.outbox_turn ORDER BY turn LIMIT 100000) t
-                       WHERE (SELECT id FROM pico.outbox WHERE xid = t.xid LIMIT 1) IS NULL
+                       SELECT turn FROM pico.outbox_turn WHERE turn < coalesce((
+                           SELECT turn FROM pico.outbox_turn t
+                           WHERE (SELECT id FROM pico.outbox WHERE xid = t.xid LIMIT 1) IS NOT NULL ORDER BY turn LIMIT 1
+                       ), 9223372036854775807) ORDER BY turn LIMIT 100000
                    ))";
         let mut session = self.by_index(writer).await?;
         session.query(sql, row![]).await?;

@@ -12,8 +12,9 @@ mod plan;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use pico_cluster::State;
-use pico_meta::outbox::{Mark, Unseen};
+use pico_meta::outbox::{Mark, Pending, Unseen};
 use pico_metrics::METRICS;
 use pico_record::{Partition, StreamEpoch, StreamName};
 use pico_runtime::{Backoff, Health};
@@ -58,6 +59,9 @@ struct OutboxDelivery {
     /// Nothing is lost by forgetting this.
     place: Option<Place>,
 }
+
+/// Rows in their order, each with its stream's name and its partition.
+type Page = Vec<(String, Partition, Pending)>;
 
 /// How far a node has come.
 struct Place {
@@ -112,7 +116,10 @@ impl OutboxDelivery {
         });
         while cluster.state().stamp == place.stamp {
             let (has_rows, has_more) = meta.outbox.take_turns(*epoch, &mut place.unseen).await?;
-            while has_rows && self.page(&state, &mut place.after).await? {}
+            let mut next = self.read_if(has_rows, place.after).await?;
+            while let Some(rows) = next {
+                next = self.page(&state, rows, &mut place.after).await?;
+            }
             found |= has_rows;
             if !has_more {
                 break;
@@ -122,12 +129,26 @@ impl OutboxDelivery {
         Ok(found)
     }
 
-    /// Delivers a page of whole transactions, and returns whether there may be more.
-    async fn page(&self, state: &State, after: &mut Mark) -> Result<bool, Error> {
+    async fn read(&self, after: Mark) -> Result<Page, Error> {
         let Member { meta, epoch, .. } = &*self.streams.member;
+        Ok(meta.outbox.pending_rows(*epoch, after, PAGE_ROWS).await?)
+    }
+
+    async fn read_if(&self, has_more: bool, after: Mark) -> Result<Option<Page>, Error> {
+        if has_more { self.read(after).await.map(Some) } else { Ok(None) }
+    }
+
+    /// Delivers the whole transactions of a page. If there may be more, it returns the next page, which it has
+    /// read meanwhile.
+    async fn page(
+        &self,
+        state: &State,
+        mut page: Page,
+        after: &mut Mark,
+    ) -> Result<Option<Page>, Error> {
         let (mut plan, mut strays, mut oversized) = (Plan::default(), Vec::new(), None);
         let has_more = loop {
-            let mut rows = meta.outbox.pending_rows(*epoch, *after, PAGE_ROWS).await?;
+            let mut rows = page;
             let is_full = rows.len() == PAGE_ROWS;
             let last_turn = rows.last().map(|(.., row)| row.mark.turn);
             let whole =
@@ -164,9 +185,11 @@ impl OutboxDelivery {
             if is_whole || plan.is_full() {
                 break is_full;
             }
+            page = self.read(*after).await?;
         };
-        self.deliver(plan).await?;
-        self.remove(&strays).await.map(|()| has_more)
+        let (delivered, next) = join(self.deliver(plan), self.read_if(has_more, *after)).await;
+        delivered?;
+        self.remove(&strays).await.and(next)
     }
 
     async fn deliver(&self, plan: Plan) -> Result<(), Error> {

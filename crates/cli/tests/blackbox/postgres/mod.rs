@@ -1,6 +1,7 @@
 //! The node inside Postgres, and appends from SQL.
 
 mod all_or_none;
+mod costs;
 mod extension;
 mod outbox;
 mod transactions;
