@@ -214,8 +214,12 @@ class Postgres(Server):
     def ask_if_ready(self) -> None:
         self.number("SELECT 1")
 
+    def run(self, *statements: str) -> str:
+        """In one session, and each in a transaction of its own."""
+        return output_of(["psql", "-XAtq", "-v", "ON_ERROR_STOP=1", self.url, *(f"-c{it}" for it in statements)])
+
     def number(self, query: str) -> int:
-        return int(output_of(["psql", "-XAtq", self.url, "-c", "SET search_path = pico", "-c", query]))
+        return int(self.run("SET search_path = pico", query))
 
     def size_bytes(self) -> int:
         """Of the catalog's tables and indexes, without the WAL's."""

@@ -1,13 +1,11 @@
-//! Measures the extension and the outbox on a Postgres 18 of its own. `docs/performance.md` has the method.
+//! Measures the extension on a Postgres 18 of its own. `docs/performance.md` has the method.
 
 use std::time::Duration;
 
 use pico_client::{AppendOptions, Client, Position, Record, Settings, Stream};
 use pico_testkit::{PostgresServer, free_port};
-use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 
-const BACKLOG_ROWS: u32 = 300_000;
 const APPEND: &str = "pico.append('/load/' || n % 1000, repeat('x', 100), create_stream => true)";
 
 fn report(what: &str, mut times: Vec<Duration>) {
@@ -45,40 +43,6 @@ async fn commits_to_a_reader(postgres: &PostgresServer, stream: &Stream) {
     report("from a statement to a live reader", times);
 }
 
-async fn drained(postgres: &PostgresServer) {
-    let sql = postgres.connect().await.unwrap();
-    while sql
-        .query_opt("SELECT FROM pico.outbox ORDER BY xid DESC LIMIT 1", &[])
-        .await
-        .unwrap()
-        .is_some()
-    {
-        sleep(Duration::from_millis(50)).await;
-    }
-}
-
-/// The rows gather while the extension is not loaded. The time includes the node's start.
-async fn backlog(postgres: &mut PostgresServer, settings: &str, rows_each: u32) {
-    postgres.stop(Signal::INT).await;
-    postgres.resume("synchronous_commit=off").await;
-    let (began, last) = (Instant::now(), BACKLOG_ROWS - 1);
-    let commit = format!("IF (n + 1) % {rows_each} = 0 THEN COMMIT; END IF");
-    postgres
-        .query(&format!(
-            "DO $$ BEGIN FOR n IN 0..{last} LOOP PERFORM {APPEND}; {commit}; END LOOP; END $$"
-        ))
-        .await;
-    let call = began.elapsed() / BACKLOG_ROWS;
-    postgres.stop(Signal::INT).await;
-    postgres.resume(settings).await;
-    let began = Instant::now();
-    drained(postgres).await;
-    let rate = f64::from(BACKLOG_ROWS) / began.elapsed().as_secs_f64();
-    println!(
-        "a backlog, {rows_each} rows to a transaction: {rate:.0} rows/s; {call:.0?} for each call"
-    );
-}
-
 async fn steady_load(postgres: &PostgresServer) {
     let sql = postgres.connect().await.unwrap();
     let size =
@@ -109,7 +73,7 @@ async fn main() {
         "shared_preload_libraries=pico pico.role=pico pico.storage=file://./objects pico.listen={address} \
          pico.admin_listen= pico.kafka_listen="
     );
-    let mut postgres = PostgresServer::of_version(18).await.with(&settings).await;
+    let postgres = PostgresServer::of_version(18).await.with(&settings).await;
     while !postgres.log().contains("pico: serving") {
         sleep(Duration::from_millis(50)).await;
     }
@@ -121,7 +85,4 @@ async fn main() {
     http_appends(&http).await;
     commits_to_a_reader(&postgres, &live).await;
     steady_load(&postgres).await;
-    for rows_each in [100, 1] {
-        backlog(&mut postgres, &settings, rows_each).await;
-    }
 }
