@@ -22,10 +22,11 @@ def api_versions() -> bytes:
     return kafka_request(18, 0, b"")
 
 
-def fetch(topic: str, offset: int) -> bytes:
-    """Of partition 0, with the Java client's default sizes."""
-    limits = struct.pack(">iiiib", -1, 500, 1, 50 * MIB, 0)
-    return kafka_request(1, 4, limits + struct.pack(">i", 1) + string(topic) + struct.pack(">iiqi", 1, 0, offset, MIB))
+def fetch(topic: str, offset: int, partitions: int = 1, wait_ms: int = 500) -> bytes:
+    """Of each partition from 0, with the Java client's default sizes."""
+    limits = struct.pack(">iiiib", -1, wait_ms, 1, 50 * MIB, 0)
+    parts = b"".join(struct.pack(">iqi", partition, offset, MIB) for partition in range(partitions))
+    return kafka_request(1, 4, limits + array(1, string(topic) + array(partitions, parts)))
 
 
 def produce(topic: str, batches: Sequence[bytes]) -> bytes:
@@ -43,10 +44,15 @@ def array(count: int, items: bytes) -> bytes:
     return struct.pack(">i", count) + items
 
 
-def batch() -> bytes:
-    """One record with no key, and the value `x`."""
-    record = b"\x0e\x00\x00\x00\x01\x02x\x00"
-    checked = struct.pack(">hiqqqhi", 0, 0, 0, 0, -1, -1, -1) + array(1, record)
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def batch(count: int = 1) -> bytes:
+    """Records with no key, and the value `x`."""
+    records = (b"\x00\x00" + varint(2 * delta) + b"\x01\x02x\x00" for delta in range(count))
+    checked = struct.pack(">hiqqqhi", 0, count - 1, 0, 0, -1, -1, -1)
+    checked += array(count, b"".join(varint(2 * len(record)) + record for record in records))
     return struct.pack(">q", 0) + sized(struct.pack(">ibI", -1, 2, crc32c(checked)) + checked)
 
 

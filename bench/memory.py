@@ -7,6 +7,7 @@ script fails if a peak is above that. Other flags are passed on to `pico serve`.
 """
 
 import argparse
+import json
 import os
 import re
 import time
@@ -39,6 +40,8 @@ class Stream:
     records: int = 0
     record_bytes: int = 0
     partitions: int = 1
+    compacted: bool = False
+    zeros: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Case:
     streams: Sequence[Stream] = ()
     kafka: bool = False
     reads: bool = False
+    pause_seconds: float = 0
+    """Between one client and the next."""
 
 
 def get(path: str) -> list[bytes]:
@@ -59,8 +64,13 @@ def get(path: str) -> list[bytes]:
 
 
 @cache
+def post(size_bytes: int) -> bytes:
+    return request("POST", "/_pico/halves", bytes(size_bytes))
+
+
+@cache
 def half_a_post(size_bytes: int) -> list[bytes]:
-    return [request("POST", "/_pico/halves", bytes(size_bytes))[: size_bytes // 2]]
+    return [post(size_bytes)[: size_bytes // 2]]
 
 
 @cache
@@ -71,6 +81,17 @@ def half_a_produce() -> list[bytes]:
 @cache
 def produces(partitions: int, batch: bytes) -> bytes:
     return frames.produce(LONG_TOPIC, [batch] * partitions) * 16
+
+
+@cache
+def behind_a_fetch() -> list[bytes]:
+    return [frames.fetch("pages", 0), frames.produce("halves", [bytes(16 * MIB)])]
+
+
+@cache
+def wide_watch() -> list[bytes]:
+    names = {f"/missing/{number}": "now" for number in range(1000)}
+    return [request("POST", "/_pico/_watch", json.dumps({"streams": names}).encode(), "application/json")]
 
 
 def new_producers(client: int) -> Iterator[bytes]:
@@ -87,6 +108,8 @@ def page(number: int) -> str:
 
 
 BATCH = frames.batch()
+KEYLESS = frames.batch(1000)
+WIDE_FETCH = frames.fetch("wide", 0, partitions=1000, wait_ms=60_000)
 PAGES = [Stream("pages", RECORDS, MIB)]
 HUGE = [Stream("huge", 4, LARGE_BYTES)]
 HALVES = [Stream("halves")]
@@ -116,6 +139,37 @@ CASES = {
         [Stream(LONG_TOPIC, partitions=1000)],
         kafka=True,
     ),
+    "keyless": Case(
+        "Kafka producers that are told of 1,000 bad records at a time",
+        100,
+        lambda _: repeat(produces(1, KEYLESS)),
+        frames.string(LONG_TOPIC),
+        [Stream(LONG_TOPIC, compacted=True)],
+        kafka=True,
+    ),
+    "queued": Case(
+        "A 16 MiB produce behind a fetch",
+        14,
+        lambda _: behind_a_fetch(),
+        frames.success("pages"),
+        PAGES + HALVES,
+        kafka=True,
+    ),
+    "wide-fetches": Case(
+        "Fetches that wait on 1,000 partitions",
+        500,
+        lambda _: [WIDE_FETCH],
+        streams=[Stream("wide", partitions=1000)],
+        kafka=True,
+    ),
+    "wide-watches": Case("Watches of 1,000 names", 500, lambda _: wide_watch(), OK),
+    "escapes": Case(
+        "SSE readers of 8 MiB of zeros, which are 48 MiB of JSON",
+        300,
+        lambda _: get("/_pico/zeros?seq=0&live=sse"),
+        OK,
+        [Stream("zeros", 2, LARGE_BYTES, zeros=True)],
+    ),
     "tail": Case("SSE readers at the end, when 8 MiB come", 300, lambda _: get("/large?offset=now&live=sse"), OK),
     "polls": Case(
         "Long polls, when 8 MiB come", 300, lambda _: get("/_pico/large?seq=now&live=long-poll"), b"HTTP/1.1"
@@ -141,6 +195,9 @@ CASES = {
     "frames": Case("Half of a 16 MiB produce", 200, lambda _: half_a_produce(), streams=HALVES, kafka=True),
     "heads": Case("60 KB of a request's head", 5000, lambda _: [b"GET /small HTTP/1.1\r\nPadding: " + b"x" * 60_000]),
     "idle": Case("Idle after one request", 15_000, lambda _: get("/_pico/small?seq=now"), OK),
+    "idle-writers": Case(
+        "Idle after an append of 200 KB", 3000, lambda _: [post(200_000)], OK, HALVES, pause_seconds=0.002
+    ),
     "idle-kafka": Case("Idle after one Kafka request", 15_000, lambda _: [frames.api_versions()], bytes(6), kafka=True),
     "ids": Case(
         "Writers with a new producer id for each append",
@@ -171,9 +228,11 @@ def healthy(port: int, name: str, record_bytes: int, wait_seconds: float, second
 def fill(node: Node, streams: Sequence[Stream]) -> None:
     with node.client() as client:
         for stream in [Stream("small", 1, 256), Stream("large", 1, LARGE_BYTES), *streams]:
-            client.call("PUT", f"/_pico/{stream.name}", [201], headers={"Pico-Partitions": str(stream.partitions)})
+            settings = {"Pico-Partitions": str(stream.partitions), "Pico-Compact": str(stream.compacted)}
+            client.call("PUT", f"/_pico/{stream.name}", [201], headers=settings)
             for _ in range(stream.records):
-                client.call("POST", f"/_pico/{stream.name}", [200], os.urandom(stream.record_bytes))
+                record = bytes(stream.record_bytes) if stream.zeros else os.urandom(stream.record_bytes)
+                client.call("POST", f"/_pico/{stream.name}", [200], record)
 
 
 def open_files(node: Node) -> int:
@@ -192,6 +251,7 @@ def measure(name: str, args: argparse.Namespace, node_flags: Sequence[str]) -> t
         crowd = Crowd(port, stack, case.answer, reads=case.reads)
         for number in range(case.clients):
             crowd.join(case.messages(number))
+            crowd.carry_on(case.pause_seconds)
         clients = [
             pool.submit(healthy, node.port, "small", 256, 0, args.seconds),
             pool.submit(healthy, node.port, "large", LARGE_BYTES, args.seconds / 2, 0),
