@@ -49,12 +49,13 @@ async fn on_a_whole_cluster(stage: &Stage<'_>) -> Vec<Option<String>> {
         streams::attributes_are_merged_and_listed,
         streams::a_fork_goes_its_own_way_and_a_trim_moves_the_start,
         streams::an_atomic_append_stores_all_or_nothing,
-    )
-    .await;
-    let lasting = run!(
-        stage,
         streams::a_listing_goes_through_every_page,
         streams::a_producer_stores_many_records_in_order,
+    )
+    .await;
+    // These mostly wait. Beside those that keep the cores busy, a worker's short lease can run out.
+    let lasting = run!(
+        stage,
         tokens::a_token_reaches_the_owner_by_way_of_another_node,
         tokens::a_signed_token_grants_only_what_it_names,
         errors::a_refusal_has_its_code_and_leaves_no_doubt,

@@ -85,18 +85,23 @@ impl<'a> Stage<'a> {
         name
     }
 
-    /// Creates a stream that this node owns. Its name ends in the first number for which the node does not redirect.
-    pub(super) async fn create_on(&self, node: usize, rest: &str) -> String {
-        let (node, mut number) = (self.nodes.node(node), 0);
-        let status = async |name: &str| node.with(ROOT, &format!("HEAD {name}"), "").await.status;
-        eventually(async || {
-            number += 1;
-            status(&self.name(&format!("{rest}{number}"))).await == 404
-        })
-        .await;
-        let name = self.create(&format!("{rest}{number}")).await;
-        eventually(async || status(&name).await == 200).await;
-        name
+    /// Creates a stream that this node owns. Its name ends in the first number for which that is so.
+    pub(super) async fn create_on(&self, id: usize, rest: &str) -> String {
+        let node = self.nodes.node(id);
+        for number in 1..1000 {
+            let rest = format!("{rest}{number}");
+            if node.with(ROOT, &format!("HEAD {}", self.name(&rest)), "").await.status != 404 {
+                continue;
+            }
+            // A 404 proves nothing: a node whose database is slow forwards in place of redirecting.
+            let name = self.create(&rest).await;
+            let found = node.with(ROOT, &format!("GET /admin/streams{name}"), "").await;
+            if found.is(200, "").json()["ownerNodeId"] == id {
+                return name;
+            }
+            self.stream(&name).delete().await.unwrap();
+        }
+        panic!("node {id} owns no name that begins with {rest}");
     }
 
     /// Appends without the driver.
