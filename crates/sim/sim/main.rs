@@ -18,6 +18,7 @@ mod kafka;
 mod losses;
 mod nemesis;
 mod network;
+mod plans;
 mod postgres;
 mod queues;
 mod restores;
