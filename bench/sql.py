@@ -122,7 +122,8 @@ def measure_nodes(pico: str, wals: list[str], sizes: list[int], seconds: int, ra
         (f"{FEW_STREAMS:,}", FEW_STREAMS, PASS_SECONDS),
     ]
     flags = ["--routing", "proxy", "--wal-upload-interval-ms", str(CHECKPOINT_MS)]
-    idle_rows, load_rows = [], []
+    idle_rows: list[tuple[str | float, ...]] = []
+    load_rows: list[tuple[str | float, ...]] = []
     for wal in wals:
         with database(wal) as postgres:
             with cluster(pico, postgres, 1, []) as nodes:
@@ -146,8 +147,8 @@ def measure_nodes(pico: str, wals: list[str], sizes: list[int], seconds: int, ra
     for figures in idle_rows:
         row(*figures)
     header("WAL", "Nodes", "Streams", "Appends/s", "For a million: Postgres's CPU, s", "Statements", "WAL writes")
-    for totals_of_load in load_rows:
-        row(*totals_of_load)
+    for figures in load_rows:
+        row(*figures)
 
 
 def leave_backlog(postgres: Postgres, rows: int, rows_each: int) -> float:
