@@ -26,6 +26,7 @@ mod kill;
 mod limits;
 mod live_reads;
 mod losses;
+mod memory;
 mod observing;
 mod postgres;
 mod protocol;
