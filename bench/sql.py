@@ -116,10 +116,11 @@ def append(postgres: Postgres, nodes: list[Node], streams: int, seconds: int, ra
 
 def measure_nodes(pico: str, wals: list[str], sizes: list[int], seconds: int, rate: int) -> None:
     many = PASS_SECONDS * rate
+    # Few streams come first, so that they are not charged for the compaction of the many.
     loads = [
+        (f"{FEW_STREAMS:,}", FEW_STREAMS, PASS_SECONDS),
         (f"{many:,}, not loaded", many, PASS_SECONDS),
         (f"{many:,}", many, seconds),
-        (f"{FEW_STREAMS:,}", FEW_STREAMS, PASS_SECONDS),
     ]
     flags = ["--routing", "proxy", "--wal-upload-interval-ms", str(CHECKPOINT_MS)]
     idle_rows: list[tuple[str | float, ...]] = []
