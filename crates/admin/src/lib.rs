@@ -27,6 +27,7 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use pico_auth::Audience;
 use pico_metrics::{METRICS, Operation, Outcome, Protocol};
+use pico_net::Buffers;
 use pico_record::NodeId;
 use pico_serve::{
     ApiError, Front, Handler, Hosts, ListenerPolicy, Response, Router, Unread, empty,
@@ -40,11 +41,14 @@ use self::call::Call;
 pub use self::table::admin_routes;
 
 const BODY_MAX_BYTES: usize = 2 << 20;
+/// It has budgets of its own, so that a node that is full still answers its operator.
+const BUFFERS_MAX_BYTES: usize = 16 << 20;
 
 /// The handler of the admin listener.
 pub struct Admin {
     node_id: NodeId,
     front: Arc<Front>,
+    buffers: Buffers,
     /// Cancelled when the node has begun to stop.
     draining: CancellationToken,
     hosts: Hosts,
@@ -54,6 +58,10 @@ pub struct Admin {
 impl Handler for Admin {
     fn front(&self) -> &Front {
         &self.front
+    }
+
+    fn buffers(&self) -> &Buffers {
+        &self.buffers
     }
 
     async fn handle(self: Arc<Self>, head: Parts, body: Unread) -> Response {
@@ -87,7 +95,8 @@ impl Admin {
         hosts: Hosts,
         draining: CancellationToken,
     ) -> Self {
-        Self { node_id, front, draining, hosts, router: Router::new(table::ROUTES) }
+        let buffers = Buffers::new(BUFFERS_MAX_BYTES, BUFFERS_MAX_BYTES);
+        Self { node_id, buffers, front, draining, hosts, router: Router::new(table::ROUTES) }
     }
 
     fn policy(&self) -> ListenerPolicy<'_> {

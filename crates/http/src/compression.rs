@@ -125,9 +125,7 @@ impl Call<'_> {
             );
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
         }
-        let (body, mut charge) = (self.body.clone(), self.accounts().requests.charge());
-        charge.cover(size_bytes).await?;
-        charge.settle(size_bytes);
+        let (body, charge) = (self.body.clone(), self.room_for_content(size_bytes).await?);
         let bytes = offload_in_turn(move || {
             let mut bytes = Vec::with_capacity(size_bytes);
             coding.decode(&body, size_bytes, &mut bytes).map(|_| bytes)

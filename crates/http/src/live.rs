@@ -3,6 +3,7 @@
 //! A connection reads its next page only when the last has gone out, so a reader who stops reading
 //! holds one page and slows no one. Readers at the tail share one encoding of each event.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +15,8 @@ use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
 use pico_engine::{Error, Page, Position, Stream};
 use pico_record::{Offset, Partition};
-use pico_serve::{ApiError, Body, Response, WithHeaders, empty};
-use tokio::time::{Instant, timeout_at};
+use pico_serve::{ApiError, Body, Response, WithHeaders, empty, seldom};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::context::Context;
 use crate::reading::{LAST_EVENT_ID, Progress, Read};
@@ -50,6 +51,8 @@ struct Connection<E> {
     /// `None` once there is no more to send.
     next: Option<Offset>,
     until: Instant,
+    /// For the next keep-alive, or else the end. One timer for all events costs less than one for each.
+    alarm: Pin<Box<Sleep>>,
 }
 
 pub(crate) async fn respond(
@@ -70,13 +73,19 @@ pub(crate) async fn respond(
         next: None,
         first: Some(first),
         until,
+        alarm: Box::pin(sleep_until(next_alarm(until))),
     };
     let chunks = stream::unfold(connection, async |mut connection| {
         // An error ends the response, and the reconnect finds out what it was.
         let chunks = connection.next_chunks().await.ok()??;
         Some((stream::iter(chunks.into_iter().filter(|chunk| !chunk.is_empty())), connection))
     });
-    Ok(event_stream(chunks.flatten().boxed()))
+    let stopping = seldom(call.context.stopping.clone().cancelled_owned());
+    Ok(event_stream(chunks.take_until(stopping).flatten().boxed()))
+}
+
+fn next_alarm(until: Instant) -> Instant {
+    until.min(Instant::now() + KEEP_ALIVE_INTERVAL)
 }
 
 pub(crate) fn event_stream(chunks: BoxStream<'static, Bytes>) -> Response {
@@ -118,18 +127,14 @@ impl<E: Events> Connection<E> {
         let page = match (self.first.take(), self.next) {
             (Some(first), _) => first,
             (None, Some(next)) if Instant::now() < self.until => {
-                let wake_at = self.until.min(Instant::now() + KEEP_ALIVE_INTERVAL);
-                match self
-                    .context
-                    .stopping
-                    .run_until_cancelled(timeout_at(wake_at, stream.wait(*partition, next)))
-                    .await
-                {
-                    Some(Ok(waited)) => waited?,
-                    Some(Err(_)) if wake_at < self.until => {
-                        return Ok(Some([KEEP_ALIVE.into(), Bytes::new()]));
+                tokio::select! {
+                    biased;
+                    waited = stream.wait(*partition, next) => waited?,
+                    () = &mut self.alarm => {
+                        let goes_on = self.alarm.deadline() < self.until;
+                        self.alarm.as_mut().reset(next_alarm(self.until));
+                        return Ok(goes_on.then(|| [KEEP_ALIVE.into(), Bytes::new()]));
                     }
-                    _ => return Ok(None),
                 }
                 stream.read(*partition, Position::At(next), *max_bytes).await?
             }

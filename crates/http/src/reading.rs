@@ -72,7 +72,7 @@ impl Call<'_> {
     /// Like [`open`](Self::open), with each page charged to this request's connection.
     pub(crate) async fn open_to_read(&self) -> Result<(Stream, Partition), ApiError> {
         let (stream, partition) = self.open().await?;
-        Ok((stream.charging(&self.accounts().responses), partition))
+        Ok((stream.charging(Some(&self.accounts().responses)), partition))
     }
 
     pub(crate) fn mode(&self) -> Result<Mode, ApiError> {

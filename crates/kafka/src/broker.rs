@@ -10,9 +10,9 @@ use pico_auth::{Authority, Caller, Kind, Op};
 use pico_engine::Engine;
 use pico_groups::{GroupId, Groups};
 use pico_metrics::{METRICS, Operation, Outcome, Protocol};
-use pico_net::Buffers;
+use pico_net::{Accounts, Buffers};
 use pico_record::{Settings, StreamId, StreamName};
-use pico_runtime::{Account, Memory};
+use pico_runtime::Memory;
 use pico_transactions::{TransactionalId, Transactions};
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
@@ -134,8 +134,7 @@ pub(crate) struct Call<'a> {
     pub(crate) client_host: IpAddr,
     /// Cancelled when the client has gone or the node is stopping, which ends any wait.
     pub(crate) closing: &'a CancellationToken,
-    /// For its response.
-    pub(crate) account: &'a Account,
+    pub(crate) accounts: &'a Accounts,
     /// `None` unless the caller's token has rates.
     pub(crate) toll: Option<Toll<'a>>,
     pub(crate) began: Instant,

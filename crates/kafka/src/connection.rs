@@ -160,12 +160,13 @@ impl Connection {
             if key == ApiKey::Produce {
                 let request = produce::decode(frame, call.version)?;
                 let turn = self.turn(produce::weight(&request)).await;
-                let (mut room, reply_bytes) =
-                    (call.account.charge(), produce::reply_bytes(&request));
-                room.cover(reply_bytes).await.map_err(Fatal::no_room_to_answer)?;
-                room.settle(reply_bytes);
+                let mut room = self.accounts.responses.charge();
+                room.cover(produce::reply_bytes(&request))
+                    .await
+                    .map_err(Fatal::no_room_to_answer)?;
                 call.toll = self.toll(key, size_bytes, request.acks != 0).await;
-                let (reply, is_last) = produce::submit(call, request, &mut refusals).await;
+                let (reply, is_last) =
+                    produce::submit(call, request, &mut refusals, &mut room).await;
                 let _ = owe.send((reply, turn, room));
                 if is_last {
                     return Err(Fatal::Refused("a batch inflates past the limit".to_owned()));
@@ -211,7 +212,7 @@ impl Connection {
             client_id: text(header.client_id.unwrap_or_default().as_str()),
             client_host: self.peer.ip().to_canonical(),
             closing: &self.closing,
-            account: &self.accounts.responses,
+            accounts: &self.accounts,
             toll: None,
             began: Instant::now(),
             outcome: Default::default(),
@@ -231,6 +232,8 @@ impl Connection {
                 Err(_) => return Err(Fatal::Ended("it was idle")),
             }
         }
+        // A request that could only wait for its turn takes no room meanwhile.
+        drop(self.turn(1).await);
         if let Some(Some(throttle)) = self.throttle.get() {
             throttle.end_of_pause().await;
         }
@@ -251,7 +254,7 @@ impl Connection {
             )));
         }
         let (mut frame, mut intake) =
-            (Vec::new(), Intake::new(&self.accounts.requests, size_bytes));
+            (Vec::new(), Intake::new(&self.accounts.requests, size_bytes, None));
         while frame.len() < size_bytes {
             let covered = intake.cover(frame.len() + 1).await;
             let covered = covered.map_err(|_| {

@@ -235,6 +235,7 @@ impl From<TransactionError> for Failure {
 
 impl Fatal {
     pub(crate) fn no_room_to_answer(_: pico_runtime::Busy) -> Self {
-        Self::Refused("clients have yet to take too many responses (--memory)".to_owned())
+        pico_metrics::METRICS.evicted_connections.inc();
+        Self::Ended("there was no room for its response")
     }
 }

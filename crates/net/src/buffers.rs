@@ -5,6 +5,8 @@ use pico_runtime::{Account, Budget};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{InspectReader, InspectWriter};
 
+use crate::Capacity;
+
 /// A Kafka producer's usual request is small.
 const SMALL_REQUEST_MAX_BYTES: usize = 2 << 20;
 /// A page of the usual size is small, with the blocks that it comes from.
@@ -18,6 +20,8 @@ const WAITING_REQUESTS_MIN: usize = 32;
 pub struct Buffers {
     pub requests: Budget,
     pub responses: Budget,
+    /// For requests that go on arriving while they wait for room.
+    pub line: Capacity,
 }
 
 /// One connection's. Cloning shares them.
@@ -31,8 +35,9 @@ impl Buffers {
     pub fn new(requests_max_bytes: usize, responses_max_bytes: usize) -> Self {
         let waiting_max = WAITING_REQUESTS_MIN.max(requests_max_bytes / BYTES_PER_WAITING_REQUEST);
         Self {
-            requests: Budget::new(requests_max_bytes, SMALL_REQUEST_MAX_BYTES, waiting_max),
-            responses: Budget::new(responses_max_bytes, SMALL_RESPONSE_MAX_BYTES, usize::MAX),
+            requests: Budget::new(requests_max_bytes, SMALL_REQUEST_MAX_BYTES),
+            responses: Budget::new(responses_max_bytes, SMALL_RESPONSE_MAX_BYTES),
+            line: Capacity::new(waiting_max),
         }
     }
 
@@ -47,17 +52,21 @@ impl Accounts {
         &self,
         socket: S,
     ) -> impl AsyncRead + AsyncWrite + use<S> {
-        let Self { requests, responses } = self.clone();
-        let socket = InspectReader::new(socket, move |read: &[u8]| requests.moved(read.len()));
-        InspectWriter::new(socket, move |written: &[u8]| responses.moved(written.len()))
+        let (reading, Self { requests, responses }) = (self.requests.clone(), self.clone());
+        let socket = InspectReader::new(socket, move |read: &[u8]| reading.moved(read.len()));
+        // A client that is taking one answer is not late with its next request.
+        InspectWriter::new(socket, move |written: &[u8]| {
+            responses.moved(written.len());
+            requests.moved(written.len());
+        })
     }
 
     /// Resolves when the connection is to be closed, because it has stalled while others need its room.
     pub async fn until_evicted(&self) {
         tokio::select! {
             biased;
-            () = self.requests.until_evicted() => {}
-            () = self.responses.until_evicted() => {}
+            () = self.requests.until_evicted(&self.responses) => {}
+            () = self.responses.until_evicted(&self.requests) => {}
         }
         METRICS.evicted_connections.inc();
     }

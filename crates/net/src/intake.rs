@@ -2,6 +2,8 @@
 
 use pico_runtime::{Account, Awaiting, Busy, Charge};
 
+use crate::Capacity;
+
 const FIRST_STEP_BYTES: usize = 16 << 10;
 const SECOND_STEP_BYTES: usize = 320 << 10;
 const GROWTH: usize = 4;
@@ -11,16 +13,17 @@ pub struct Intake<'a> {
     account: &'a Account,
     charge: Charge,
     whole_bytes: usize,
+    line: Option<&'a Capacity>,
     /// A client that holds no room is never evicted for being slow.
     awaiting: Option<Awaiting>,
 }
 
 impl<'a> Intake<'a> {
-    /// For a request that has at most `whole_bytes`.
-    pub fn new(account: &'a Account, whole_bytes: usize) -> Self {
+    /// For a request that has at most `whole_bytes`. With a `line`, it needs a place in that to wait.
+    pub fn new(account: &'a Account, whole_bytes: usize, line: Option<&'a Capacity>) -> Self {
         let mut charge = account.charge();
         charge.expect(whole_bytes);
-        Self { account, charge, whole_bytes, awaiting: None }
+        Self { account, charge, whole_bytes, line, awaiting: None }
     }
 
     /// Makes sure of room for `size_bytes`, and returns how much it has room for.
@@ -32,14 +35,16 @@ impl<'a> Intake<'a> {
         };
         let wanted = step_bytes.max(size_bytes).min(self.whole_bytes);
         self.awaiting = None;
-        self.charge.cover(wanted).await?;
+        if !self.charge.try_cover(wanted) {
+            let _place = self.line.map(|line| line.take().ok_or(Busy)).transpose()?;
+            self.charge.cover(wanted).await?;
+        }
         self.awaiting = self.charge.takes_room().then(|| self.account.awaiting());
         Ok(wanted)
     }
 
     /// The request has arrived, and keeps its room until the charge is dropped.
-    pub fn finish(mut self) -> Charge {
-        self.charge.settle(self.charge.size_bytes());
+    pub fn finish(self) -> Charge {
         self.charge
     }
 }

@@ -23,7 +23,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// What the kernel queues for a connection, beyond what is on its way. It would otherwise hold megabytes for each client
 /// that has stalled, and take from the node so seldom that a slow client would seem to have.
 #[cfg(target_os = "linux")]
-const UNSENT_MAX_BYTES: u32 = 256 << 10;
+const UNSENT_MAX_BYTES: u32 = 128 << 10;
 
 /// How many connections may be open. Cloning shares the limit.
 #[derive(Clone, Debug)]
@@ -36,7 +36,11 @@ impl Capacity {
 
     /// Takes a place, if one is free, until the permit is dropped.
     pub fn take(&self) -> Option<OwnedSemaphorePermit> {
-        self.0.clone().try_acquire_owned().ok()
+        self.take_many(1)
+    }
+
+    pub fn take_many(&self, places: u32) -> Option<OwnedSemaphorePermit> {
+        self.0.clone().try_acquire_many_owned(places).ok()
     }
 }
 

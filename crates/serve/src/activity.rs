@@ -3,7 +3,9 @@
 //! A connection is busy while its client waits for the node. While the node waits for the client,
 //! to send a request or to take a response, it is idle.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +13,8 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use parking_lot::Mutex;
-use pico_net::{Accounts, Capacity};
+use pico_metrics::METRICS;
+use pico_net::{Accounts, Buffers, Capacity};
 use pico_runtime::{Awaiting, Busy, Charge};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
@@ -20,8 +23,8 @@ use crate::{ApiError, Body, Front, Response};
 
 /// A connection may have this many requests open, however many the node has.
 const OWN_REQUESTS: usize = 16;
-/// A head of this size fits in what a connection takes anyway.
-const SHORT_HEAD_MAX_BYTES: usize = 16 << 10;
+/// A read buffer of this size is part of what any connection takes.
+const USUAL_BUFFER_BYTES: usize = 16 << 10;
 /// About what a response takes besides its body.
 const RESPONSE_BYTES: usize = 2 << 10;
 
@@ -36,9 +39,11 @@ struct State {
     /// How many requests the node is working on, and when it last stopped working on one.
     working: usize,
     idle_since: Instant,
-    /// What has arrived of the next request's head, and its room once it is long.
+    /// What has arrived of the next request's head.
     head_bytes: usize,
-    long_head: Option<(Charge, Awaiting)>,
+    /// How far the connection's read buffer has grown, and the room that this takes between requests.
+    buffer_bytes: usize,
+    idle_buffer: Option<(Charge, Awaiting)>,
 }
 
 /// The node is working on a request until this is dropped.
@@ -51,30 +56,55 @@ pub(crate) struct Exchange {
 }
 
 impl Activity {
-    pub(crate) fn new(front: &Front) -> Arc<Self> {
-        let state =
-            State { working: 0, idle_since: Instant::now(), head_bytes: 0, long_head: None };
+    pub(crate) fn new(front: &Front, buffers: &Buffers) -> Arc<Self> {
+        let state = State {
+            working: 0,
+            idle_since: Instant::now(),
+            head_bytes: 0,
+            buffer_bytes: 0,
+            idle_buffer: None,
+        };
         Arc::new(Self {
             state: Mutex::new(state),
             head_max_bytes: front.head_max_bytes,
             own_requests: Capacity::new(OWN_REQUESTS),
-            accounts: front.buffers.accounts(),
+            accounts: buffers.accounts(),
         })
     }
 
-    /// Notes that bytes have arrived. Between requests they are the next one's head, which cannot be made to wait.
+    /// Notes that bytes have arrived. Between requests they are the next one's head.
     pub(crate) fn received(&self, size_bytes: usize) {
-        let (state, account) = (&mut *self.state.lock(), &self.accounts.requests);
+        let state = &mut *self.state.lock();
         if state.working == 0 {
             state.head_bytes = (state.head_bytes + size_bytes).min(self.head_max_bytes);
         }
-        if state.head_bytes > SHORT_HEAD_MAX_BYTES {
-            let (charge, _) =
-                state.long_head.get_or_insert_with(|| (account.charge(), account.awaiting()));
-            if !charge.try_cover(state.head_bytes) {
-                account.evict();
+        state.buffer_bytes = state.buffer_bytes.max(state.head_bytes).max(size_bytes);
+    }
+
+    /// Resolves when there is no room for its read buffer. It must be polled whenever the connection has been.
+    pub(crate) fn until_too_large(&self) -> impl Future<Output = ()> {
+        poll_fn(|_| match self.charge_idle_buffer() {
+            Ok(()) => Poll::Pending,
+            Err(Busy) => {
+                METRICS.evicted_connections.inc();
+                Poll::Ready(())
             }
+        })
+    }
+
+    /// A long head, or a large body that has come and gone, leaves a buffer that cannot be made to wait or shrink.
+    fn charge_idle_buffer(&self) -> Result<(), Busy> {
+        let (state, account) = (&mut *self.state.lock(), &self.accounts.requests);
+        if state.working > 0 || state.buffer_bytes <= USUAL_BUFFER_BYTES {
+            return Ok(());
         }
+        let (charge, _) =
+            state.idle_buffer.get_or_insert_with(|| (account.charge(), account.awaiting()));
+        // One that has no head in it may be in the midst of an answer, and is left to stall first.
+        if state.head_bytes <= USUAL_BUFFER_BYTES {
+            charge.settle(state.buffer_bytes);
+        }
+        charge.try_settle(state.buffer_bytes)
     }
 
     pub(crate) fn begin(self: &Arc<Self>, front: &Front) -> Result<Exchange, ApiError> {
@@ -85,7 +115,7 @@ impl Activity {
 
     fn work(self: &Arc<Self>) -> Working {
         let state = &mut *self.state.lock();
-        (state.working, state.head_bytes, state.long_head) = (state.working + 1, 0, None);
+        (state.working, state.head_bytes, state.idle_buffer) = (state.working + 1, 0, None);
         Working(self.clone())
     }
 

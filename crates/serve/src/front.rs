@@ -32,7 +32,7 @@ pub struct Front {
     pub authority: Authority,
     pub forwarder: Forwarder,
     pub buffers: Buffers,
-    /// For the open requests of HTTP/2 connections, past the first few of each.
+    /// For the open requests of HTTP/2 connections, past the first few of each, and for what watches keep.
     pub multiplexed: Capacity,
     pub is_tls: bool,
     /// Of a request's line and headers. More gets a 431.
@@ -61,12 +61,23 @@ pub struct Admitted<'a> {
     pub hops: Hops,
     meter: Option<Meter>,
     connection: Arc<Activity>,
-    _charge: Charge,
+    charge: Charge,
 }
 
 impl Admitted<'_> {
     pub fn accounts(&self) -> &Accounts {
         &self.connection.accounts
+    }
+
+    /// Takes room for what the body holds once decompressed.
+    pub async fn room_for_content(&self, size_bytes: usize) -> Result<Charge, ApiError> {
+        let mut room = self.accounts().requests.charge();
+        // It would wait for the overdraft that its own body has.
+        if self.charge.has_overdraft() {
+            room.settle(size_bytes);
+        }
+        room.cover(size_bytes).await?;
+        Ok(room)
     }
 
     /// Charges the token's rates for what the body holds once decompressed, in place of its own size.
@@ -108,13 +119,14 @@ impl Front {
             Ticket::check(&engine, bearer(head)?.unwrap_or_default()).await?;
         }
         let connection = body.connection.clone();
-        let (body, _charge) = body.read(policy.body_max_bytes, self.request_timeout).await?;
+        let (body, charge) =
+            body.read(policy.body_max_bytes, &self.buffers.line, self.request_timeout).await?;
         if !body.is_empty() {
             // It may have taken its time.
             self.authority.confirm(&engine, &caller)?;
         }
         let request =
-            Admitted { engine, caller, head, subject, body, hops, meter, connection, _charge };
+            Admitted { engine, caller, head, subject, body, hops, meter, connection, charge };
         request.charge_content(request.body.len());
         Ok((request, route.handler))
     }

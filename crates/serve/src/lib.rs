@@ -4,7 +4,7 @@
 //!
 //! | module | its job |
 //! | --- | --- |
-//! | `server`, `activity` | connections, and the bounds on each |
+//! | `server`, `activity`, `seldom` | connections, and the bounds on each |
 //! | `front`, `pages`, `unread` | whether a request may be made, and only then reading its body |
 //! | `meter` | charging a request and its answer to its token's rates |
 //! | `router`, `subject` | from a path to a handler, and to what it is about |
@@ -24,6 +24,7 @@ mod parse;
 mod questions;
 mod response;
 mod router;
+mod seldom;
 mod server;
 mod subject;
 mod unread;
@@ -40,6 +41,7 @@ pub use response::{
     Body, JSON, Response, WithHeaders, content_type, empty, json_response, printable, with_body,
 };
 pub use router::{Found, Route, Router};
+pub use seldom::seldom;
 pub use server::{Handler, serve};
 pub use subject::{Subject, stream_at, stream_named, stream_or_topic};
 pub use unread::Unread;

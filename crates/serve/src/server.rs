@@ -11,14 +11,14 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use pico_net::{Arrival, Listener};
+use pico_net::{Arrival, Buffers, Listener};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
 use crate::activity::Activity;
-use crate::{Front, Response, Unread};
+use crate::{Front, Response, Unread, seldom};
 
 const STREAMS_PER_CONNECTION: u32 = 4096;
 const EVICTED: &str = "it stalled, and its memory was needed";
@@ -28,6 +28,11 @@ const NO_ROOM: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n
 /// Answers requests.
 pub trait Handler: Send + Sync + 'static {
     fn front(&self) -> &Front;
+
+    /// What its connections are charged to.
+    fn buffers(&self) -> &Buffers {
+        &self.front().buffers
+    }
 
     fn handle(self: Arc<Self>, head: Parts, body: Unread) -> impl Future<Output = Response> + Send;
 }
@@ -70,7 +75,7 @@ async fn converse(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let Some(opened) = stop.run_until_cancelled(arrival.open()).await else { return Ok(()) };
     let ((socket, _place), patience) = (opened?, handler.front().request_timeout);
-    let activity = Activity::new(handler.front());
+    let activity = Activity::new(handler.front(), handler.buffers());
     let service = service_fn(|request: Request<Incoming>| {
         let (head, body) = request.into_parts();
         let (handler, body) = (handler.clone(), Unread::new(&head, body, activity.clone()));
@@ -88,20 +93,27 @@ async fn converse(
     let socket = InspectReader::new(socket, move |read: &[u8]| reading.received(read.len()));
     let socket = TokioIo::new(activity.accounts.watch(socket));
     let mut connection = std::pin::pin!(http.serve_connection(socket, service));
-    let mut eviction = std::pin::pin!(activity.accounts.until_evicted());
+    let is_evicted = seldom(async {
+        tokio::select! {
+            biased;
+            () = activity.accounts.until_evicted() => true,
+            () = stop.cancelled() => false,
+            () = activity.idle_for(patience) => false,
+        }
+    });
     tokio::select! {
         biased;
         ended = &mut connection => return ended,
-        () = &mut eviction => return Err(EVICTED.into()),
-        () = stop.cancelled() => {}
-        () = activity.idle_for(patience) => {}
+        () = activity.until_too_large() => return Err(EVICTED.into()),
+        is_evicted = is_evicted => if is_evicted { return Err(EVICTED.into()) },
     }
     // This closes one that is between requests. One that is sending a head, or is slow to take its
     // last response, has as long again.
     connection.as_mut().graceful_shutdown();
     tokio::select! {
+        biased;
         ended = connection => ended,
-        () = eviction => Err(EVICTED.into()),
+        () = activity.accounts.until_evicted() => Err(EVICTED.into()),
         () = activity.idle_for(patience * 2) => Err("it stalled".into()),
     }
 }

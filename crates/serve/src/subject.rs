@@ -33,7 +33,7 @@ enum Named<'a> {
 impl<'a> Subject<'a> {
     pub(crate) fn of(params: Params<'a, 'a>, caller: &Caller) -> Result<Self, ApiError> {
         let named = match params.iter().next() {
-            Some(("stream", text)) => Named::Stream(stream_at(&format!("/{text}"), caller)?),
+            Some(("stream", text)) => Named::Stream(stream_at(&["/", text].concat(), caller)?),
             Some(("name", text)) => Named::Stream(stream_named(&decode_segment(text)?, caller)?),
             Some(("topic", text)) => Named::Stream(stream_or_topic(&decode_segment(text)?)?),
             Some(("group", text)) => {

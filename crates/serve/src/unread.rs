@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{StatusCode, header};
+use http::{StatusCode, Version, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use pico_net::Intake;
+use pico_net::{Capacity, Intake};
 use pico_runtime::{Busy, Charge};
 use tokio::time::timeout;
 
@@ -23,13 +23,15 @@ pub struct Unread {
     body: Option<Incoming>,
     /// Whether the client sends it without being asked to.
     is_coming: bool,
+    is_multiplexed: bool,
     pub(crate) connection: Arc<Activity>,
 }
 
 impl Unread {
     pub(crate) fn new(head: &Parts, body: Incoming, connection: Arc<Activity>) -> Self {
         let body = Some(body).filter(|body| !body.is_end_stream());
-        Self { body, is_coming: !head.headers.contains_key(header::EXPECT), connection }
+        let is_coming = !head.headers.contains_key(header::EXPECT);
+        Self { body, is_coming, is_multiplexed: head.version == Version::HTTP_2, connection }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -40,6 +42,7 @@ impl Unread {
     pub(crate) async fn read(
         mut self,
         max_bytes: usize,
+        line: &Capacity,
         patience: Duration,
     ) -> Result<(Bytes, Charge), ApiError> {
         let Some(body) = &mut self.body else { return Ok(Default::default()) };
@@ -48,7 +51,9 @@ impl Unread {
             return Err(too_large(max_bytes));
         }
         self.is_coming = true;
-        let mut intake = Intake::new(&self.connection.accounts.requests, whole_bytes as usize);
+        let (account, line) =
+            (&self.connection.accounts.requests, self.is_multiplexed.then_some(line));
+        let mut intake = Intake::new(account, whole_bytes as usize, line);
         let read = timeout(patience, gather(body, whole_bytes as usize, &mut intake))
             .await
             .map_err(|_| {

@@ -8,6 +8,7 @@ mod security;
 use anyhow::{Result, bail};
 use pico_node::{Node, NodeError};
 use pico_record::wire::Protocol;
+use pico_runtime::Memory;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::flags::{Args, seconds};
@@ -15,8 +16,10 @@ use crate::output::say;
 
 pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
     let mut stop = std::pin::pin!(stop_signal()?);
+    let config = args.into_config(protocol)?;
+    spare_memory(config.engine.memory);
     let node = tokio::select! {
-        started = Node::start(args.into_config(protocol)?) => started?,
+        started = Node::start(config) => started?,
         () = &mut stop => return Ok(()),
     };
     // Errors in printing are ignored: a node goes on serving when its stdout has been closed.
@@ -42,6 +45,15 @@ pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {
             )
         }
         stopped => Ok(stopped?),
+    }
+}
+
+/// The allocator keeps what was freed for some seconds, since fresh pages are slow. A node with little memory has it
+/// return large buffers at once.
+fn spare_memory(memory: Memory) {
+    if memory < Memory::DEFAULT {
+        let size_kib = memory.size_bytes() / 64 / 1024;
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, size_kib as _);
     }
 }
 

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 pub(crate) use self::holds::{Hold, Holds};
 pub(crate) use self::memtable::Memtable;
-pub(crate) use self::room::{ENTRY_OVERHEAD_BYTES, LARGE_BYTES, Reservation};
+pub(crate) use self::room::{ENTRY_OVERHEAD_BYTES, Reservation};
 use crate::disk::Disk;
 use crate::error::Error;
 use crate::links::{self, Links};
@@ -184,10 +184,8 @@ impl Log {
     /// Has a large append wait before it joins the WAL's queue, so that a small one finds few bytes ahead of it there.
     pub(crate) async fn take_turn(&self, room: &mut Reservation<'_>) -> Result<(), Error> {
         let (turns, max_bytes) = &self.large_turns;
-        if room.size_bytes() >= LARGE_BYTES {
-            let turn = turns.clone().acquire_many_owned(room.size_bytes().min(*max_bytes) as u32);
-            room.turn = Box::pin(self.member.tasks.in_time("the WAL", turn)).await?.ok();
-        }
+        let turn = turns.clone().acquire_many_owned(room.size_bytes().min(*max_bytes) as u32);
+        room.turn = self.member.tasks.in_time("the WAL", turn).await?.ok();
         Ok(())
     }
 

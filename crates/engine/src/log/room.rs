@@ -7,7 +7,7 @@ use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, SemaphorePermit
 /// What an entry takes beyond its records: its slot, its buffer's header and a checkpoint's copies.
 pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 192;
 /// An entry of this size is large.
-pub(crate) const LARGE_BYTES: usize = 128 << 10;
+const LARGE_BYTES: usize = 128 << 10;
 
 pub(super) struct Room {
     /// A permit for each byte.
@@ -108,6 +108,10 @@ impl AddAssign for Taken {
 impl Reservation<'_> {
     pub(super) fn size_bytes(&self) -> usize {
         self.all.num_permits()
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
+        self.size_bytes() >= LARGE_BYTES
     }
 
     /// The same, with no more than an entry of this size needs, unless it is too small for that.

@@ -76,7 +76,7 @@ impl Stream {
                 Some(room) => room,
                 None => log.reserve(size_bytes).await?,
             };
-            log.take_turn(&mut room).await?;
+            self.take_turn(request.partition, &mut room).await?;
             let may_wait = patience.is_none_or(|until| Instant::now() < until);
             let attempt = |serving: Serving<'_>| {
                 self.attempt(serving, &request, &mut batches, room, may_wait)
@@ -95,6 +95,19 @@ impl Stream {
                 .await?;
         }
         Ok(appended)
+    }
+
+    /// A large append first waits for its partition, since its turn holds up those of other streams.
+    pub(super) async fn take_turn(
+        &self,
+        partition: Partition,
+        room: &mut Reservation<'_>,
+    ) -> Result<(), Error> {
+        if room.is_large() {
+            self.with_partition(partition, |_| ()).await?;
+            Box::pin(self.streams.log.take_turn(room)).await?;
+        }
+        Ok(())
     }
 
     /// The partition's outbox mark, once that is durable.

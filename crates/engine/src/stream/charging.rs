@@ -11,8 +11,8 @@ pub(super) const COPIES: usize = 2;
 impl Stream {
     /// The same stream, for a reader whose pages take room in a budget for as long as they are kept.
     #[doc(hidden)]
-    pub fn charging(self, account: &Account) -> Self {
-        Self { account: Some(account.clone()), ..self }
+    pub fn charging(self, account: Option<&Account>) -> Self {
+        Self { account: account.cloned(), ..self }
     }
 
     /// A reader who does not wait for room gets a page that ends early, and may be empty.

@@ -97,7 +97,7 @@ impl Stream {
         }
         let (count, mut room) =
             (batches.count(), self.streams.log.reserve(batches.memory_bytes()).await?);
-        self.streams.log.take_turn(&mut room).await?;
+        self.take_turn(partition, &mut room).await?;
         let decide = |serving: Serving<'_>| {
             let state = &*serving.partition;
             let limit =

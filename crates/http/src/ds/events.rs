@@ -118,7 +118,8 @@ async fn bytes_before(
     partition: Partition,
     page: &Page,
 ) -> Result<Vec<u8>, Error> {
-    let mut before = Vec::new();
+    // These pages are not kept, and must not wait for the room that the reader's own has.
+    let (stream, mut before) = (stream.clone().charging(None), Vec::new());
     for offset in (page.tail().start.0..page.from().0).rev().take(LOOK_BACK_RECORDS) {
         let earlier = stream.read(partition, Position::At(Offset(offset)), 1).await?;
         let body = earlier

@@ -13,6 +13,7 @@ use pico_record::{Offset, StreamId, StreamName};
 use pico_serve::{ApiError, Response, parse_json, stream_named};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::read::put_element;
@@ -23,6 +24,9 @@ use crate::request::Call;
 
 /// Room for as many of the longest names as a watch may have, and for its cursor.
 const BODY_MAX_BYTES: usize = 2 << 20;
+/// About what a watch keeps for a name, besides copies of its text. So much of that counts as an open request.
+const NAME_BYTES: usize = 1 << 10;
+const PLACE_BYTES: usize = 16 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(
@@ -41,6 +45,7 @@ struct Connection {
     caller: Caller,
     /// `None` once it has failed.
     watch: Option<Watch>,
+    _places: OwnedSemaphorePermit,
 }
 
 pub(crate) async fn watch(call: &Call<'_>) -> Result<Response, ApiError> {
@@ -59,6 +64,12 @@ pub(crate) async fn watch(call: &Call<'_>) -> Result<Response, ApiError> {
     }
     watched.prefix = prefix.map(|text| call.prefix(&text));
     watched.prefix.iter().try_for_each(|prefix| call.caller.check_all(Op::Read, prefix))?;
+    let size_bytes: usize =
+        watched.streams.keys().map(|name| NAME_BYTES + 8 * name.as_str().len()).sum();
+    let places = call.context.front.multiplexed.take_many((size_bytes / PLACE_BYTES) as u32);
+    let _places = places.ok_or_else(|| {
+        Error::Unavailable("too many streams are being watched by name (--memory)".to_owned())
+    })?;
     let cursor = call.text(&LAST_EVENT_ID)?.or(cursor.as_deref()).filter(|text| !text.is_empty());
     let watch = call.engine.watch(watched, cursor).await?;
 
@@ -67,6 +78,7 @@ pub(crate) async fn watch(call: &Call<'_>) -> Result<Response, ApiError> {
         context: call.context.clone(),
         caller: call.caller.clone(),
         watch: Some(watch),
+        _places,
     };
     let events = stream::unfold(connection, async |mut connection| {
         Some((connection.next_chunk().await?, connection))

@@ -11,7 +11,7 @@ use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, Partition
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use pico_engine::{Error, Page, Position, Tail, View};
 use pico_record::Offset;
-use pico_runtime::{Account, Charge};
+use pico_runtime::Charge;
 use tokio::time::{Instant, timeout_at};
 
 use super::isolation::{AbortedList, view};
@@ -25,6 +25,8 @@ const RESPONSE_MAX_BYTES: usize = 16 << 20;
 const WAIT_MAX: Duration = Duration::from_secs(300);
 /// How many partitions are read at once. Each holds at least a batch, which may then not fit.
 const WAVE: usize = 16;
+/// About what each partition takes while a fetch waits.
+const PARTITION_BYTES: usize = 1 << 10;
 const NAMES_TOPICS_BY_ID: i16 = 13;
 
 /// One partition of a fetch, and what has been gathered from it.
@@ -49,6 +51,11 @@ pub(super) async fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchRespon
     }
     let until =
         Instant::now() + WAIT_MAX.min(Duration::from_millis(request.max_wait_ms.max(0) as u64));
+    let mut room = call.accounts.requests.charge();
+    let partitions: usize = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+    if room.cover(partitions * PARTITION_BYTES).await.is_err() {
+        return FetchResponse::default();
+    }
     let named = request.topics.iter().map(|topic| (&topic.topic, topic.topic_id));
     let topics = call.topics(named.collect(), call.version >= NAMES_TOPICS_BY_ID).await;
     let opening = (request.topics.iter().zip(&topics)).flat_map(|(asked, topic)| {
@@ -62,7 +69,7 @@ pub(super) async fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchRespon
         max_bytes: RESPONSE_MAX_BYTES.min(rate_bytes).min(request.max_bytes.max(0) as usize),
         taken_bytes: 0,
         gap_bytes: 0,
-        charge: call.account.charge(),
+        charge: call.accounts.responses.charge(),
         // Partitions take turns at being first, whether or not the client rotates them.
         first: call.correlation_id.unsigned_abs() as usize,
     };
@@ -74,7 +81,10 @@ pub(super) async fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchRespon
         && slots.iter().all(|slot| slot.as_ref().is_ok_and(|cursor| !cursor.is_full))
         && let Some(Ok(true)) = call
             .closing
-            .run_until_cancelled(timeout_at(until, budget.wait(call.account, &slots)))
+            .run_until_cancelled(timeout_at(
+                until,
+                wait_at_leisure(&slots, [&room, &budget.charge]),
+            ))
             .await
     {
         each(slots.iter_mut().map(refresh).collect()).await;
@@ -101,7 +111,8 @@ async fn open(
     view: View,
 ) -> Slot {
     let led = call.lead(topic, asked.partition, asked.current_leader_epoch).await?;
-    let led = Led { stream: led.stream.viewing(view).charging(call.account), ..led };
+    let led =
+        Led { stream: led.stream.viewing(view).charging(Some(&call.accounts.responses)), ..led };
     let tail = led.stream.tail(led.partition).await.map_err(|error| led.topic.failure(error))?;
     let next = u64::try_from(asked.fetch_offset).map(Offset);
     let next =
@@ -133,6 +144,16 @@ async fn refresh(slot: &mut Slot) {
     }
 }
 
+/// Returns whether there is more to gather, or else the room that the fetch holds is needed.
+async fn wait_at_leisure(slots: &[Slot], [request, response]: [&Charge; 2]) -> bool {
+    tokio::select! {
+        biased;
+        () = wait(slots) => true,
+        () = request.until_needed() => false,
+        () = response.until_needed() => false,
+    }
+}
+
 /// Until a partition has more, or fails. A closed one never has.
 async fn wait(slots: &[Slot]) {
     let open = slots.iter().flatten().filter(|cursor| !cursor.tail.closed);
@@ -156,15 +177,6 @@ struct Budget {
 impl Budget {
     fn left_bytes(&self) -> usize {
         self.max_bytes.saturating_sub(self.taken_bytes)
-    }
-
-    /// Returns whether there is more to gather, or else the room that it holds is needed.
-    async fn wait(&self, account: &Account, slots: &[Slot]) -> bool {
-        tokio::select! {
-            biased;
-            () = wait(slots) => true,
-            () = account.until_short(), if self.charge.takes_room() => false,
-        }
     }
 
     /// Gives each partition that has records an equal share of what is left when its turn comes.

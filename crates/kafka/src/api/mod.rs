@@ -33,7 +33,7 @@ use crate::wire;
 
 /// A fetch has waited for its room. Any other response has to fit.
 fn charged(call: &Call<'_>, key: ApiKey, frame: Bytes) -> Result<Bytes, Fatal> {
-    let mut charge = call.account.charge();
+    let mut charge = call.accounts.responses.charge();
     match key {
         ApiKey::Fetch => charge.settle(frame.len()),
         _ => charge.try_settle(frame.len()).map_err(Fatal::no_room_to_answer)?,

@@ -13,6 +13,7 @@ use kafka_protocol::protocol::{Message, VersionRange};
 use pico_engine::{Error, Submitted};
 use pico_metrics::Operation;
 use pico_record::{Batch, InvalidBatch, Malformed, ProducedBatch, Sequence};
+use pico_runtime::Charge;
 use pico_transactions::TransactionalId;
 
 use super::openings;
@@ -27,6 +28,8 @@ pub(crate) const VERSIONS: VersionRange =
     VersionRange { min: 0, max: ProduceRequest::VERSIONS.max };
 /// The oldest that `kafka-protocol` knows.
 const OLDEST_KNOWN: i16 = ProduceRequest::VERSIONS.min;
+/// About what a reply takes for each record that it points to.
+const CULPRIT_BYTES: usize = 160;
 const NAMES_CULPRITS: i16 = 8;
 const NAMES_TOPICS_BY_ID: i16 = 13;
 
@@ -59,6 +62,7 @@ pub(crate) async fn submit<'a>(
     call: Call<'a>,
     request: ProduceRequest,
     refusals: &mut Refusals,
+    room: &mut Charge,
 ) -> (Reply<'a>, bool) {
     let named = request.topic_data.iter().map(|topic| (&topic.name, topic.topic_id));
     let mut topics = call.topics(named.collect(), call.version >= NAMES_TOPICS_BY_ID).await;
@@ -110,6 +114,9 @@ pub(crate) async fn submit<'a>(
         }
         submitted.push(outcome);
     }
+    let failures = submitted.iter().filter_map(|outcome| outcome.as_ref().err());
+    let culprits: usize = failures.map(|failure| failure.culprits.len()).sum();
+    room.settle(room.size_bytes() + culprits * CULPRIT_BYTES);
     response.throttle_time_ms = call.throttle(&response, call.version.max(OLDEST_KNOWN));
     (reply(call, acks, response, submitted).boxed(), is_last)
 }

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use super::{Budget, Charge};
 /// A client has stalled when it has moved nothing for this long…
 const STALL_TIME: Duration = Duration::from_secs(1);
 /// …or has fallen that far behind this pace.
-const SLOWEST_BYTES_PER_SEC: f64 = (32 << 10) as f64;
+const SLOWEST_BYTES_PER_SEC: f64 = (64 << 10) as f64;
 
 /// Cloning shares it.
 #[derive(Clone)]
@@ -25,11 +25,18 @@ pub struct Account(pub(super) Arc<Client>);
 
 pub(super) struct Client {
     pub(super) budget: Budget,
-    /// What its charges hold outside the budget.
+    /// What its charges hold outside the budget, and in it.
     pub(super) free_bytes: AtomicUsize,
+    pub(super) room_bytes: AtomicUsize,
     /// How many things the node is waiting for it to send or take, and its deadline, if there are any.
     awaited: Mutex<Option<(usize, Instant)>>,
-    evicted: Notify,
+    suspected: Notify,
+}
+
+/// A client that can be evicted, with its account in another budget.
+pub(super) struct Enrolled {
+    own: Account,
+    other: Account,
 }
 
 /// The node is waiting for the client until this is dropped.
@@ -39,8 +46,8 @@ struct Enrolment<'a>(&'a Budget, u64);
 
 impl Account {
     pub(super) fn new(budget: Budget) -> Self {
-        let (free_bytes, awaited, evicted) = Default::default();
-        Self(Arc::new(Client { budget, free_bytes, awaited, evicted }))
+        let (free_bytes, room_bytes, awaited, suspected) = Default::default();
+        Self(Arc::new(Client { budget, free_bytes, room_bytes, awaited, suspected }))
     }
 
     /// A charge of nothing, as yet.
@@ -57,37 +64,48 @@ impl Account {
     pub fn moved(&self, size_bytes: usize) {
         if let Some((_, deadline)) = &mut *self.0.awaited.lock() {
             let earned = Duration::from_secs_f64(size_bytes as f64 / SLOWEST_BYTES_PER_SEC);
-            *deadline = (*deadline + earned).min(Instant::now() + STALL_TIME);
+            // However far it has fallen behind, which may be the node's doing, it can catch up.
+            let now = Instant::now();
+            let behind = now.saturating_duration_since(*deadline);
+            *deadline =
+                (*deadline + behind.saturating_sub(STALL_TIME) + earned).min(now + STALL_TIME);
         }
     }
 
-    /// Resolves when the client has stalled while the budget is short. Its caller then drops all that it holds.
-    pub async fn until_evicted(&self) {
-        let budget = &self.0.budget;
+    /// Resolves when the client has stalled while the budget is short. Its caller then drops all that it holds. A stall
+    /// on its `other` account counts too, if that may be what keeps it from giving back this one's room.
+    pub async fn until_evicted(&self, other: &Self) {
+        let (budget, enrolled) =
+            (&self.0.budget, || Enrolled { own: self.clone(), other: other.clone() });
         let _enrolment = {
             let (last, clients) = &mut *budget.0.clients.lock();
             *last += 1;
-            clients.insert(*last, self.0.clone());
+            clients.insert(*last, enrolled());
             Enrolment(budget, *last)
         };
-        self.0.evicted.notified().await;
+        // By the time that this is polled again, its connection has had the chance to move.
+        loop {
+            self.0.suspected.notified().await;
+            if enrolled().has_stalled() {
+                return;
+            }
+        }
     }
 
-    /// Evicts the client at once, because it has sent more than there is room for.
-    pub fn evict(&self) {
-        self.0.evicted.notify_one();
-    }
-
-    /// Resolves when the budget is short, for a caller who is holding room at leisure.
-    pub async fn until_short(&self) {
-        self.0.budget.0.shortage.notified().await;
+    fn is_overdue(&self) -> bool {
+        self.0.awaited.lock().is_some_and(|(_, deadline)| deadline < Instant::now())
     }
 }
 
-impl Client {
+impl Enrolled {
+    fn has_stalled(&self) -> bool {
+        let Self { own, other } = self;
+        own.is_overdue() || (own.0.room_bytes.load(Ordering::Relaxed) > 0 && other.is_overdue())
+    }
+
     pub(super) fn evict_if_stalled(&self) {
-        if self.awaited.lock().is_some_and(|(_, deadline)| deadline < Instant::now()) {
-            self.evicted.notify_one();
+        if self.has_stalled() {
+            self.own.0.suspected.notify_one();
         }
     }
 }

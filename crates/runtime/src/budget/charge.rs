@@ -28,8 +28,8 @@ struct Held {
     small_bytes: usize,
     large_bytes: usize,
     is_large: bool,
-    /// Of the pool that `is_large` names.
-    has_overdraft: bool,
+    /// If it has the overdraft of the pool that `is_large` names.
+    overdraft_bytes: Option<usize>,
 }
 
 /// No room came free in time.
@@ -65,7 +65,8 @@ impl Charge {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.held.free_bytes + self.held.small_bytes + self.held.large_bytes
+        let Held { free_bytes, small_bytes, large_bytes, overdraft_bytes, .. } = self.held;
+        free_bytes + small_bytes + large_bytes + overdraft_bytes.unwrap_or(0)
     }
 
     /// Whether it takes any of the budget's room.
@@ -73,11 +74,15 @@ impl Charge {
         self.size_bytes() > self.held.free_bytes
     }
 
+    pub fn has_overdraft(&self) -> bool {
+        self.held.overdraft_bytes.is_some()
+    }
+
     /// Says how far it may grow, so that one which will be large takes none of the small ones' room on its way.
     pub fn expect(&mut self, size_bytes: usize) {
         let Some(Account(client)) = &self.account else { return };
         if !self.held.is_large && size_bytes > client.budget.0.small_max_bytes {
-            if self.held.has_overdraft {
+            if self.held.overdraft_bytes.is_some() {
                 client.budget.change(|state| self.held.end_overdraft(state));
             }
             self.held.is_large = true;
@@ -97,20 +102,36 @@ impl Charge {
         }
     }
 
-    /// Takes the size of what has been filled, whether or not there is room. It should grow no more.
+    /// Takes the size of what has been filled, whether or not there is room.
     pub fn settle(&mut self, size_bytes: usize) {
         self.grow(size_bytes, Reach::Anything);
-        self.give_back(size_bytes, true);
+        self.shrink_to(size_bytes);
     }
 
-    /// Like [`settle`](Self::settle) for a buffer that was filled without asking, unless the budget is far overdrawn.
+    /// Like [`settle`](Self::settle) for a buffer that was filled without asking, unless the budget is far overfilled.
     pub fn try_settle(&mut self, size_bytes: usize) -> Result<(), Busy> {
         self.grow(size_bytes, Reach::HalfAgain).then(|| self.settle(size_bytes)).ok_or(Busy)
     }
 
-    /// Gives back what it has beyond this size, though it may grow again.
+    /// Gives back what it has beyond this size.
     pub fn shrink_to(&mut self, size_bytes: usize) {
-        self.give_back(size_bytes, false);
+        let excess_bytes @ 1.. = self.size_bytes().saturating_sub(size_bytes) else { return };
+        let (Some(Account(client)), held) = (&self.account, &mut self.held) else { return };
+        let room_bytes = excess_bytes.min(size_bytes + excess_bytes - held.free_bytes);
+        held.free_bytes -= excess_bytes - room_bytes;
+        client.free_bytes.fetch_sub(excess_bytes - room_bytes, Ordering::Relaxed);
+        if room_bytes > 0 {
+            client.room_bytes.fetch_sub(room_bytes, Ordering::Relaxed);
+            held.give_back(&mut client.budget.0.state.lock(), room_bytes);
+        }
+    }
+
+    /// Resolves when it takes room of which the budget is short.
+    pub async fn until_needed(&self) {
+        match self.account.as_ref().filter(|_| self.takes_room()) {
+            Some(Account(client)) => client.budget.0.shortage.notified().await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Holds the room, and waits for the client, for as long as any part of `bytes` is kept.
@@ -129,12 +150,14 @@ impl Charge {
             held.free_bytes += more_bytes;
             return true;
         }
-        client.budget.change(|state| held.take(state, more_bytes, reach))
+        let is_taken = client.budget.change(|state| held.take(state, more_bytes, reach));
+        client.room_bytes.fetch_add(if is_taken { more_bytes } else { 0 }, Ordering::Relaxed);
+        is_taken
     }
 
     async fn wait_for(&mut self, size_bytes: usize) -> Result<(), Busy> {
         let budget = self.account.as_ref().ok_or(Busy)?.0.budget.clone();
-        let place = InLine::join(budget, self.held.is_large, size_bytes - self.size_bytes())?;
+        let place = InLine::join(budget, self.held.is_large, size_bytes - self.size_bytes());
         let served = async {
             while !self.grow(size_bytes, Reach::Overdraft) {
                 place.waiter.turn.notified().await;
@@ -142,56 +165,55 @@ impl Charge {
         };
         timeout(PATIENCE, served).await.map_err(|_| Busy)
     }
-
-    fn give_back(&mut self, kept_bytes: usize, is_settled: bool) {
-        let mut excess_bytes = self.size_bytes().saturating_sub(kept_bytes);
-        let (Some(Account(client)), held) = (&self.account, &mut self.held) else { return };
-        let [large_bytes, small_bytes, free_bytes] =
-            [&mut held.large_bytes, &mut held.small_bytes, &mut held.free_bytes].map(|part| {
-                let returned = excess_bytes.min(*part);
-                (*part, excess_bytes) = (*part - returned, excess_bytes - returned);
-                returned
-            });
-        client.free_bytes.fetch_sub(free_bytes, Ordering::Relaxed);
-        if large_bytes + small_bytes > 0 || (is_settled && held.has_overdraft) {
-            let state = &mut *client.budget.0.state.lock();
-            state.large.used_bytes -= large_bytes;
-            state.small.used_bytes -= small_bytes;
-            if is_settled { held.end_overdraft(state) } else { state.wake_next() }
-        }
-    }
 }
 
 impl Held {
-    /// A small charge has the large ones' room to spill into.
     fn take(&mut self, state: &mut State, size_bytes: usize, reach: Reach) -> bool {
+        // A small charge has the large ones' room to spill into.
         let spills = state.large.has_room(size_bytes) && state.large.waiting.is_empty();
         let own = state.pool(self.is_large);
-        let is_in_large = if own.has_room(size_bytes) || self.has_overdraft {
-            self.is_large
-        } else if spills {
-            true
-        } else {
-            match reach {
-                Reach::Overdraft if own.has_overdraft() => {
-                    (own.is_overdraft_taken, self.has_overdraft) = (true, true);
-                }
-                Reach::HalfAgain if !own.is_far_overdrawn() => {}
-                Reach::Anything => {}
-                _ => return false,
+        let may_overdraw = self.overdraft_bytes.is_some()
+            || own.has_overdraft()
+                && (reach == Reach::Overdraft || self.is_large && reach != Reach::Room);
+        let is_in_large = match reach {
+            _ if own.has_room(size_bytes) => self.is_large,
+            _ if spills => true,
+            _ if may_overdraw => {
+                self.overdraft_bytes = Some(self.overdraft_bytes.unwrap_or(0) + size_bytes);
+                own.overdraft_bytes = self.overdraft_bytes;
+                return true;
             }
-            self.is_large
+            Reach::HalfAgain if !own.is_far_overfilled() => self.is_large,
+            Reach::Anything => self.is_large,
+            _ => return false,
         };
         state.pool(is_in_large).used_bytes += size_bytes;
         *if is_in_large { &mut self.large_bytes } else { &mut self.small_bytes } += size_bytes;
         true
     }
 
-    fn end_overdraft(&mut self, state: &mut State) {
-        if std::mem::take(&mut self.has_overdraft) {
-            state.pool(self.is_large).is_overdraft_taken = false;
+    fn give_back(&mut self, state: &mut State, mut size_bytes: usize) {
+        let mut take_from = |part: &mut usize| {
+            let returned = size_bytes.min(*part);
+            (*part, size_bytes) = (*part - returned, size_bytes - returned);
+            returned
+        };
+        if let Some(overdraft_bytes) = &mut self.overdraft_bytes {
+            take_from(overdraft_bytes);
+            self.overdraft_bytes.take_if(|left| *left == 0);
+            state.pool(self.is_large).overdraft_bytes = self.overdraft_bytes;
         }
+        state.large.used_bytes -= take_from(&mut self.large_bytes);
+        state.small.used_bytes -= take_from(&mut self.small_bytes);
         state.wake_next();
+    }
+
+    /// For a small charge that is about to be large.
+    fn end_overdraft(&mut self, state: &mut State) {
+        let size_bytes = self.overdraft_bytes.take().unwrap_or(0);
+        self.small_bytes += size_bytes;
+        state.small.used_bytes += size_bytes;
+        state.small.overdraft_bytes = None;
     }
 }
 
@@ -204,20 +226,15 @@ impl Clone for Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        if self.size_bytes() > 0 || self.held.has_overdraft {
-            self.give_back(0, true);
-        }
+        self.shrink_to(0);
     }
 }
 
 impl InLine {
-    fn join(budget: Budget, is_large: bool, size_bytes: usize) -> Result<Self, Busy> {
+    fn join(budget: Budget, is_large: bool, size_bytes: usize) -> Self {
         let waiter = Arc::new(Waiter { size_bytes, since: Instant::now(), turn: Notify::new() });
-        budget.change(|state| {
-            let line = &mut state.pool(is_large).waiting;
-            (line.len() < budget.0.waiting_max).then(|| line.push_back(waiter.clone())).ok_or(Busy)
-        })?;
-        Ok(Self { budget, is_large, waiter })
+        budget.change(|state| state.pool(is_large).waiting.push_back(waiter.clone()));
+        Self { budget, is_large, waiter }
     }
 }
 

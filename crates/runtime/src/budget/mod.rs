@@ -19,7 +19,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::account::Client;
+use self::account::Enrolled;
 pub use self::account::{Account, Awaiting};
 pub use self::charge::{Busy, Charge};
 use self::pool::Pool;
@@ -33,10 +33,9 @@ pub struct Budget(Arc<Shared>);
 struct Shared {
     /// A charge of more than this is large.
     small_max_bytes: usize,
-    waiting_max: usize,
     state: Mutex<State>,
     /// Those that can be evicted, each by a number of its own.
-    clients: Mutex<(u64, BTreeMap<u64, Arc<Client>>)>,
+    clients: Mutex<(u64, BTreeMap<u64, Enrolled>)>,
     /// Fires again and again while it is short.
     shortage: Notify,
 }
@@ -48,12 +47,10 @@ struct State {
 }
 
 impl Budget {
-    /// No more than `waiting_max` small charges wait for room at once, and as many large ones.
-    pub fn new(max_bytes: usize, small_max_bytes: usize, waiting_max: usize) -> Self {
+    pub fn new(max_bytes: usize, small_max_bytes: usize) -> Self {
         let (small, large) = (Pool::new(max_bytes / 4), Pool::new(max_bytes - max_bytes / 4));
         Self(Arc::new(Shared {
             small_max_bytes,
-            waiting_max,
             state: Mutex::new(State { small, large, is_evicting: false }),
             clients: Mutex::default(),
             shortage: Notify::new(),
@@ -67,7 +64,8 @@ impl Budget {
     /// What it holds, and what it may.
     pub fn size_bytes(&self) -> (usize, usize) {
         let State { small, large, .. } = &*self.0.state.lock();
-        (small.used_bytes + large.used_bytes, small.max_bytes + large.max_bytes)
+        let held = |pool: &Pool| pool.used_bytes + pool.overdraft_bytes.unwrap_or(0);
+        (held(small) + held(large), small.max_bytes + large.max_bytes)
     }
 
     /// Changes the pools, and begins to evict if that leaves one short.
@@ -92,7 +90,7 @@ impl Budget {
                 // The last to be woken may have lost its room to a newcomer, and left enough for another.
                 state.wake_next();
             }
-            self.0.clients.lock().1.values().for_each(|client| client.evict_if_stalled());
+            self.0.clients.lock().1.values().for_each(Enrolled::evict_if_stalled);
             self.0.shortage.notify_waiters();
         }
     }

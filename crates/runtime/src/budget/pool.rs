@@ -14,9 +14,9 @@ const BACKED_UP_AFTER: Duration = Duration::from_millis(500);
 pub(super) struct Pool {
     pub(super) max_bytes: usize,
     pub(super) used_bytes: usize,
-    /// Whether some charge has the overdraft, and so may grow past the bound until it settles. Without that, charges that
-    /// each hold some room and want more would wait for each other, and one that exceeds the pool for ever.
-    pub(super) is_overdraft_taken: bool,
+    /// What one charge has beyond the pool's room. Without that, charges that each hold some room and want more would wait
+    /// for each other, and one that exceeds the pool would wait for ever.
+    pub(super) overdraft_bytes: Option<usize>,
     pub(super) waiting: VecDeque<Arc<Waiter>>,
 }
 
@@ -28,19 +28,18 @@ pub(super) struct Waiter {
 
 impl Pool {
     pub(super) fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, used_bytes: 0, is_overdraft_taken: false, waiting: VecDeque::new() }
+        Self { max_bytes, used_bytes: 0, overdraft_bytes: None, waiting: VecDeque::new() }
     }
 
     pub(super) fn has_room(&self, size_bytes: usize) -> bool {
         self.used_bytes + size_bytes <= self.max_bytes
     }
 
-    /// The last overdraft has to be paid back first.
     pub(super) fn has_overdraft(&self) -> bool {
-        !self.is_overdraft_taken && self.has_room(0)
+        self.overdraft_bytes.is_none() && self.has_room(0)
     }
 
-    pub(super) fn is_far_overdrawn(&self) -> bool {
+    pub(super) fn is_far_overfilled(&self) -> bool {
         self.used_bytes > self.max_bytes + self.max_bytes / 2
     }
 

@@ -10,13 +10,12 @@ const MIB: usize = 1 << 20;
 
 /// Small charges have 4 MiB, and large ones 12.
 fn budget() -> Budget {
-    Budget::new(16 * MIB, MIB, 100)
+    Budget::new(16 * MIB, MIB)
 }
 
 async fn covered(budget: &Budget, size_bytes: usize) -> Result<Charge, Busy> {
     let mut charge = budget.account().charge();
     charge.cover(size_bytes).await?;
-    charge.settle(size_bytes);
     Ok(charge)
 }
 
@@ -25,7 +24,6 @@ async fn read(budget: Budget, size_bytes: usize, step_bytes: usize) -> Result<()
     let account = budget.account();
     let mut charge = account.charge();
     charge.cover(size_bytes).await?;
-    charge.settle(size_bytes);
     let _awaiting = account.awaiting();
     let take = async {
         loop {
@@ -34,17 +32,17 @@ async fn read(budget: Budget, size_bytes: usize, step_bytes: usize) -> Result<()
         }
     };
     tokio::select! {
-        () = account.until_evicted() => Ok(()),
+        () = account.until_evicted(&account) => Ok(()),
         never = take => never,
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_charge_at_a_time_may_exceed_the_budget_and_small_ones_pass_it() {
+async fn one_charge_at_a_time_may_exceed_the_budget_and_is_in_no_one_elses_way() {
     let budget = budget();
     let giant = covered(&budget, 100 * MIB).await.unwrap();
-    assert_eq!(covered(&budget, 2 * MIB).await.err(), Some(Busy));
-    assert!(covered(&budget, MIB).now_or_never().unwrap().is_ok());
+    assert_eq!(covered(&budget, 13 * MIB).await.err(), Some(Busy));
+    assert!(covered(&budget, 12 * MIB).now_or_never().unwrap().is_ok());
     drop(giant);
     assert!(covered(&budget, 100 * MIB).now_or_never().unwrap().is_ok());
     assert_eq!(budget.size_bytes(), (0, 16 * MIB));
@@ -81,6 +79,21 @@ async fn only_the_stalled_and_the_crawling_are_evicted_and_only_when_room_is_sho
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stall_in_one_budget_counts_in_another_only_while_it_holds_room_there() {
+    let (own, other) = (budget(), budget().account());
+    let (account, _awaiting) = (own.account(), other.awaiting());
+    let (mut overdraft, mut excess) = (own.account().charge(), own.account().charge());
+    overdraft.settle(100 * MIB);
+    excess.settle(100 * MIB);
+    let is_evicted =
+        async || timeout(Duration::from_secs(9), account.until_evicted(&other)).await.is_ok();
+    assert!(!is_evicted().await);
+    let mut charge = account.charge();
+    charge.settle(MIB);
+    assert!(is_evicted().await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_newcomer_does_not_wait_behind_a_crowd_that_will_stall() {
     let budget = budget();
     for _ in 0..90 {
@@ -104,7 +117,7 @@ async fn charges_that_grow_and_give_up_at_random_all_finish_within_the_bound() {
                 let patience = Duration::from_millis(if random.u8(..8) == 0 { 1 } else { 60_000 });
                 let Ok(covered) = timeout(patience, charge.cover(size_bytes)).await else { return };
                 assert_eq!(covered, Ok(()), "seed {seed}");
-                assert!(budget.size_bytes().0 <= (16 + 1 + 8) * MIB, "seed {seed}");
+                assert!(budget.size_bytes().0 <= (16 + 2 + 8) * MIB, "seed {seed}");
                 sleep(Duration::from_millis(random.u64(..5))).await;
             }
         };

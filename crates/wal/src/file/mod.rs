@@ -10,17 +10,22 @@ use std::fmt;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use pico_record::{NodeEpoch, WalPosition};
-use pico_runtime::{create_folder, offload};
+use pico_runtime::{create_folder, offload, try_in_place};
+use tokio::time::Instant;
 
 use self::log::{Log, failed};
 pub(crate) use self::scan::ALIGN_BYTES;
 use crate::{Backend, Frame, Tuning, WalError};
+
+/// A write is quick if it takes no longer than this. After one that was, a small batch is written on the I/O thread.
+const QUICK_WRITE: Duration = Duration::from_millis(1);
 
 /// Keeps every epoch's WAL in a subfolder of its own.
 #[derive(Debug)]
@@ -28,6 +33,7 @@ pub struct FileWal {
     folder: PathBuf,
     logs: Mutex<BTreeMap<NodeEpoch, Arc<Log>>>,
     lock: Arc<File>,
+    was_quick: AtomicBool,
 }
 
 impl FileWal {
@@ -47,7 +53,8 @@ impl FileWal {
             }
             TryLockError::Error(error) => failed(folder)(error),
         })?;
-        Ok(Self { folder: folder.to_owned(), logs: Mutex::default(), lock: Arc::new(lock) })
+        let (logs, was_quick) = Default::default();
+        Ok(Self { folder: folder.to_owned(), logs, lock: Arc::new(lock), was_quick })
     }
 
     /// Whether a folder that no process is using holds batches which were never checkpointed.
@@ -70,15 +77,18 @@ impl FileWal {
         })
     }
 
+    fn log(&self, epoch: NodeEpoch) -> Arc<Log> {
+        let open = || Arc::new(Log::new(self.folder.join(epoch.to_string()), epoch));
+        self.logs.lock().entry(epoch).or_insert_with(open).clone()
+    }
+
     async fn with_log<T: Send + 'static>(
         &self,
         epoch: NodeEpoch,
         work: impl FnOnce(&Log) -> T + Send + 'static,
     ) -> T {
-        let open = || Arc::new(Log::new(self.folder.join(epoch.to_string()), epoch));
-        let log = self.logs.lock().entry(epoch).or_insert_with(open).clone();
         // The work outlives a cancelled caller, and so must the lock.
-        let held = (log, self.lock.clone());
+        let held = (self.log(epoch), self.lock.clone());
         offload(move || work(&{ held }.0)).await
     }
 }
@@ -90,8 +100,19 @@ impl Backend for FileWal {
     }
 
     async fn put_if_absent(&self, frame: &Frame) -> Result<bool, WalError> {
-        let frame = frame.clone();
-        self.with_log(frame.epoch(), move |log| log.put_if_absent(&frame)).await
+        let (began, epoch) = (Instant::now(), frame.epoch());
+        let is_small = frame.bytes().len() as u64 <= ALIGN_BYTES && !frame.is_seal();
+        let in_place = (is_small && self.was_quick.load(Ordering::Relaxed))
+            .then(|| try_in_place(|| self.log(epoch).put_if_absent(frame)));
+        let is_stored = match in_place.flatten() {
+            Some(is_stored) => is_stored,
+            None => {
+                let frame = frame.clone();
+                self.with_log(epoch, move |log| log.put_if_absent(&frame)).await
+            }
+        };
+        self.was_quick.store(is_small && began.elapsed() <= QUICK_WRITE, Ordering::Relaxed);
+        is_stored
     }
 
     async fn get(&self, epoch: NodeEpoch, number: WalPosition) -> Result<Option<Frame>, WalError> {

@@ -301,7 +301,7 @@ impl Follower {
         let reads = some.iter().enumerate().map(async |(index, (name, partition))| {
             let read = async {
                 let stream = node.streams.open(name, *partition).await?;
-                let stream = self.account.iter().fold(stream, Stream::charging);
+                let stream = stream.charging(self.account.as_ref());
                 self.read(&stream.waiting_for_room(is_first && index == 0), *partition).await
             };
             match read.await {
