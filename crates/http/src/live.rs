@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
@@ -81,7 +81,11 @@ pub(crate) async fn respond(
         Some((stream::iter(chunks.into_iter().filter(|chunk| !chunk.is_empty())), connection))
     });
     let stopping = seldom(call.context.stopping.clone().cancelled_owned());
-    Ok(event_stream(chunks.take_until(stopping).flatten().boxed()))
+    // The first page goes out whatever happens, since it tells a reader who began at the end where that was.
+    let chunks = Box::pin(chunks)
+        .into_future()
+        .map(|(first, rest)| stream::iter(first).chain(rest.take_until(stopping)));
+    Ok(event_stream(chunks.flatten_stream().flatten().boxed()))
 }
 
 fn next_alarm(until: Instant) -> Instant {

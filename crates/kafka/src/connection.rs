@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use futures_util::FutureExt;
-use kafka_protocol::messages::{ApiKey, RequestHeader};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, RequestHeader};
 use pico_auth::Caller;
 use pico_net::{Accounts, Arrival, Intake, Listener};
 use pico_runtime::Charge;
@@ -95,6 +95,10 @@ pub async fn serve_caller(
     Connection::new(broker, peer, caller, closing).run(socket).await.map_err(std::io::Error::other)
 }
 
+fn permits(weight: usize) -> u32 {
+    weight.clamp(1, IN_FLIGHT_MAX as usize) as u32
+}
+
 struct Connection {
     broker: Arc<Broker>,
     peer: SocketAddr,
@@ -158,12 +162,7 @@ impl Connection {
             };
             let (mut call, size_bytes) = (self.call(key, header).await?, frame.len());
             if key == ApiKey::Produce {
-                let request = produce::decode(frame, call.version)?;
-                let turn = self.turn(produce::weight(&request)).await;
-                let mut room = self.accounts.responses.charge();
-                room.cover(produce::reply_bytes(&request))
-                    .await
-                    .map_err(Fatal::no_room_to_answer)?;
+                let (request, turn, mut room) = self.admit_produce(frame, call.version).await?;
                 call.toll = self.toll(key, size_bytes, request.acks != 0).await;
                 let (reply, is_last) =
                     produce::submit(call, request, &mut refusals, &mut room).await;
@@ -184,9 +183,29 @@ impl Connection {
         Ok(())
     }
 
+    /// Decodes a produce, and gets its reply a turn and room. One that has to wait does so as a frame, which is charged.
+    async fn admit_produce(
+        &self,
+        frame: Bytes,
+        version: i16,
+    ) -> Result<(ProduceRequest, SemaphorePermit<'_>, Charge), Fatal> {
+        let request = produce::decode(frame.clone(), version)?;
+        let (weight, reply_bytes) = (produce::weight(&request), produce::reply_bytes(&request));
+        let mut room = self.accounts.responses.charge();
+        if let Ok(turn) = self.turns.try_acquire_many(permits(weight))
+            && room.try_settle(reply_bytes).is_ok()
+        {
+            return Ok((request, turn, room));
+        }
+        drop(request);
+        let turn = self.turn(weight).await;
+        // A producer that asks for no answers would not know if its request were dropped.
+        while room.try_settle(reply_bytes).is_err() && room.cover(reply_bytes).await.is_err() {}
+        Ok((produce::decode(frame, version)?, turn, room))
+    }
+
     async fn turn(&self, weight: usize) -> SemaphorePermit<'_> {
-        let weight = weight.clamp(1, IN_FLIGHT_MAX as usize) as u32;
-        self.turns.acquire_many(weight).await.expect("the semaphore is never closed")
+        self.turns.acquire_many(permits(weight)).await.expect("the semaphore is never closed")
     }
 
     /// Charges a request whose turn has come. It may have been read before the answer ahead of it began a pause.

@@ -189,6 +189,11 @@ impl Log {
         Ok(())
     }
 
+    /// Whether appends are waiting, for room or for a turn.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.memtable.is_full() || self.large_turns.0.available_permits() == 0
+    }
+
     /// Waits for room for an entry, unless it could not be stored anyway.
     pub(crate) async fn reserve(&self, size_bytes: usize) -> Result<Reservation<'_>, Error> {
         self.check_writable()?;

@@ -68,7 +68,7 @@ impl Stream {
         }
         let mut batches = std::mem::take(&mut request.records).finish(self.streams.member.now());
         self.streams.member.config.limits.check_records(&batches, self.settings())?;
-        let (log, mut patience) = (&self.streams.log, None);
+        let (log, mut patience) = (&self.streams.log, None::<(Instant, Instant)>);
         let size_bytes =
             batches.memory_bytes() + request.producer.as_ref().map_or(0, |tag| tag.id.len());
         let decision = loop {
@@ -77,15 +77,22 @@ impl Stream {
                 None => log.reserve(size_bytes).await?,
             };
             self.take_turn(request.partition, &mut room).await?;
-            let may_wait = patience.is_none_or(|until| Instant::now() < until);
+            let may_wait = patience.is_none_or(|(_, until)| Instant::now() < until);
             let attempt = |serving: Serving<'_>| {
                 self.attempt(serving, &request, &mut batches, room, may_wait)
             };
             match self.with_partition(request.partition, attempt).await?? {
                 Attempt::Decided(decision) => break decision,
                 Attempt::Early(signal) => {
-                    let until = *patience.get_or_insert_with(|| Instant::now() + REORDER_WAIT);
-                    let _ = timeout_at(until, signal.wait()).await;
+                    let now = Instant::now();
+                    let (since, until) = patience.get_or_insert((now, now + REORDER_WAIT));
+                    let was_backed_up = log.is_backed_up();
+                    let _ = timeout_at(*until, signal.wait()).await;
+                    // Its predecessor may be a large one that is waiting its turn.
+                    if was_backed_up || log.is_backed_up() {
+                        let latest = *since + self.streams.member.config.request_timeout;
+                        *until = latest.min(Instant::now() + REORDER_WAIT).max(*until);
+                    }
                 }
             }
         };

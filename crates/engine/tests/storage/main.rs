@@ -28,6 +28,7 @@ mod remote;
 mod restores;
 mod retention;
 mod rows;
+mod sharing;
 mod steps;
 mod support;
 mod transactions;

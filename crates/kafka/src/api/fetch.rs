@@ -53,7 +53,9 @@ pub(super) async fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchRespon
         Instant::now() + WAIT_MAX.min(Duration::from_millis(request.max_wait_ms.max(0) as u64));
     let mut room = call.accounts.requests.charge();
     let partitions: usize = request.topics.iter().map(|topic| topic.partitions.len()).sum();
-    if room.cover(partitions * PARTITION_BYTES).await.is_err() {
+    // Producers who are waiting for the memtable may have all the room, and must not stop consumers.
+    let size_bytes = partitions * PARTITION_BYTES;
+    if room.try_settle(size_bytes).is_err() && room.cover(size_bytes).await.is_err() {
         return FetchResponse::default();
     }
     let named = request.topics.iter().map(|topic| (&topic.topic, topic.topic_id));
@@ -207,6 +209,7 @@ impl Budget {
                     (Err(_), _) => {}
                 }
             }
+            self.charge.settle(2 * self.taken_bytes);
             is_spent = self.taken_bytes > 0
                 && (self.taken_bytes == taken_before || self.left_bytes() == 0);
         }
@@ -235,7 +238,6 @@ impl Budget {
             cursor.next = batch.end();
             batch.copy_to(&mut cursor.records, cursor.led.epoch);
         }
-        self.charge.settle(2 * self.taken_bytes);
         cursor.tail = page.tail();
         cursor.is_full = cursor.is_behind();
     }
