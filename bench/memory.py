@@ -194,11 +194,11 @@ CASES = {
     "small-bodies": Case("Half of a 1 MiB body", 2000, lambda _: half_a_post(MIB), streams=HALVES),
     "frames": Case("Half of a 16 MiB produce", 200, lambda _: half_a_produce(), streams=HALVES, kafka=True),
     "heads": Case("60 KB of a request's head", 5000, lambda _: [b"GET /small HTTP/1.1\r\nPadding: " + b"x" * 60_000]),
-    "idle": Case("Idle after one request", 8000, lambda _: get("/_pico/small?seq=now"), OK),
+    "idle": Case("Idle after one request", 5000, lambda _: get("/_pico/small?seq=now"), OK),
     "idle-writers": Case(
         "Idle after an append of 200 KB", 3000, lambda _: [post(200_000)], OK, HALVES, pause_seconds=0.002
     ),
-    "idle-kafka": Case("Idle after one Kafka request", 8000, lambda _: [frames.api_versions()], bytes(6), kafka=True),
+    "idle-kafka": Case("Idle after one Kafka request", 5000, lambda _: [frames.api_versions()], bytes(6), kafka=True),
     "ids": Case(
         "Writers with a new producer id for each append",
         256,

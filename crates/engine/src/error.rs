@@ -104,7 +104,9 @@ pub enum Rejection {
     UnknownProducer,
     #[error("the writer's sequence token is not above the last one")]
     StaleWriterSeq,
-    #[error("the partition has {max} active producers, which is the limit (--max-producers)")]
+    #[error(
+        "the partition has {max} active producers, which is the limit (--max-producers, or --memory)"
+    )]
     TooManyProducers { max: usize },
     #[error("the batch's transaction is not open in this partition")]
     NotInTransaction,

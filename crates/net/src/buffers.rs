@@ -11,16 +11,15 @@ use crate::Capacity;
 const SMALL_REQUEST_MAX_BYTES: usize = 2 << 20;
 /// A page of the usual size is small, with the blocks that it comes from.
 const SMALL_RESPONSE_MAX_BYTES: usize = 1 << 20;
-/// HTTP/2 buffers up to half this much for a request that is waiting for room, so only so many may.
-const BYTES_PER_WAITING_REQUEST: usize = 2 << 20;
-const WAITING_REQUESTS_MIN: usize = 32;
+/// The line of waiting requests has as many bytes as their budget, and at least this.
+const LINE_MIN_BYTES: usize = 32 << 20;
 
 /// Cloning shares the bounds.
 #[derive(Clone, Debug)]
 pub struct Buffers {
     pub requests: Budget,
     pub responses: Budget,
-    /// For requests that go on arriving while they wait for room.
+    /// A place for each byte that goes on arriving for requests which are waiting for room.
     pub line: Capacity,
 }
 
@@ -33,11 +32,10 @@ pub struct Accounts {
 
 impl Buffers {
     pub fn new(requests_max_bytes: usize, responses_max_bytes: usize) -> Self {
-        let waiting_max = WAITING_REQUESTS_MIN.max(requests_max_bytes / BYTES_PER_WAITING_REQUEST);
         Self {
             requests: Budget::new(requests_max_bytes, SMALL_REQUEST_MAX_BYTES),
             responses: Budget::new(responses_max_bytes, SMALL_RESPONSE_MAX_BYTES),
-            line: Capacity::new(waiting_max),
+            line: Capacity::new(requests_max_bytes.max(LINE_MIN_BYTES)),
         }
     }
 

@@ -13,14 +13,18 @@ pub struct Intake<'a> {
     account: &'a Account,
     charge: Charge,
     whole_bytes: usize,
-    line: Option<&'a Capacity>,
+    line: Option<(&'a Capacity, u32)>,
     /// A client that holds no room is never evicted for being slow.
     awaiting: Option<Awaiting>,
 }
 
 impl<'a> Intake<'a> {
-    /// For a request that has at most `whole_bytes`. With a `line`, it needs a place in that to wait.
-    pub fn new(account: &'a Account, whole_bytes: usize, line: Option<&'a Capacity>) -> Self {
+    /// For a request that has at most `whole_bytes`. With a `line`, it needs so many places in that to wait.
+    pub fn new(
+        account: &'a Account,
+        whole_bytes: usize,
+        line: Option<(&'a Capacity, u32)>,
+    ) -> Self {
         let mut charge = account.charge();
         charge.expect(whole_bytes);
         Self { account, charge, whole_bytes, line, awaiting: None }
@@ -36,7 +40,8 @@ impl<'a> Intake<'a> {
         let wanted = step_bytes.max(size_bytes).min(self.whole_bytes);
         self.awaiting = None;
         if !self.charge.try_cover(wanted) {
-            let _place = self.line.map(|line| line.take().ok_or(Busy)).transpose()?;
+            let _place =
+                self.line.map(|(line, places)| line.take_many(places).ok_or(Busy)).transpose()?;
             self.charge.cover(wanted).await?;
         }
         self.awaiting = self.charge.takes_room().then(|| self.account.awaiting());

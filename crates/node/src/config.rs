@@ -11,7 +11,7 @@ use pico_runtime::Memory;
 
 const INTAKE_MAX_BYTES: usize = 256 << 20;
 /// More than a connection takes while it holds nothing for its client.
-const CONNECTION_BYTES: usize = 32 << 10;
+const CONNECTION_BYTES: usize = 48 << 10;
 
 /// Start from `Config::default()`, which is what `pico serve` runs with no flags.
 #[derive(Clone)]

@@ -19,7 +19,7 @@ use pico_runtime::{Awaiting, Busy, Charge};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 
-use crate::{ApiError, Body, Front, Response};
+use crate::{ApiError, Body, Response};
 
 /// A connection may have this many requests open, however many the node has.
 const OWN_REQUESTS: usize = 16;
@@ -56,7 +56,7 @@ pub(crate) struct Exchange {
 }
 
 impl Activity {
-    pub(crate) fn new(front: &Front, buffers: &Buffers) -> Arc<Self> {
+    pub(crate) fn new(buffers: &Buffers, head_max_bytes: usize) -> Arc<Self> {
         let state = State {
             working: 0,
             idle_since: Instant::now(),
@@ -66,7 +66,7 @@ impl Activity {
         };
         Arc::new(Self {
             state: Mutex::new(state),
-            head_max_bytes: front.head_max_bytes,
+            head_max_bytes,
             own_requests: Capacity::new(OWN_REQUESTS),
             accounts: buffers.accounts(),
         })
@@ -107,8 +107,8 @@ impl Activity {
         charge.try_settle(state.buffer_bytes)
     }
 
-    pub(crate) fn begin(self: &Arc<Self>, front: &Front) -> Result<Exchange, ApiError> {
-        let place = self.own_requests.take().or_else(|| front.multiplexed.take());
+    pub(crate) fn begin(self: &Arc<Self>, multiplexed: &Capacity) -> Result<Exchange, ApiError> {
+        let place = self.own_requests.take().or_else(|| multiplexed.take());
         let place = place.ok_or_else(|| unavailable("too many requests are open (--memory)"))?;
         Ok(Exchange { working: self.work(), place })
     }

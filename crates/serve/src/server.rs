@@ -75,11 +75,11 @@ async fn converse(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let Some(opened) = stop.run_until_cancelled(arrival.open()).await else { return Ok(()) };
     let ((socket, _place), patience) = (opened?, handler.front().request_timeout);
-    let activity = Activity::new(handler.front(), handler.buffers());
+    let activity = Activity::new(handler.buffers(), handler.front().head_max_bytes);
     let service = service_fn(|request: Request<Incoming>| {
         let (head, body) = request.into_parts();
         let (handler, body) = (handler.clone(), Unread::new(&head, body, activity.clone()));
-        let exchange = activity.begin(handler.front());
+        let exchange = activity.begin(&handler.front().multiplexed);
         // Boxed, or a connection would keep the room for it through a long live read.
         Box::pin(async move {
             let is_read = head.method.is_safe();

@@ -23,7 +23,8 @@ pub struct Unread {
     body: Option<Incoming>,
     /// Whether the client sends it without being asked to.
     is_coming: bool,
-    is_multiplexed: bool,
+    /// How much of it the connection takes in without being asked.
+    buffered_bytes: u32,
     pub(crate) connection: Arc<Activity>,
 }
 
@@ -31,7 +32,8 @@ impl Unread {
     pub(crate) fn new(head: &Parts, body: Incoming, connection: Arc<Activity>) -> Self {
         let body = Some(body).filter(|body| !body.is_end_stream());
         let is_coming = !head.headers.contains_key(header::EXPECT);
-        Self { body, is_coming, is_multiplexed: head.version == Version::HTTP_2, connection }
+        let buffered_bytes = if head.version == Version::HTTP_2 { 2 << 20 } else { 160 << 10 };
+        Self { body, is_coming, buffered_bytes, connection }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -52,7 +54,7 @@ impl Unread {
         }
         self.is_coming = true;
         let (account, line) =
-            (&self.connection.accounts.requests, self.is_multiplexed.then_some(line));
+            (&self.connection.accounts.requests, Some((line, self.buffered_bytes)));
         let mut intake = Intake::new(account, whole_bytes as usize, line);
         let read = timeout(patience, gather(body, whole_bytes as usize, &mut intake))
             .await

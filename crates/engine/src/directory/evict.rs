@@ -3,6 +3,7 @@
 //! A partition that has anything which the catalog lacks is never dropped.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use pico_cluster::State;
 use pico_record::Partition;
@@ -54,6 +55,7 @@ impl Directory {
         if left > max - max / 8 {
             left = self.evict_down_to(max - max / 4).await;
         }
+        self.log.is_crowded.store(left > max + self.streams.len(), Ordering::Relaxed);
         if left > max {
             self.log.memtable.demand_checkpoint();
         }

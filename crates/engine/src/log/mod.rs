@@ -10,6 +10,7 @@ mod memtable;
 mod room;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -33,6 +34,9 @@ use crate::watchers::Watchers;
 /// How long an entry that no one waits for is kept back, in the hope of company.
 const LINGER: Duration = Duration::from_millis(100);
 
+/// On a crowded node, a partition with this many active producers takes no new one.
+const CROWDED_PRODUCERS_MAX: usize = 64;
+
 pub(crate) struct Log {
     member: Arc<Member>,
     pub(crate) backend: Arc<dyn Backend>,
@@ -42,6 +46,8 @@ pub(crate) struct Log {
     pub(crate) watchers: Arc<Watchers>,
     /// Gets a permit for each producer that is new to its partition.
     pub(crate) new_producers: Semaphore,
+    /// Whether the producers of partitions that cannot be evicted have taken all the memory for them.
+    pub(crate) is_crowded: AtomicBool,
     /// A permit for each byte of large appends that may be in the WAL's queue, and how many there are.
     large_turns: (Arc<Semaphore>, usize),
 }
@@ -95,6 +101,7 @@ impl Log {
             disk,
             watchers: Arc::default(),
             new_producers: Semaphore::new(0),
+            is_crowded: AtomicBool::new(false),
             large_turns: (Arc::new(Semaphore::new(large_bytes)), large_bytes),
         });
         let ending = log.clone();
@@ -173,6 +180,12 @@ impl Log {
             locked.state(loaded).partition(index).expect(STAYS).ticket = Some(ticket.clone());
         }
         ticket
+    }
+
+    /// How many active producers a partition may have.
+    pub(crate) fn producers_max(&self) -> usize {
+        let max = self.member.config.producers_max;
+        if self.is_crowded.load(Ordering::Relaxed) { max.min(CROWDED_PRODUCERS_MAX) } else { max }
     }
 
     fn admit(&self, partition: &mut PartitionState, entry: &Entry) {

@@ -151,8 +151,7 @@ impl Stream {
             check_closable(&serving.loaded.settings)?;
         }
         let partition = &mut *serving.partition;
-        let limit =
-            ProducerLimit { max: self.streams.member.config.producers_max, now: serving.now };
+        let limit = ProducerLimit { max: self.streams.log.producers_max(), now: serving.now };
         let verdict = request.producer.as_ref().map(|tag| partition.producers.judge(tag, limit));
         Ok(match admit(&partition.pending, verdict, request, batches.count() > 0) {
             Err(rejection) if may_wait && is_slightly_early(rejection, request) => {

@@ -100,8 +100,7 @@ impl Stream {
         self.take_turn(partition, &mut room).await?;
         let decide = |serving: Serving<'_>| {
             let state = &*serving.partition;
-            let limit =
-                ProducerLimit { max: self.streams.member.config.producers_max, now: serving.now };
+            let limit = ProducerLimit { max: self.streams.log.producers_max(), now: serving.now };
             let begins = transactional
                 .map_or(Ok(None), |it| admit_to_transaction(state, it, opening.as_ref()));
             let request =

@@ -240,7 +240,7 @@ impl Streams {
         shares: &mut [Share],
     ) -> Result<Admitted, Obstacle> {
         let now = self.member.now();
-        let limit = ProducerLimit { max: self.member.config.producers_max, now };
+        let limit = ProducerLimit { max: self.log.producers_max(), now };
         let mut admissions = Vec::with_capacity(shares.len());
         for (share, loaded) in shares.iter().zip(streams) {
             let serving = locked

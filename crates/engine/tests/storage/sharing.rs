@@ -110,3 +110,26 @@ async fn streams_with_many_producers_are_evicted_and_still_know_them() {
     assert!(node.loaded_streams() < 8, "{}", node.loaded_streams());
     assert!(open(&node, "/s/0").await.append(request(7)).await.unwrap().duplicate);
 }
+
+#[tokio::test(start_paused = true)]
+async fn new_producers_are_refused_while_those_that_cannot_be_evicted_fill_the_memory() {
+    let mut world = World::default();
+    world.config.loaded_max_partitions = 500;
+    let node = world.start().await;
+    let (busy, quiet) = (create(&node, "/busy").await, create(&node, "/quiet").await);
+    node.faults.inject("put", "data", Fault::Fail, usize::MAX);
+    let request = |producer, seq| tagged(&["x"], &format!("p{producer}"), 0, seq);
+    let mut known = 0;
+    while busy.append(request(known, 0)).await.is_ok() {
+        known += 1;
+        assert!(known < 2000);
+    }
+    assert!(known > 1000, "{known}");
+    busy.append(request(0, 1)).await.unwrap();
+    quiet.append(request(known, 0)).await.unwrap();
+
+    node.faults.heal();
+    pass(130.0).await;
+    assert_eq!(node.loaded_streams(), 0);
+    quiet.append(request(0, 0)).await.unwrap();
+}
