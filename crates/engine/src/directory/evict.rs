@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use pico_cluster::State;
 use pico_record::Partition;
 use pico_runtime::offload;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Directory;
 use crate::error::Error;
@@ -16,11 +17,16 @@ use crate::state::{Loaded, PRODUCERS_PER_PARTITION, PartitionState, StreamState}
 
 /// New producers are counted this many at a time.
 const PRODUCERS_PER_COUNT: u32 = 256;
+/// How soon a node that is refusing producers looks again.
+const CROWDED_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Directory {
     pub(super) async fn keep_evicting(self: Arc<Self>) -> Result<(), Error> {
         loop {
-            sleep(self.member.config.eviction_interval).await;
+            if timeout(self.member.config.eviction_interval, self.crowded.notified()).await.is_ok()
+            {
+                sleep(CROWDED_INTERVAL).await;
+            }
             let mut room = self.room.lock().await;
             *room = self.make_room().await;
         }
@@ -55,9 +61,14 @@ impl Directory {
         if left > max - max / 8 {
             left = self.evict_down_to(max - max / 4).await;
         }
-        self.log.is_crowded.store(left > max + self.streams.len(), Ordering::Relaxed);
         if left > max {
             self.log.memtable.demand_checkpoint();
+        }
+        // That checkpoint has some time to make them clean before any producer is refused.
+        let is_crowded = left > max + max / 4 + self.streams.len();
+        self.log.is_crowded.store(is_crowded, Ordering::Relaxed);
+        if is_crowded {
+            self.crowded.notify_one();
         }
         // What is left may be dirty or awaited, and then sweeping again at once would free nothing.
         max.saturating_sub(left).max(max / 8).max(1)

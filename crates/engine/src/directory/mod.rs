@@ -19,7 +19,7 @@ use std::time::Duration;
 use pico_meta::PartitionId;
 use pico_record::{Partition, StreamId, StreamName};
 use pico_runtime::Backoff;
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::{Mutex, Notify, RwLock};
 use tokio::time::timeout;
 
 use self::claims::Claims;
@@ -46,6 +46,7 @@ pub(crate) struct Directory {
     rounds: RwLock<()>,
     /// How many more partitions may be loaded before some have to be evicted.
     room: Mutex<usize>,
+    crowded: Notify,
     pub(crate) extents: ExtentCache,
 }
 
@@ -61,6 +62,7 @@ impl Directory {
             claims: Claims::default(),
             rounds: RwLock::new(()),
             room: Mutex::new(member.config.loaded_max_partitions),
+            crowded: Notify::new(),
             extents: ExtentCache::new(member.config.memory),
         });
         for ((kind, name), inbox) in Kind::ALL.into_iter().zip(inboxes) {

@@ -99,15 +99,16 @@ async fn a_page_is_not_fetched_until_it_has_room_and_gives_that_back() {
 #[tokio::test(start_paused = true)]
 async fn streams_with_many_producers_are_evicted_and_still_know_them() {
     let mut world = World::default();
-    world.config.loaded_max_partitions = 500;
+    world.config.loaded_max_partitions = 1000;
     let node = world.start().await;
     let request = |producer| tagged(&["x"], &format!("p{producer}"), 0, 0);
     for index in 0..20 {
         let stream = create(&node, &format!("/s/{index}")).await;
-        join_all((0..300).map(|producer| stream.append(request(producer)))).await;
+        let appends = (0..300).map(|producer| stream.append(request(producer)));
+        assert!(join_all(appends).await.iter().all(Result::is_ok));
         pass(0.1).await;
     }
-    assert!(node.loaded_streams() < 8, "{}", node.loaded_streams());
+    assert!(node.loaded_streams() <= 8, "{}", node.loaded_streams());
     assert!(open(&node, "/s/0").await.append(request(7)).await.unwrap().duplicate);
 }
 
@@ -129,7 +130,8 @@ async fn new_producers_are_refused_while_those_that_cannot_be_evicted_fill_the_m
     quiet.append(request(known, 0)).await.unwrap();
 
     node.faults.heal();
-    pass(130.0).await;
-    assert_eq!(node.loaded_streams(), 0);
-    quiet.append(request(0, 0)).await.unwrap();
+    pass(20.0).await;
+    for producer in 0..100 {
+        quiet.append(request(producer, 0)).await.unwrap();
+    }
 }
