@@ -6,7 +6,7 @@ import { after, before } from "node:test";
 import { chromium } from "playwright-core";
 import { baseUrl, eventually, PATIENCE_MS } from "./support.js";
 
-let browser;
+export let browser;
 
 before(async () => {
   browser = await chromium.launch({
