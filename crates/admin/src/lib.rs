@@ -13,6 +13,7 @@ mod nodes;
 mod overview;
 mod partitions;
 mod records;
+mod rights;
 mod subscriptions;
 mod table;
 mod tokens;

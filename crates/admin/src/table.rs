@@ -5,8 +5,8 @@ use pico_serve::{ApiError, Response, Route, routes};
 
 use crate::call::Call;
 use crate::{
-    backups, check, groups, metrics, nodes, overview, partitions, records, subscriptions, tokens,
-    topics, transactions, transfers,
+    backups, check, groups, metrics, nodes, overview, partitions, records, rights, subscriptions,
+    tokens, topics, transactions, transfers,
 };
 
 pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
@@ -55,6 +55,11 @@ pub(crate) const ROUTES: &[Route<Handler>] = routes! {
     POST "/admin/webhook-keys" [Backup] => subscriptions::rotate_key,
     GET "/admin/transactions" [Transact | ClusterRead] => transactions::list,
     POST "/admin/transactions/{transaction}/abort" [Transact] => transactions::abort,
+    // Any token that grants anything has one of these.
+    GET "/admin/rights" [
+        Head | DescribeGroup | Transact | ListTokens | IssueToken | RevokeToken
+        | ClusterRead | NodeRead | TransferStream | UpdateNodeSlots | Backup
+    ] => rights::get,
     GET "/admin/tokens" [ListTokens] => tokens::list,
     POST "/admin/tokens" [IssueToken] => tokens::issue,
     DELETE "/admin/tokens/{*token}" [RevokeToken] => tokens::revoke,

@@ -20,6 +20,17 @@ export function remember(href) {
   if (href !== location.hash) history.pushState(null, "", href);
 }
 
+/**
+ * Changes one parameter of the link, and adds no step to the history.
+ *
+ * @param {string} name
+ * @param {string} value Empty to remove it.
+ */
+export function setParam(name, value) {
+  const { page, params } = currentLink();
+  history.replaceState(null, "", link(page, { ...Object.fromEntries(params), [name]: value }));
+}
+
 /** A parameter or a field as a whole number, if it is one. @param {string | null} text */
 export function wholeNumber(text) {
   return text && /^\d+$/.test(text) ? Math.min(Number(text), Number.MAX_SAFE_INTEGER) : undefined;

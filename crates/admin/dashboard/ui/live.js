@@ -4,6 +4,7 @@ import { statusOf } from "../api/client.js";
 import { poll } from "../api/poll.js";
 import { h, patch } from "./dom.js";
 import { clock, sentence } from "./format.js";
+import { currentLink, setParam } from "./links.js";
 import { button, empty, notice } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
@@ -59,35 +60,63 @@ export function live(signal, load, draw) {
 }
 
 /**
- * The same for a list, a page at a time. Cursors only lead forwards, so it keeps those behind it.
+ * The page that the last of `cursors` leads to. If that has become empty, or the cursor is no good,
+ * it is the nearest page before it.
+ *
+ * @template T
+ * @param {(cursor: string | undefined) => Promise<Page<T>>} load
+ * @param {string[]} cursors
+ * @returns {Promise<Page<T> & {cursors: string[]}>}
+ */
+async function nearestPage(load, cursors) {
+  try {
+    let page = await load(cursors.at(-1));
+    while (page.items.length === 0 && page.next) page = await load(page.next);
+    if (page.items.length > 0 || cursors.length === 0) return { ...page, cursors };
+  } catch (error) {
+    if (statusOf(error) !== 400 || cursors.length === 0) throw error;
+  }
+  return nearestPage(load, cursors.slice(0, -1));
+}
+
+/**
+ * The same for a list, a page at a time. Cursors only lead forwards, so it keeps those behind it,
+ * in the link. `draw` gets no items only if the whole list is empty.
  *
  * @template T
  * @param {AbortSignal} signal
  * @param {(cursor: string | undefined) => Promise<Page<T>>} load
  * @param {(items: T[]) => Child} draw
+ * @param {string} param Its name in the link. Each list of a view needs its own.
  */
-export function livePages(signal, load, draw) {
-  /** @type {string[]} */
-  let wanted = [];
+export function livePages(signal, load, draw, param = "page") {
+  let wanted = currentLink().params.get(param)?.split(".") ?? [];
+  /** @param {string[]} cursors */
+  function keep(cursors) {
+    wanted = cursors;
+    if (!signal.aborted) setParam(param, cursors.join("."));
+  }
   /** @param {string[]} cursors */
   function turnTo(cursors) {
-    wanted = cursors;
+    keep(cursors);
     list.refresh();
   }
-  const list = live(
-    signal,
-    async () => ({ cursors: wanted, ...(await load(wanted.at(-1))) }),
-    ({ cursors, items, next }) => [
-      draw(items),
-      (cursors.length > 0 || next) &&
-        h(
-          "footer",
-          { class: "row" },
-          `Page ${cursors.length + 1}`,
-          button("Previous", () => turnTo(cursors.slice(0, -1)), { isOff: cursors.length === 0 }),
-          button("Next", () => turnTo([...cursors, next ?? ""]), { isOff: !next }),
-        ),
-    ],
-  );
+  async function loadWanted() {
+    const asked = wanted;
+    const page = await nearestPage(load, asked);
+    if (asked === wanted && page.cursors !== asked) keep(page.cursors);
+    return page;
+  }
+  const list = live(signal, loadWanted, ({ cursors, items, next }) => [
+    draw(items),
+    (cursors.length > 0 || next) &&
+      h(
+        "footer",
+        { class: "row" },
+        `Page ${cursors.length + 1}`,
+        button("Previous", () => turnTo(cursors.slice(0, -1)), { isOff: cursors.length === 0 }),
+        button("Next", () => turnTo([...cursors, next ?? ""]), { isOff: !next }),
+      ),
+  ]);
   return list;
 }
