@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Directory;
 use crate::error::Error;
-use crate::state::{Loaded, PRODUCERS_PER_PARTITION, PartitionState, StreamState};
+use crate::state::{Loaded, PRODUCERS_PER_PARTITION, PartitionState, Producers, StreamState};
 
 /// New producers are counted this many at a time.
 const PRODUCERS_PER_COUNT: u32 = 256;
@@ -132,7 +132,8 @@ impl Directory {
         .await;
     }
 
-    /// One pass over the directory. `keep` is also told how many partitions are left, as is the caller.
+    /// One pass over the directory. `keep` may refuse only streams that are saved. It is told how many partitions are
+    /// left, as is the caller.
     async fn retain(
         self: &Arc<Self>,
         keep: impl Fn(&Loaded, &mut StreamState, usize) -> bool + Send + 'static,
@@ -147,6 +148,9 @@ impl Directory {
                 if !is_kept {
                     left = left.saturating_sub(count(&state));
                     state.retire();
+                    // Requests that wait to load it again still have their handles on it.
+                    let partitions = state.partitions.iter_mut().flatten();
+                    partitions.for_each(|partition| partition.producers = Producers::default());
                 }
                 is_kept
             });

@@ -27,7 +27,7 @@ pub(crate) enum Answer {
     Found(Arc<Loaded>),
     Created(Arc<Loaded>),
     Done,
-    /// Nothing was done, because something changed meanwhile. Start over.
+    /// Nothing was done, because something changed meanwhile or the round was full. Start over.
     Again,
 }
 

@@ -15,7 +15,7 @@ use crate::checkpoint::Saver;
 use crate::error::{Error, bad_batch, bad_rows};
 use crate::links;
 use crate::member::Member;
-use crate::state::{CatalogEntry, Entry, Loaded, PartitionState};
+use crate::state::{CatalogEntry, Entry, Loaded, PartitionState, Producers};
 use pico_runtime::retry;
 
 const ROUND_MAX_BYTES: usize = 48 << 20;
@@ -77,8 +77,7 @@ impl Round {
         if subject.was_restored {
             redo(member, subject.epoch, self.catalog).await?;
         }
-        let streams =
-            load(member, self.entries.iter().map(|entry| entry.id.stream).collect()).await?;
+        let streams = load(member, &self.entries).await?;
         let entries = without_aborted(member, self.entries).await?;
         let newest_mark = entries.iter().filter_map(|entry| entry.outbox_mark).max();
         let (mut dirty, mut growth, cluster) = (Vec::new(), Growth::new(), member.cluster.state());
@@ -143,15 +142,24 @@ async fn without_aborted(member: &Member, mut entries: Vec<Entry>) -> Result<Vec
     Ok(entries)
 }
 
+/// The streams of these entries, with only the producers that the entries change.
 async fn load(
     member: &Member,
-    ids: BTreeSet<StreamId>,
+    entries: &[Entry],
 ) -> Result<BTreeMap<StreamId, Arc<Loaded>>, Error> {
-    let mut streams = BTreeMap::new();
-    let load = |ids: Vec<StreamId>| async move {
-        retry("loading streams", || member.meta.streams.load_by_id(&ids)).await
+    let (mut streams, mut wanted) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    for entry in entries {
+        let producer = Producers::id_of(entry).map(|producer| (entry.id, producer));
+        wanted.entry(entry.id.stream).or_default().extend(producer);
+    }
+    let group = |ids: &[StreamId]| {
+        (ids.to_vec(), Vec::from_iter(ids.iter().flat_map(|id| &wanted[id]).cloned()))
     };
-    let groups: Vec<_> = Vec::from_iter(ids).chunks(LOAD_STREAMS).map(<[_]>::to_vec).collect();
+    let groups =
+        Vec::from_iter(Vec::from_iter(wanted.keys().copied()).chunks(LOAD_STREAMS).map(group));
+    let load = |(ids, producers): (Vec<StreamId>, Vec<(PartitionId, Arc<str>)>)| async move {
+        retry("loading streams", || member.meta.streams.load_to_replay(&ids, &producers)).await
+    };
     let mut loads = stream::iter(groups).map(load).buffered(LOADS_IN_FLIGHT);
     while let Some(group) = loads.next().await {
         for stored in group? {

@@ -63,6 +63,20 @@ pub(crate) enum Verdict {
     },
 }
 
+impl Receipt {
+    /// With the id of the entry's producer, if it has one.
+    fn of(entry: &Entry) -> Option<(Arc<str>, Self)> {
+        let (id, epoch, seq, count) = match &entry.producer {
+            Some(tag) => (tag.id.clone(), tag.epoch, tag.seq, 0),
+            None => {
+                let batch = Sequence::of(&entry.batches)?;
+                (batch_producer_id(batch), batch.epoch.into(), batch.first.into(), batch.count)
+            }
+        };
+        Some((id, Self { epoch, seq, count, next: entry.next, version: entry.version }))
+    }
+}
+
 impl Producer {
     fn last(&self) -> &Receipt {
         self.receipts.back().expect("a producer has a receipt")
@@ -74,6 +88,11 @@ impl Producer {
 }
 
 impl Producers {
+    /// The producer that [`record`](Self::record) would change.
+    pub(crate) fn id_of(entry: &Entry) -> Option<Arc<str>> {
+        Receipt::of(entry).map(|(id, _)| id)
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
@@ -166,19 +185,12 @@ impl Producers {
 
     /// Gives an entry's producer its receipt, and returns whether it has a producer.
     pub(crate) fn record(&mut self, entry: &Entry, durable: Version) -> bool {
-        let (id, epoch, seq, count) = match (&entry.producer, Sequence::of(&entry.batches)) {
-            (Some(tag), _) => (tag.id.clone(), tag.epoch, tag.seq, 0),
-            (None, Some(batch)) => {
-                (batch_producer_id(batch), batch.epoch.into(), batch.first.into(), batch.count)
-            }
-            (None, None) => return false,
-        };
+        let Some((id, receipt)) = Receipt::of(entry) else { return false };
         let producer = self.0.entry(id).or_default();
         producer.receipts.drain(..producer.durable(durable).saturating_sub(WINDOW));
-        let (next, version) = (entry.next, entry.version);
         // Many a producer appends only once.
         producer.receipts.reserve_exact(usize::from(producer.receipts.is_empty()));
-        producer.receipts.push_back(Receipt { epoch, seq, count, next, version });
+        producer.receipts.push_back(receipt);
         producer.used = entry.time;
         true
     }

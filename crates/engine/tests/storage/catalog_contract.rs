@@ -147,8 +147,12 @@ pub(crate) async fn contract(database: Arc<dyn Database>) {
     let mut trimming = update(1, 3, 4, vec![second.clone()]);
     (trimming.trimmed, trimming.head.start) = (true, Offset(1));
     meta.heads.commit_heads(ME, std::slice::from_ref(&trimming)).await.unwrap();
-    let stream =
-        meta.streams.load_by_id(&[StreamId(1), StreamId(77)]).await.unwrap().pop().unwrap();
+    let (ids, producers) =
+        ([StreamId(1), StreamId(77)], [(id, &*trimming.producers[0].id), (id, "new")]);
+    let stream = meta.streams.load_to_replay(&ids, &producers).await.unwrap().pop().unwrap();
+    let served = meta.streams.load_to_serve(std::slice::from_ref(&stream.row.name), 1).await;
+    assert_eq!(served.unwrap().streams, std::slice::from_ref(&stream));
+    assert_eq!(meta.streams.load_by_id(&ids).await.unwrap()[0].partitions[0].producers, []);
     assert_eq!(stream.partitions[0].head, Head { closed: Closure::Closed, ..trimming.head });
     assert_eq!(
         (&stream.partitions[0].producers, stream.row.deadline),

@@ -42,7 +42,7 @@ async fn appends_checkpoints_and_reads_cost_what_they_are_said_to() {
         ("1,000 appends at once", [0, 0, 1]),
         ("a read of recent records", [0, 0, 0]),
         ("a checkpoint of 1,000 streams", [32, 1, 2]),
-        ("a first read of an idle stream", [4, 1, 0]),
+        ("a first read of an idle stream", [3, 1, 0]),
         ("another", [0, 0, 0]),
     ];
     assert_eq!(costs, expected);

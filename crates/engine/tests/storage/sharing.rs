@@ -135,3 +135,29 @@ async fn new_producers_are_refused_while_those_that_cannot_be_evicted_fill_the_m
         quiet.append(request(producer, 0)).await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn streams_with_many_producers_are_loaded_a_few_at_a_time_and_hold_up_no_other() {
+    let mut world = World::default();
+    world.config.loaded_max_partitions = 1000;
+    let request = |producer| tagged(&["x"], &format!("p{producer}"), 0, 0);
+    let names = Vec::from_iter((0..=20).map(|index| format!("/s/{index:02}")));
+    let node = world.start().await;
+    for (index, name) in names.iter().enumerate() {
+        let stream = create(&node, name).await;
+        let appends = (0..if index < 20 { 300 } else { 3 }).map(|it| stream.append(request(it)));
+        assert!(join_all(appends).await.iter().all(Result::is_ok));
+        node.checkpoint().await.unwrap();
+    }
+    drop(node);
+
+    let node = world.start().await;
+    let repeat = async |name: &String| {
+        let stream = open(&node, name).await;
+        let loaded = node.loaded_streams();
+        assert!(stream.append(request(2)).await.unwrap().duplicate);
+        loaded
+    };
+    let loaded = join_all(names.iter().map(repeat)).await;
+    assert!(loaded[20] <= 2 && loaded.iter().all(|&count| count <= 9), "{loaded:?}");
+}

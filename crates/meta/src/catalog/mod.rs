@@ -17,6 +17,7 @@ mod extent_row;
 mod extents;
 mod forks;
 mod heads;
+mod load;
 mod new_stream;
 mod object_tasks;
 pub(crate) mod objects;
@@ -36,14 +37,13 @@ pub use extent_row::{ExtentRow, INLINE};
 pub use extents::ExtentStore;
 pub use forks::ForkStore;
 pub use heads::{Closure, Head, HeadStore, HeadUpdate, ProducerRow};
+pub use load::{LoadedPartition, LoadedStream, Loads};
 pub use new_stream::NewStream;
 pub use object_tasks::{ObjectOwner, ObjectTask};
 pub use objects::{LateUpload, NewObject, ObjectStore};
 pub use open_transactions::OpenTransaction;
 pub use prefixes::{Activity, Holding, Relative};
 pub use retention::{RetentionDue, RetentionStore};
-pub use streams::{
-    ForkPoint, ListedStream, LoadedPartition, LoadedStream, Overdue, StreamRow, StreamStore,
-};
+pub use streams::{ForkPoint, ListedStream, Overdue, StreamRow, StreamStore};
 
 use crate::PartitionId;

@@ -1,17 +1,15 @@
-//! Stream rows: loading them with their heads, listing them, and changing their settings.
-
-use std::collections::BTreeMap;
+//! Stream rows: finding them, listing them, and changing their settings.
 
 use pico_record::{
     Configs, Expiry, NodeEpoch, Offset, Partition, Settings, StreamId, StreamName, Timestamp,
 };
 
 use super::heads::{self, head_columns};
-use super::{Head, PartitionId, ProducerRow, cleaning};
+use super::{Head, PartitionId, cleaning};
 use crate::MetaError;
 use crate::capture::Importance;
 use crate::db::store;
-use crate::sql::{Access, Row, Value, decode, row};
+use crate::sql::{Row, Value, decode, row};
 
 /// What a stream is, apart from its records.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,20 +33,6 @@ pub struct ForkPoint {
     pub source: StreamId,
     pub offset: Offset,
     pub sub_offset: u64,
-}
-
-/// All that an owner needs to serve a stream.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LoadedStream {
-    pub row: StreamRow,
-    /// By index. A deleted stream has none.
-    pub partitions: Vec<LoadedPartition>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LoadedPartition {
-    pub head: Head,
-    pub producers: Vec<ProducerRow>,
 }
 
 /// A stream, and the head of its first partition as of the last checkpoint.
@@ -80,12 +64,7 @@ macro_rules! select_rows {
     };
 }
 
-/// Rows, each with a head.
-macro_rules! select_streams {
-    ($rest:literal) => {
-        select_rows!(", h.part, ", head_columns!(), $rest)
-    };
-}
+pub(super) use select_rows;
 
 /// Rows, each with all that a listing shows.
 macro_rules! select_listed {
@@ -202,67 +181,6 @@ impl StreamStore {
     pub async fn rows_listed_first(&self, limit: usize) -> Result<Vec<StreamRow>, MetaError> {
         let sql = select_rows!(" FROM pico.stream s WHERE s.prominent = 1 ORDER BY s.id LIMIT $1");
         decode(self.db.read(sql, row![limit]).await?, StreamRow::read)
-    }
-
-    /// The streams of these distinct names that exist, in order of id.
-    pub async fn load_by_name(&self, names: &[StreamName]) -> Result<Vec<LoadedStream>, MetaError> {
-        let sql = select_streams!(
-            " FROM input(name) JOIN pico.stream s ON s.name = input.name
-              LEFT JOIN pico.head h ON h.stream_id = s.id"
-        );
-        self.load(sql, names.iter().map(|name| row![name]).collect()).await
-    }
-
-    /// The streams of these distinct ids that exist, in order of id.
-    pub async fn load_by_id(&self, ids: &[StreamId]) -> Result<Vec<LoadedStream>, MetaError> {
-        let sql = select_streams!(
-            " FROM input(id) JOIN pico.stream s ON s.id = input.id
-              LEFT JOIN pico.head h ON h.stream_id = s.id"
-        );
-        self.load(sql, ids.iter().map(|id| row![id]).collect()).await
-    }
-
-    async fn load(
-        &self,
-        sql: &'static str,
-        keys: Vec<Vec<Value>>,
-    ) -> Result<Vec<LoadedStream>, MetaError> {
-        if keys.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut session = self.db.database.begin(Access::Read).await?;
-        let mut streams = BTreeMap::new();
-        let mut partitions = BTreeMap::new();
-        for mut row in session.bulk(sql, keys).await? {
-            let stream = StreamRow::read(&mut row)?;
-            if let Some(partition) = row.get("part")? {
-                let loaded = LoadedPartition { head: Head::read(&mut row)?, producers: Vec::new() };
-                partitions.insert(PartitionId { stream: stream.id, partition }, loaded);
-            }
-            streams.insert(stream.id, stream);
-        }
-        let written = partitions.iter().filter(|(_, loaded)| loaded.head.version.0 > 0);
-        let written = written.map(|(id, _)| row![id.stream, id.partition]).collect();
-        let sql = "SELECT p.stream_id, p.part, p.id, p.state, p.used_ms FROM input(stream_id, part)
-                   JOIN pico.producer p ON p.stream_id = input.stream_id AND p.part = input.part";
-        for mut row in session.bulk(sql, written).await? {
-            if let Some(loaded) = partitions.get_mut(&PartitionId::read(&mut row)?) {
-                loaded.producers.push(ProducerRow {
-                    id: row.get("id")?,
-                    state: row.get("state")?,
-                    used: row.get("used_ms")?,
-                });
-            }
-        }
-        let assemble = |row: StreamRow| {
-            let ids = (0..if row.deleted { 0 } else { row.settings.partitions })
-                .map(|index| PartitionId { stream: row.id, partition: Partition(index) });
-            match ids.map(|id| partitions.remove(&id)).collect() {
-                Some(partitions) => Ok(LoadedStream { row, partitions }),
-                None => Err(MetaError::Corrupt(format!("stream {} lacks a head", row.name))),
-            }
-        };
-        streams.into_values().map(assemble).collect()
     }
 
     /// Up to `limit` streams whose names begin with `prefix` and sort after `after`, by their bytes.

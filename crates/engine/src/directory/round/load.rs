@@ -4,31 +4,39 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pico_cluster::NodeStatus;
-use pico_meta::{LoadedStream, MetaError, PartitionId};
+use pico_meta::{LoadedStream, Loads, MetaError, PartitionId};
 use pico_record::{NodeEpoch, Partition, StreamName, Version};
 use tokio::time::timeout;
 
 use super::{Finding, Job, Round};
 use crate::error::{Error, bad_rows};
 use crate::member::Member;
-use crate::state::{Loaded, PartitionState};
+use crate::state::{Loaded, PRODUCERS_PER_PARTITION, PartitionState};
+
+/// Streams with many producers are put off once a round has loaded one part in this many of what the node may hold.
+const ROUNDS_TO_FILL: usize = 16;
 
 impl Round<'_> {
     pub(super) async fn load(&mut self, jobs: &[&Job]) -> Result<(), Error> {
-        let mut names = BTreeSet::new();
+        let (mut names, mut seen) = (Vec::new(), BTreeSet::new());
         for job in jobs {
             let Some((name, partition)) = self.accepts(job) else { continue };
             let loaded = self.directory.get(name);
             match loaded.filter(|loaded| loaded.lock().partition(partition).is_some()) {
                 Some(loaded) => drop(self.findings.insert(name.clone(), Finding::Stream(loaded))),
-                None => drop(names.insert(name.clone())),
+                None => names.extend(seen.insert(name).then(|| name.clone())),
             }
         }
-        let mut groups = vec![Vec::from_iter(names)];
+        let mut groups = vec![names];
         while let Some(names) = groups.pop() {
             match self.retry(|| self.read(&names)).await {
-                Ok(streams) => match self.await_journal(&names, &streams).await {
-                    Ok(()) => streams.into_iter().for_each(|stream| self.install(stream)),
+                Ok(Loads { streams, deferred }) => match self.await_journal(&names, &streams).await
+                {
+                    Ok(()) => {
+                        streams.into_iter().for_each(|stream| self.install(stream));
+                        self.findings
+                            .extend(deferred.into_iter().map(|name| (name, Finding::Deferred)));
+                    }
                     Err(error) if error.is_fatal() => return Err(error),
                     Err(error) => self.findings.extend(
                         names.into_iter().map(|name| (name, Finding::Broken(error.clone()))),
@@ -48,17 +56,21 @@ impl Round<'_> {
     }
 
     /// Reads streams from a catalog that is known not to have gone back.
-    async fn read(&self, names: &[StreamName]) -> Result<Vec<LoadedStream>, MetaError> {
-        let Member { meta, epoch, .. } = self.member;
-        let streams = meta.streams.load_by_name(names).await?;
+    async fn read(&self, names: &[StreamName]) -> Result<Loads, MetaError> {
+        let Member { meta, epoch, config, .. } = self.member;
+        let producers_max = config.loaded_max_partitions.saturating_mul(PRODUCERS_PER_PARTITION);
+        let loads = meta
+            .streams
+            .load_to_serve(names, producers_max.div_ceil(ROUNDS_TO_FILL).max(1))
+            .await?;
         if meta.is_exclusive() || names.is_empty() {
-            return Ok(streams);
+            return Ok(loads);
         }
-        match streams.iter().any(|stream| self.is_news(stream)) {
+        match loads.streams.iter().any(|stream| self.is_news(stream)) {
             true => meta.commits.vouch_for_reads(*epoch).await?,
             false => meta.commits.confirm_reads(*epoch).await?,
         }
-        Ok(streams)
+        Ok(loads)
     }
 
     /// A stream comes to this node through the command log, which this node is witness to, unless another live

@@ -25,6 +25,8 @@ enum Finding {
     /// It was deleted in this round.
     Deleted(StreamId),
     Gone,
+    /// It has many producers, and the round has loaded enough of those.
+    Deferred,
     Broken(Error),
 }
 
@@ -125,7 +127,9 @@ impl<'a> Round<'a> {
                 Err(Error::NotFound(name.clone()))
             }
             (_, Some(Finding::Stream(loaded))) => Ok(Answer::Found(loaded.clone())),
-            (Job::Create(..), _) | (_, Some(Finding::Deleted(_))) => Ok(Answer::Again),
+            (Job::Create(..), _) | (_, Some(Finding::Deleted(_) | Finding::Deferred)) => {
+                Ok(Answer::Again)
+            }
             (_, None) => Err(Error::NotFound(name.clone())),
         }
     }
