@@ -2,23 +2,16 @@
 //!
 //! Every answer, a refusal included, waits until the state that it rests on is durable.
 
-use std::time::Duration;
-
 use pico_meta::outbox::Mark;
 use pico_record::{NewBatches, Offset, Partition};
 use pico_wal::Ticket;
-use tokio::time::{Instant, timeout_at};
 
 use super::Stream;
+use super::overtaking::Patience;
 use crate::error::{Error, Rejection};
 use crate::log::Reservation;
 use crate::request::{Append, Appended, check_closable};
 use crate::state::{Admission, Entry, ProducerLimit, Serving, Signal, admit};
-
-/// A producer's request that overtook its predecessors waits for them for this long…
-const REORDER_WAIT: Duration = Duration::from_secs(1);
-/// …if no more than this many are missing.
-const REORDER_MAX_REQUESTS: u64 = 1024;
 
 /// A body of no more than this is copied before it has room.
 const UNRESERVED_MAX_BYTES: usize = 16 << 10;
@@ -68,7 +61,7 @@ impl Stream {
         }
         let mut batches = std::mem::take(&mut request.records).finish(self.streams.member.now());
         self.streams.member.config.limits.check_records(&batches, self.settings())?;
-        let (log, mut patience) = (&self.streams.log, None::<(Instant, Instant)>);
+        let (log, mut patience) = (&self.streams.log, Patience::default());
         let size_bytes =
             batches.memory_bytes() + request.producer.as_ref().map_or(0, |tag| tag.id.len());
         let decision = loop {
@@ -77,22 +70,13 @@ impl Stream {
                 None => log.reserve(size_bytes).await?,
             };
             self.take_turn(request.partition, &mut room).await?;
-            let may_wait = patience.is_none_or(|(_, until)| Instant::now() < until);
             let attempt = |serving: Serving<'_>| {
-                self.attempt(serving, &request, &mut batches, room, may_wait)
+                self.attempt(serving, &request, &mut batches, room, &patience)
             };
             match self.with_partition(request.partition, attempt).await?? {
                 Attempt::Decided(decision) => break decision,
-                Attempt::Early(signal) => {
-                    let now = Instant::now();
-                    let (since, until) = patience.get_or_insert((now, now + REORDER_WAIT));
-                    let was_backed_up = log.is_backed_up();
-                    let _ = timeout_at(*until, signal.wait()).await;
-                    // Its predecessor may be a large one that is waiting its turn.
-                    if was_backed_up || log.is_backed_up() {
-                        let latest = *since + self.streams.member.config.request_timeout;
-                        *until = latest.min(Instant::now() + REORDER_WAIT).max(*until);
-                    }
+                Attempt::Early(admitted) => {
+                    patience.wait(&admitted, log, self.streams.member.config.request_timeout).await
                 }
             }
         };
@@ -145,7 +129,7 @@ impl Stream {
         request: &Append,
         batches: &mut NewBatches,
         room: Reservation<'_>,
-        may_wait: bool,
+        patience: &Patience,
     ) -> Result<Attempt, Error> {
         if request.close {
             check_closable(&serving.loaded.settings)?;
@@ -154,7 +138,7 @@ impl Stream {
         let limit = ProducerLimit { max: self.streams.log.producers_max(), now: serving.now };
         let verdict = request.producer.as_ref().map(|tag| partition.producers.judge(tag, limit));
         Ok(match admit(&partition.pending, verdict, request, batches.count() > 0) {
-            Err(rejection) if may_wait && is_slightly_early(rejection, request) => {
+            Err(rejection) if patience.allows(rejection, request) => {
                 Attempt::Early(partition.on_admitted.get_or_insert_default().clone())
             }
             admission => {
@@ -233,15 +217,5 @@ pub(super) fn entry_of(serving: &Serving<'_>, request: &Append, batches: &mut Ne
         is_snapshot: request.snapshot,
         batches: std::mem::take(batches).assign(blank.next, time, blank.epoch),
         ..blank
-    }
-}
-
-fn is_slightly_early(rejection: Rejection, request: &Append) -> bool {
-    match rejection {
-        Rejection::Gap { expected, received } => received - expected <= REORDER_MAX_REQUESTS,
-        Rejection::EpochNotAtZero => {
-            request.producer.as_ref().is_some_and(|tag| tag.seq <= REORDER_MAX_REQUESTS)
-        }
-        _ => false,
     }
 }

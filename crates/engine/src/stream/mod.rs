@@ -10,6 +10,7 @@ mod describe;
 mod fork;
 mod last;
 mod list;
+mod overtaking;
 mod page;
 mod read;
 mod seek;
