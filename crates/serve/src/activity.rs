@@ -148,9 +148,7 @@ impl Exchange {
                 let mut charge =
                     given.unwrap_or_else(|| self.working.0.accounts.responses.charge());
                 if must_fit && charge.try_settle(size_bytes) == Err(Busy) {
-                    let message =
-                        "clients have yet to take too many responses from this node (--memory)";
-                    return unavailable(message).message_only();
+                    return unavailable(Busy::WITH_RESPONSES).message_only();
                 }
                 charge.settle(size_bytes);
                 Body::Whole(charge.until_sent(bytes))

@@ -1,6 +1,6 @@
 //! Charging a reader for its pages, before their records are fetched or kept.
 
-use pico_runtime::{Account, Charge};
+use pico_runtime::{Account, Busy, Charge};
 
 use super::Stream;
 use crate::error::Error;
@@ -34,7 +34,7 @@ impl Stream {
         if !self.waits_for_room {
             return Ok(charge.try_cover(size_bytes));
         }
-        let cause = "clients have yet to take too many responses from this node (--memory)";
-        charge.cover(size_bytes).await.map(|()| true).map_err(|_| Error::Unavailable(cause.into()))
+        let covered = charge.cover(size_bytes).await;
+        covered.map(|()| true).map_err(|_| Error::Unavailable(Busy::WITH_RESPONSES.to_owned()))
     }
 }

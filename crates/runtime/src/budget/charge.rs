@@ -36,6 +36,12 @@ struct Held {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Busy;
 
+impl Busy {
+    /// What a client is told, if that budget is the one for responses.
+    pub const WITH_RESPONSES: &str =
+        "clients have yet to take too many responses from this node (--memory)";
+}
+
 /// How far a charge may go when its pool has no room.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
