@@ -1,6 +1,7 @@
 //! What the protocols share of a read that is answered once: cutting a page to size, waiting for
 //! one, and saying how it may be cached.
 
+use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
@@ -14,6 +15,8 @@ use crate::vocabulary::{Given, Vocabulary};
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 /// A request may raise the page size up to this, or to the node's chunk size if that is larger.
 const PAGE_MAX_BYTES: usize = 4 << 20;
+/// Half of a block.
+const SHARED_MIN_BYTES: usize = 64 << 10;
 const CURSOR_INTERVAL_MS: i64 = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +60,14 @@ impl Progress {
         let up_to_date = next == page.tail().next;
         Self { from: page.from(), next, up_to_date, finished: up_to_date && page.tail().closed }
     }
+}
+
+/// The body of a page's only record, if that is large. It can be sent from where it lies, since it keeps little else alive.
+pub(crate) fn lone_body(page: &Page) -> Option<(Progress, Bytes)> {
+    let [batch] = page.batches() else { return None };
+    let body = page.records().next().filter(|_| batch.count() == 1)?.ok()?.record.body?;
+    (body.len() >= SHARED_MIN_BYTES.max(page.size_bytes() / 2))
+        .then(|| (Progress::of(page, page.next()), batch.share(body)))
 }
 
 /// Lets go of a page, and leaves its room to the response that was made of it.

@@ -73,6 +73,12 @@ impl Batch {
         &self.0
     }
 
+    /// A part of [`as_bytes`](Self::as_bytes), such as a record's body, without a copy.
+    #[doc(hidden)]
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.0.slice_ref(part)
+    }
+
     /// The same batch, in memory of its own.
     pub fn copied(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))

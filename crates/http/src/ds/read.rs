@@ -3,10 +3,11 @@
 use http::StatusCode;
 use pico_engine::Position;
 use pico_record::wire::ds::Joiner;
+use pico_runtime::crunch;
 use pico_serve::{ApiError, Response, WithHeaders, content_type, empty, with_body};
 
 use super::{events, headers};
-use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read, in_room_of};
+use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read, in_room_of, lone_body};
 use crate::request::Call;
 use crate::vocabulary::Given;
 
@@ -40,9 +41,15 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
         (Progress::of(&page, page.next()), empty(StatusCode::NO_CONTENT))
     } else {
         let kind = &read.stream.settings().content_type;
-        let mut body = Joiner::new(kind.is_json(), page.size_bytes().min(max_bytes));
-        let progress = read.take(&page, |stored| body.push(stored.record.body))?;
-        (progress, with_body(StatusCode::OK, content_type(kind), body.finish()))
+        let (progress, body) = match (!kind.is_json()).then(|| lone_body(&page)).flatten() {
+            Some(lone) => lone,
+            None => {
+                let mut body = Joiner::new(kind.is_json(), page.size_bytes().min(max_bytes));
+                let join = || read.take(&page, |stored| body.push(stored.record.body));
+                (crunch(page.size_bytes(), join)?, body.finish().into())
+            }
+        };
+        (progress, with_body(StatusCode::OK, content_type(kind), body))
     };
     let offset = |offset| headers::offset(call.mark(), offset);
     let response = response

@@ -6,11 +6,12 @@ use http::{HeaderValue, StatusCode};
 use pico_engine::{Error, Page, Position, Stream};
 use pico_record::wire::{binary, json};
 use pico_record::{Offset, Partition, StoredRecord, Timestamp};
+use pico_runtime::crunch;
 use pico_serve::{ApiError, JSON, Response, WithHeaders, content_type, empty, with_body};
 
 use super::headers;
 use crate::live::{self, Events};
-use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read, in_room_of};
+use crate::reading::{LAST_EVENT_ID, Mode, Progress, Read, in_room_of, lone_body};
 use crate::request::Call;
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
@@ -33,7 +34,7 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let page = read.page(call, mode).await?;
     let (progress, response) = match mode == Mode::LongPoll && page.is_empty() {
         true => (Progress::of(&page, page.next()), empty(StatusCode::NO_CONTENT)),
-        false => encode(&read, &page, format)?,
+        false => crunch(page.size_bytes(), || encode(&read, &page, format))?,
     };
     let response = response
         .with_some(headers::PREV_SEQ, read.previous(&page).map(|offset| offset.0))
@@ -78,7 +79,13 @@ fn position(call: &Call<'_>) -> Result<Position, ApiError> {
 }
 
 fn encode(read: &Read, page: &Page, format: &str) -> Result<(Progress, Response), ApiError> {
-    let capacity = page.size_bytes().min(read.max_bytes);
+    let (capacity, kind) =
+        (page.size_bytes().min(read.max_bytes), &read.stream.settings().content_type);
+    if format == "raw"
+        && let Some((progress, body)) = lone_body(page)
+    {
+        return Ok((progress, with_body(StatusCode::OK, content_type(kind), body)));
+    }
     let (progress, content_type, body) = match format {
         "binary" => {
             let mut writer = binary::Writer::with_capacity(capacity + capacity / 4);
@@ -90,7 +97,7 @@ fn encode(read: &Read, page: &Page, format: &str) -> Result<(Progress, Response)
             let progress = read.take(page, |stored| {
                 body.extend_from_slice(stored.record.body.unwrap_or_default())
             })?;
-            (progress, content_type(&read.stream.settings().content_type), body)
+            (progress, content_type(kind), body)
         }
         _ => {
             let mut body = Vec::with_capacity(capacity + capacity / 2 + 2);
