@@ -68,6 +68,9 @@ impl BucketError {
 
 /// Each read of a file takes a thread, and each thread some MiB of the allocator's.
 static FILE_READS: Semaphore = Semaphore::const_new(8);
+/// Fewer of them may be large, since a sync of the WAL waits behind whatever the disk has been asked for.
+static LARGE_FILE_READS: Semaphore = Semaphore::const_new(2);
+const LARGE_FILE_READ_BYTES: u64 = 256 << 10;
 
 /// A place for objects. Cloning shares the connection pool.
 #[derive(Clone, Debug)]
@@ -261,6 +264,8 @@ impl Bucket {
         let (path, size_bytes) = (Path::from(key), range.end - range.start);
         let cut_short = || self.corrupt(key, Malformed::new("it is cut short"));
         METRICS.bucket_get_bytes.inc_by(size_bytes);
+        let large = self.folder().filter(|_| size_bytes >= LARGE_FILE_READ_BYTES);
+        let _large_turn = OptionFuture::from(large.map(|_| LARGE_FILE_READS.acquire())).await;
         let _turn = OptionFuture::from(self.folder().map(|_| FILE_READS.acquire())).await;
         let get = self.in_time(size_bytes, self.store.get_range(&path, range.clone()));
         match self.found(key, measure(&METRICS.bucket.get, get).await) {

@@ -23,7 +23,9 @@ const FETCH_MIN_BYTES: usize = 128 << 10;
 /// A download of no more than this is decoded in place. Handing off hundreds of small ones at once starts as many
 /// threads, and the allocator keeps megabytes for each.
 const IN_PLACE_MAX_BYTES: u64 = 32 << 10;
-/// How many larger ones are decoded at once. More would take the cores from requests.
+/// A folder is read this many blocks at a time, at most. Its requests cost nothing, and a long one holds up the disk.
+const FOLDER_RUN_MAX_BLOCKS: usize = 8;
+/// How many larger downloads are decoded at once. More would take the cores from requests.
 const DECODING_MAX: usize = 2;
 
 /// An object, and the position of a block in it.
@@ -127,6 +129,9 @@ impl BlockCache {
             } else {
                 wanted.push(Wanted::Coming(fetching.entry(key).or_default().clone()));
                 METRICS.cache_misses.inc();
+                if run.len() >= FOLDER_RUN_MAX_BLOCKS && self.bucket.folder().is_some() {
+                    self.start(object, position, std::mem::take(&mut run));
+                }
                 run.push(*entry);
             }
             position += u64::from(entry.stored_bytes);

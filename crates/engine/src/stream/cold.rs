@@ -23,6 +23,8 @@ const WINDOW_BLOCKS: usize = 8;
 /// …and keeps this many on their way, if the cache has room for that many times this much.
 const WINDOWS_AHEAD: u64 = 16;
 const CACHE_BYTES_PER_WINDOW: u64 = 6 << 20;
+/// A folder answers at once, and reading far ahead would only keep its disk from the WAL.
+const FOLDER_WINDOWS_AHEAD: u64 = 2;
 
 /// The extents from the one that holds `offset` on, if one does.
 fn from_offset(extents: &[Extent], offset: Offset) -> Option<&[Extent]> {
@@ -206,8 +208,10 @@ impl Stream {
                 move |first: usize| (extent, first.max(from)..live.end.min(first + WINDOW_BLOCKS));
             (from - from % WINDOW_BLOCKS..live.end).step_by(WINDOW_BLOCKS).map(window)
         });
-        let depth = WINDOWS_AHEAD
-            .min(self.streams.member.config.block_cache_bytes / CACHE_BYTES_PER_WINDOW);
+        let is_folder = self.streams.uploader.bucket.folder().is_some();
+        let depth = if is_folder { FOLDER_WINDOWS_AHEAD } else { WINDOWS_AHEAD };
+        let depth =
+            depth.min(self.streams.member.config.block_cache_bytes / CACHE_BYTES_PER_WINDOW);
         for (extent, blocks) in windows.take(depth as usize) {
             self.streams.blocks.read_ahead(extent, blocks);
         }
