@@ -3,7 +3,18 @@
 import { describe } from "node:test";
 import "./browser.js";
 
-const PARTS = ["overview", "access", "streams", "records", "groups", "subscriptions", "screens"];
+const PARTS = [
+  "overview",
+  "access",
+  "streams",
+  "stream-actions",
+  "records",
+  "groups",
+  "subscriptions",
+  "transactions",
+  "tokens",
+  "screens",
+];
 
 // Much of a test is waiting for the page's next poll, so they overlap.
 describe("the dashboard", { concurrency: 3 }, async () => {

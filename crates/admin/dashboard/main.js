@@ -26,6 +26,8 @@ import { streamView } from "./views/stream.js";
 import { streamsView } from "./views/streams.js";
 import { subscriptionView } from "./views/subscription.js";
 import { subscriptionsView } from "./views/subscriptions.js";
+import { tokensView } from "./views/tokens.js";
+import { transactionsView } from "./views/transactions.js";
 
 /** @typedef {{params: URLSearchParams, signal: AbortSignal, monitor: Monitor}} Context */
 /** @typedef {(context: Context) => import("./ui/dom.js").Child} View */
@@ -39,6 +41,8 @@ const SECTIONS = [
     title: "Subscriptions",
     views: { subscriptions: subscriptionsView, subscription: subscriptionView },
   },
+  { title: "Transactions", views: { transactions: transactionsView } },
+  { title: "Tokens", views: { tokens: tokensView } },
   { title: "Cost", views: { cost: costView } },
 ];
 

@@ -1,4 +1,4 @@
-//! Consumer groups: who is in one, how far behind it is, and moving or removing its offsets.
+//! Consumer groups: who is in one, and moving or removing its offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,40 +7,43 @@ use http::StatusCode;
 use pico_auth::Op;
 use pico_engine::Error;
 use pico_groups::{
-    Committed, GroupError, GroupId, GroupView, ListedGroup, MemberView, OffsetRow, PartitionId,
+    Committed, GroupError, GroupId, GroupView, ListedGroup, MemberView, PartitionId,
     SERVER_ASSIGNED, decode_names,
 };
 use pico_kafka::consumer;
-use pico_record::{NodeId, Offset, Partition, StreamId, StreamName, Timestamp};
-use pico_serve::{ApiError, Paging, Response, empty, stream_or_topic};
+use pico_record::{NodeId, Offset, Partition, Timestamp};
+use pico_serve::{ApiError, Paging, Response, empty};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::call::{Call, QUESTIONS_IN_FLIGHT, number, ok};
+use crate::call::{Call, QUESTIONS_IN_FLIGHT, ok};
+use crate::lag::{readable, totals};
 use crate::partitions::{Bounds, bounds};
-
-/// A stream that a request names, which its caller must be able to read.
-fn readable(call: &Call<'_>, text: &str) -> Result<StreamName, ApiError> {
-    let name = stream_or_topic(text)?;
-    call.caller.check(Op::Read, Some(name.as_str()))?;
-    Ok(name)
-}
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let prefix = call.query("prefix").unwrap_or_default();
     let paging = Paging::of(&call.head.uri, &prefix)?;
     let after = paging.after.as_deref().unwrap_or_default();
-    let (groups, next) = call
+    let (groups, mut next) = call
         .caller
         .list_groups(&call.front.groups, &call.engine, &prefix, after, paging.limit)
         .await?;
-    let item = |group: ListedGroup| {
+    let item = |group: &ListedGroup| {
         let mut item = summary(&group.id, &group.view, group.coordinator);
         item["members"] = group.member_count.into();
         item
     };
-    let next = next.map(|last| paging.cursor(&last));
-    ok(&json!({ "items": Vec::from_iter(groups.into_iter().map(item)), "next": next }))
+    let mut items = Vec::from_iter(groups.iter().map(item));
+    if call.flag("lag") == Some(true) {
+        let ids = Vec::from_iter(groups.into_iter().map(|group| group.id));
+        let totals = totals(call, &ids).await?;
+        if totals.len() < ids.len() {
+            items.truncate(totals.len());
+            next = Some(ids[totals.len() - 1].to_string());
+        }
+        items.iter_mut().zip(totals).for_each(|(item, total)| item["lag"] = json!(total));
+    }
+    ok(&json!({ "items": items, "next": next.map(|last| paging.cursor(&last)) }))
 }
 
 fn summary(id: &GroupId, group: &GroupView, coordinator: Option<NodeId>) -> Value {
@@ -59,17 +62,16 @@ fn summary(id: &GroupId, group: &GroupView, coordinator: Option<NodeId>) -> Valu
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
     let group = call.front.groups.describe(call.engine.coordinator(), id).await?;
-    ok(&summary(id, &group, call.cluster.id_of(call.engine.epoch())))
+    let mut body = summary(id, &group, call.cluster.id_of(call.engine.epoch()));
+    if call.flag("lag") == Some(true) {
+        body["lag"] = json!(totals(call, std::slice::from_ref(id)).await?.first());
+    }
+    ok(&body)
 }
 
 pub(crate) async fn members(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
     let group = call.front.groups.describe(call.engine.coordinator(), id).await?;
-    let share = |topic: &str, partitions: &[i32]| {
-        call.caller
-            .may(Op::Head, Some(topic))
-            .then(|| json!({ "topic": topic, "partitions": partitions }))
-    };
     let assigned = group
         .members
         .iter()
@@ -81,6 +83,12 @@ pub(crate) async fn members(call: &Call<'_>) -> Result<Response, ApiError> {
         .await?;
     let names = BTreeMap::from_iter(streams.into_iter().map(|stream| (stream.id, stream.name)));
     let item = |member: &MemberView| {
+        let mut hidden = 0;
+        let mut share = |topic: &str, partitions: &[i32]| {
+            let is_visible = call.caller.may(Op::Head, Some(topic));
+            hidden += usize::from(!is_visible);
+            is_visible.then(|| json!({ "topic": topic, "partitions": partitions }))
+        };
         let assignment: Option<Vec<_>> = match group.protocol_type.as_str() {
             _ if group.is_incremental => member.standing.as_ref().map(|standing| {
                 let streams = consumer::by_stream(&standing.assigned).into_iter();
@@ -108,6 +116,7 @@ pub(crate) async fn members(call: &Call<'_>) -> Result<Response, ApiError> {
             "clientId": member.client_id,
             "clientHost": member.client_host,
             "assignment": assignment,
+            "hiddenStreams": hidden,
         })
     };
     call.page(group.members.iter().map(item).collect(), None)
@@ -117,83 +126,6 @@ pub(crate) async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
     let id = call.subject.group();
     call.front.groups.delete(call.engine.coordinator(), id).await?;
     Ok(empty(StatusCode::NO_CONTENT))
-}
-
-pub(crate) async fn offsets(call: &Call<'_>) -> Result<Response, ApiError> {
-    let topic = call.query("topic").unwrap_or_default();
-    let paging = Paging::of(&call.head.uri, &topic)?;
-    let only = match topic.is_empty() {
-        true => None,
-        false => Some(call.engine.describe_one(&readable(call, &topic)?).await?.id),
-    };
-    let from = match paging.after.as_ref().and_then(|key| key.split_once(':')) {
-        Some((stream, index)) => PartitionId {
-            stream: StreamId(number("a cursor", stream)?),
-            partition: Partition(number("a cursor", index)?),
-        },
-        None => PartitionId { stream: only.unwrap_or_default(), ..PartitionId::default() },
-    };
-    let mut rows = readable_rows(call, from, only, paging.limit + 1).await?;
-    let next = rows
-        .get(paging.limit)
-        .map(|row| paging.cursor(&format!("{}:{}", row.id.stream, row.id.partition)));
-    rows.truncate(paging.limit);
-    let items: Vec<_> = stream::iter(rows)
-        .map(|row| with_lag(call, row))
-        .buffered(QUESTIONS_IN_FLIGHT)
-        .collect()
-        .await;
-    ok(&json!({ "items": items, "next": next }))
-}
-
-/// At least `count` of the group's offsets that the caller may see, if there are so many.
-async fn readable_rows(
-    call: &Call<'_>,
-    mut from: PartitionId,
-    only: Option<StreamId>,
-    count: usize,
-) -> Result<Vec<OffsetRow>, GroupError> {
-    let mut rows = Vec::new();
-    while rows.len() < count {
-        let page_rows = if rows.is_empty() { count.max(100) } else { Paging::LIMIT_MAX };
-        let mut page = call
-            .front
-            .groups
-            .offsets_from(call.engine.coordinator(), call.subject.group(), from, page_rows)
-            .await?;
-        page.retain(|row| only.is_none_or(|only| row.id.stream == only));
-        let last = page.get(page_rows - 1).map(|row| row.id);
-        rows.extend(
-            page.into_iter().filter(|row| call.caller.may(Op::Read, Some(row.name.as_str()))),
-        );
-        let Some(last) = last else { break };
-        from = PartitionId { partition: Partition(last.partition.0 + 1), ..last };
-    }
-    Ok(rows)
-}
-
-/// If its owner cannot tell where a partition ends, the catalog does, and the item is not `current`.
-async fn with_lag(call: &Call<'_>, OffsetRow { id, name, committed }: OffsetRow) -> Value {
-    let current = bounds(call, &name, id.partition, None).await.ok();
-    let range = match current {
-        Some(bounds) => Some(bounds.start_offset..bounds.next_offset),
-        None => call
-            .engine
-            .operator()
-            .inspect(&name, id.partition)
-            .await
-            .ok()
-            .map(|view| view.tail.start..view.tail.next),
-    };
-    json!({
-        "topic": name,
-        "partition": id.partition,
-        "committedOffset": committed.next,
-        "metadata": committed.metadata,
-        "nextOffset": range.as_ref().map(|range| range.end),
-        "lag": range.map(|range| range.end - committed.next.clamp(range.start, range.end)),
-        "current": current.is_some(),
-    })
 }
 
 #[derive(Deserialize)]

@@ -8,18 +8,22 @@ mod call;
 mod check;
 mod dashboard;
 mod groups;
+mod history;
+mod lag;
 mod metrics;
 mod nodes;
 mod overview;
 mod partitions;
 mod records;
 mod rights;
+mod stores;
 mod subscriptions;
 mod table;
 mod tokens;
 mod topics;
 mod transactions;
 mod transfers;
+mod trims;
 
 use std::sync::Arc;
 
@@ -29,6 +33,7 @@ use http::{Method, StatusCode};
 use pico_auth::Audience;
 use pico_metrics::{METRICS, Operation, Outcome, Protocol};
 use pico_net::Buffers;
+use pico_object::Bucket;
 use pico_record::NodeId;
 use pico_serve::{
     ApiError, Front, Handler, Hosts, ListenerPolicy, Response, Router, Unread, empty,
@@ -49,6 +54,8 @@ const BUFFERS_MAX_BYTES: usize = 16 << 20;
 pub struct Admin {
     node_id: NodeId,
     front: Arc<Front>,
+    /// For saying what holds up a node that has no engine yet.
+    bucket: Bucket,
     buffers: Buffers,
     /// Cancelled when the node has begun to stop.
     draining: CancellationToken,
@@ -93,11 +100,20 @@ impl Admin {
     pub fn new(
         node_id: NodeId,
         front: Arc<Front>,
+        bucket: Bucket,
         hosts: Hosts,
         draining: CancellationToken,
     ) -> Self {
         let buffers = Buffers::new(BUFFERS_MAX_BYTES, BUFFERS_MAX_BYTES);
-        Self { node_id, buffers, front, draining, hosts, router: Router::new(table::ROUTES) }
+        Self {
+            node_id,
+            buffers,
+            front,
+            bucket,
+            draining,
+            hosts,
+            router: Router::new(table::ROUTES),
+        }
     }
 
     fn policy(&self) -> ListenerPolicy<'_> {
@@ -123,6 +139,7 @@ impl Admin {
     }
 
     async fn answer(&self, head: &Parts, body: Unread) -> Result<Response, ApiError> {
+        self.check_start(head)?;
         let found = self.router.find(&head.method, head.uri.path());
         let (request, handler) = self.front.admit(self.policy(), head, body, found).await?;
         // So that what an operator has just done through one node shows at any other.
@@ -137,6 +154,19 @@ impl Admin {
             }
         };
         self.front.run(&call, answer).await
+    }
+
+    /// Fails if the bucket keeps this node from starting or rejoining. No token can be checked meanwhile, so
+    /// with auth on the cause, which names hosts, is left to the log.
+    fn check_start(&self, head: &Parts) -> Result<(), ApiError> {
+        let is_starting = self.front.engine.borrow().is_none();
+        let Some(cause) = self.bucket.outage().filter(|_| is_starting) else { return Ok(()) };
+        let is_public = !self.front.authority.is_required()
+            && self.front.check_page(self.policy(), head).is_ok();
+        let cause = if is_public { &cause } else { "its log says why" };
+        let message =
+            format!("node {} is starting, and cannot use the bucket: {cause}", self.node_id);
+        Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message))
     }
 
     fn ready(&self) -> Response {

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use pico_auth::Op;
 use pico_cluster::{Delivery, Pattern, Subscription};
-use pico_record::Offset;
+use pico_record::{Offset, StreamName};
 use pico_serve::{ApiError, Paging, Response, as_path, empty};
 use pico_subscriptions::{
     Backlog, Failing, Member, Seek, Start, Status, Worker, check_use, rotate_webhook_key, status,
@@ -43,6 +43,8 @@ fn describe(call: &Call<'_>, subscription: &Subscription, status: &Status) -> Va
         let Member { name, partition, acked } = member;
         json!({ "stream": name, "partition": partition, "offset": acked, "failures": failures, "error": error, "nextAttemptAtMs": next_attempt })
     };
+    let may = |op| check_use(&call.caller, subscription, op).is_ok();
+    let may_read = |name: &StreamName| call.caller.may(Op::Read, Some(name.as_str()));
     json!({
         "name": subscription.name(),
         "id": subscription.id,
@@ -69,6 +71,8 @@ fn describe(call: &Call<'_>, subscription: &Subscription, status: &Status) -> Va
         "deadLetters": subscription.dead_letter_stream().map(|_| status.dead_letters),
         "oldestWaitingMs": waiting.map(|since| (call.engine.now().0 - since.0).max(0)),
         "failing": { "streams": status.failing.0, "items": Value::from_iter(status.failing.1.iter().map(failing)) },
+        "mayDelete": may(Op::DeleteGroup),
+        "mayRedrive": may(Op::Consume) && subscription.dead_letter_stream().is_some_and(may_read),
         "lastError": status.error,
         "nextAttemptAtMs": status.next_attempt,
         "backlog": { "streams": links, "records": records, "exact": links < Backlog::LINKS_MAX && !status.is_seeking },

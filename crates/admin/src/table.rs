@@ -5,8 +5,8 @@ use pico_serve::{ApiError, Response, Route, routes};
 
 use crate::call::Call;
 use crate::{
-    backups, check, groups, metrics, nodes, overview, partitions, records, rights, subscriptions,
-    tokens, topics, transactions, transfers,
+    backups, check, groups, history, lag, metrics, nodes, overview, partitions, records, rights,
+    stores, subscriptions, tokens, topics, transactions, transfers, trims,
 };
 
 pub(crate) type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
@@ -24,6 +24,9 @@ pub(crate) const ROUTES: &[Route<Handler>] = routes! {
     GET "/admin/nodes/{node}/metrics" [NodeRead] => metrics::of_node,
     POST "/admin/nodes/{node}" [UpdateNodeSlots] => nodes::set_slots,
     POST "/admin/nodes/{node}/drain" [UpdateNodeSlots] => nodes::drain,
+    POST "/admin/nodes/{node}/dismiss" [UpdateNodeSlots] => nodes::dismiss,
+    GET "/admin/nodes/{node}/stores" [NodeRead] => stores::of_node,
+    GET "/admin/history" [NodeRead] => history::list,
     GET "/admin/transfers" [ClusterRead] => transfers::list,
     POST "/admin/transfers" [TransferStream] => transfers::begin,
     POST "/admin/transfer" [TransferStream] => transfers::begin,
@@ -33,10 +36,12 @@ pub(crate) const ROUTES: &[Route<Handler>] = routes! {
     GET "/admin/topics/{topic}" [Head] => topics::get,
     PATCH "/admin/topics/{topic}" [Create] => topics::alter,
     DELETE "/admin/topics/{topic}" [Delete] => topics::delete,
+    POST "/admin/topics/{topic}/records" [Append] => records::append_by_key,
     GET "/admin/topics/{topic}/partitions" [Head] => partitions::list,
     GET "/admin/topics/{topic}/partitions/{index}" [Head] => partitions::get,
     GET "/admin/topics/{topic}/partitions/{index}/bounds" [Head] => partitions::get_bounds,
-    POST "/admin/topics/{topic}/partitions/{index}/trim" [Trim] => partitions::trim,
+    GET "/admin/topics/{topic}/partitions/{index}/trim" [Trim] => trims::preview,
+    POST "/admin/topics/{topic}/partitions/{index}/trim" [Trim] => trims::trim,
     GET "/admin/topics/{topic}/partitions/{index}/records" [Read] => records::list,
     POST "/admin/topics/{topic}/partitions/{index}/records" [Append] => records::append,
     GET "/admin/topics/{topic}/partitions/{index}/records/{offset}" [Read] => records::get,
@@ -45,7 +50,7 @@ pub(crate) const ROUTES: &[Route<Handler>] = routes! {
     GET "/admin/groups/{group}" [DescribeGroup] => groups::get,
     DELETE "/admin/groups/{group}" [DeleteGroup] => groups::delete,
     GET "/admin/groups/{group}/members" [DescribeGroup] => groups::members,
-    GET "/admin/groups/{group}/offsets" [DescribeGroup] => groups::offsets,
+    GET "/admin/groups/{group}/offsets" [DescribeGroup] => lag::offsets,
     DELETE "/admin/groups/{group}/offsets" [DeleteGroup] => groups::delete_offsets,
     POST "/admin/groups/{group}/offsets/reset" [Consume] => groups::reset,
     GET "/admin/subscriptions" [Read] => subscriptions::list,

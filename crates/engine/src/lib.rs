@@ -72,5 +72,5 @@ pub use stream::{
 #[doc(hidden)]
 pub use {
     member::Pass, participants::Participants, participants::Peek, participants::Peeked,
-    stream::Ancestor, stream::Entrance, stream::Room, stream::View,
+    participants::Span, stream::Ancestor, stream::Entrance, stream::Room, stream::View,
 };

@@ -110,12 +110,33 @@ impl GroupStore {
         decode(self.db.read_bulk(sql, streams).await?, read_offset)
     }
 
-    /// How many records each of these groups has yet to read, as far as checkpoints have told.
+    /// The first `limit` offsets of the groups from `first` to `last`, in order of group, stream id and partition.
+    pub async fn positions(
+        &self,
+        first: &str,
+        last: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, PartitionId, Offset)>, MetaError> {
+        let sql = "SELECT group_id, stream_id, part, next_offset FROM pico.group_offset
+                   WHERE group_id >= $1 AND group_id <= $2 ORDER BY group_id, stream_id, part LIMIT $3";
+        decode(self.db.read(sql, row![first, last, limit]).await?, |row| {
+            Ok((row.get("group_id")?, PartitionId::read(row)?, row.get("next_offset")?))
+        })
+    }
+
+    /// How many records each of these groups has yet to read, as far as checkpoints have told. That is in every partition
+    /// of the streams in which it has an offset.
     pub async fn lags(&self, groups: &[&str]) -> Result<Vec<(String, u64)>, MetaError> {
         let sql = "SELECT input.wanted, (
-                       SELECT CAST(COALESCE(SUM(GREATEST(0, h.next_offset - GREATEST(o.next_offset, h.start_offset))), 0) AS bigint)
-                       FROM (SELECT * FROM pico.group_offset WHERE group_id = input.wanted LIMIT 10000) AS o
-                       JOIN pico.head h ON h.stream_id = o.stream_id AND h.part = o.part
+                       SELECT CAST(COALESCE(SUM(GREATEST(0, p.next_offset - GREATEST(p.start_offset, COALESCE((
+                           SELECT o.next_offset FROM pico.group_offset o
+                           WHERE o.group_id = input.wanted AND o.stream_id = p.stream_id AND o.part = p.part
+                       ), 0)))), 0) AS bigint)
+                       FROM (
+                           SELECT h.stream_id, h.part, h.start_offset, h.next_offset
+                           FROM (SELECT DISTINCT stream_id FROM pico.group_offset WHERE group_id = input.wanted LIMIT 10000) AS s
+                           CROSS JOIN pico.head h WHERE h.stream_id = s.stream_id LIMIT 10000
+                       ) AS p
                    ) AS lag FROM input(wanted)";
         let rows = self.db.read_bulk(sql, groups.iter().map(|group| row![group]).collect()).await?;
         decode(rows, |row| Ok((row.get("wanted")?, row.get("lag")?)))

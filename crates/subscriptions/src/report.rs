@@ -143,14 +143,11 @@ async fn add_queue(
     }
 
     let Some(name) = subscription.dead_letter_stream() else { return Ok(()) };
-    match engine.operator().inspect(name, Partition(0)).await {
-        Ok(view) => {
-            let redriven = meta.wakes.redriven(number, view.stream).await?;
-            status.dead_letters =
-                view.tail.stable.0.saturating_sub(redriven.max(view.tail.start).0);
-        }
-        Err(pico_engine::Error::NotFound(_)) => {}
-        Err(error) => return Err(error.into()),
+    let Some(stream) = engine.describe([name.clone()]).await?.remove(name) else { return Ok(()) };
+    let id = PartitionId { stream: stream.id, partition: Partition(0) };
+    let redriven = meta.wakes.redriven(number, stream.id).await?;
+    if let Some(span) = engine.participants().spans(&[(id, stream.name)].into()).await?.get(&id) {
+        status.dead_letters = span.offsets.end.0.saturating_sub(redriven.max(span.offsets.start).0);
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 // Subscriptions and work queues.
 import assert from "node:assert/strict";
+import { eventually } from "../support.js";
 import {
   act,
   admin,
@@ -7,56 +8,57 @@ import {
   call,
   card,
   enter,
+  goTo,
   HOSTILE,
   link,
   NARROW,
   numbered,
-  PICO_URL,
+  PICO_ADMIN_URL,
   range,
+  row,
   run,
   says,
+  subscriptionUrl,
   walk,
 } from "./walk.js";
 
 walk("a subscription shows its backlog, holder and error, and is deleted", async (page, open) => {
   const [held, failing] = [`${run}-held`, `${run}${HOSTILE}#?%41`];
   const folder = `/dash-${run}/woken`;
-  const at = (id) => new URL(`/__ds/subscriptions/${encodeURIComponent(id)}`, PICO_URL);
   const covering = { type: "pull-wake", pattern: `${folder}/*`, lease_ttl_ms: 600_000 };
-  await call("PUT", at(held), covering);
-  await call("PUT", at(failing), {
+  await call("PUT", subscriptionUrl(held), covering);
+  await call("PUT", subscriptionUrl(failing), {
     ...covering,
     wake_stream: `/dash-${run}/absent${HOSTILE}`,
     description: `about ${HOSTILE}`,
   });
   await numbered("woken/a", 30);
   await numbered("woken/b", 7);
-  await call("POST", `${at(held)}/claim`, { worker: `worker ${HOSTILE}` });
+  await call("POST", `${subscriptionUrl(held)}/claim`, { worker: `worker ${HOSTILE}` });
 
   await open("#/");
   await link(page, "Subscriptions").click();
   await enter(page.getByLabel("Prefix", { exact: true }), run);
-  const row = (id) => page.getByRole("row").filter({ hasText: id });
   for (const text of [`${folder}/*`, /^37$/, "in 2 streams", `worker ${HOSTILE}`, /^active$/])
-    await says(row(held), text);
-  await says(row(failing), /^failed$/);
-  await says(row(failing), /The wake stream does not exist\. Next attempt at \d\d:/);
-  await says(row(failing), `about ${HOSTILE}`);
-  await link(row(failing), `/dash-${run}/absent${HOSTILE}`).waitFor();
+    await says(row(page, held), text);
+  await says(row(page, failing), /^failed$/);
+  await says(row(page, failing), /The wake stream does not exist\. Next attempt at \d\d:/);
+  await says(row(page, failing), `about ${HOSTILE}`);
+  await link(row(page, failing), `/dash-${run}/absent${HOSTILE}`).waitFor();
   assert.equal(await page.locator("main img, main [onload]").count(), 0);
   await page.setViewportSize(NARROW);
   assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= NARROW.width);
 
   const dialog = page.getByRole("dialog");
-  await button(row(failing), "Delete").click();
+  await button(row(page, failing), "Delete").click();
   await says(dialog, `/${failing}`);
   await button(dialog, "Cancel").click();
-  await call("GET", at(failing));
+  await call("GET", subscriptionUrl(failing));
   for (const id of [failing, held]) {
-    await button(row(id), "Delete").click();
+    await button(row(page, id), "Delete").click();
     await button(dialog, "Delete").click();
-    await row(id).waitFor({ state: "detached" });
-    await assert.rejects(call("GET", at(id)), /: 404 /);
+    await row(page, id).waitFor({ state: "detached" });
+    await assert.rejects(call("GET", subscriptionUrl(id)), /: 404 /);
   }
   await says(page, "No subscription's name begins with");
 });
@@ -65,7 +67,7 @@ walk(
   "a work queue shows its workers and failures, and sends dead letters back",
   async (page, open) => {
     const [id, dead] = [`queue-${run}${HOSTILE}`, `/dash-${run}/dead`];
-    const at = new URL(`/__ds/subscriptions/${encodeURIComponent(id)}`, PICO_URL);
+    const at = subscriptionUrl(id);
     await call("PUT", at, {
       type: "pull-wake",
       pattern: `/dash-${run}/queued/*`,
@@ -129,6 +131,35 @@ walk(
     await call("DELETE", at);
     await says(page, "There is no such subscription.");
     await link(page, "All subscriptions").click();
-    await says(page, "pico subscribe NAME --pattern '/devices/*'");
+    await card(page, "Subscriptions").waitFor();
   },
 );
+
+walk("deleting the only row of page 2 leads to page 1", async (page, open) => {
+  const definition = { type: "pull-wake", pattern: `/dash-${run}/none/*` };
+  for (const n of range(10, 31))
+    await call("PUT", subscriptionUrl(`paged-${run}-${n}`), definition);
+  await open(`#/subscriptions?prefix=paged-${run}`);
+  await button(page, "Next").click();
+  await says(page, "Page 2");
+  await act(page, "Delete");
+  await link(page, `/paged-${run}-10`).waitFor();
+  assert.equal(await button(page, "Delete").count(), 20);
+  assert.ok(!page.url().includes("page="));
+
+  await goTo(page, `#/subscriptions?prefix=paged-${run}-2&page=garbled`);
+  await eventually(async () => assert.equal(await button(page, "Delete").count(), 10));
+  for (const n of range(10, 30)) await call("DELETE", subscriptionUrl(`paged-${run}-${n}`));
+});
+
+walk("a webhook's whole address is in view at 1280 px", async (page, open) => {
+  const url = `${PICO_ADMIN_URL}/hooks/billing/invoices/paid/with-a-long-last-part`;
+  const hook = subscriptionUrl(`hook-${run}`);
+  await call("PUT", hook, { type: "webhook", pattern: `/dash-${run}/none/*`, webhook: { url } });
+  await page.setViewportSize({ width: 1280, height: 800 });
+  await open(`#/subscriptions?prefix=hook-${run}`);
+  const isCut = (element) => element.scrollWidth > element.clientWidth;
+  assert.ok(!(await page.getByText(url).evaluate(isCut)));
+  assert.ok(!(await page.locator(".table").evaluate(isCut)));
+  await call("DELETE", hook);
+});

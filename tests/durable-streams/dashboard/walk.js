@@ -23,6 +23,10 @@ export const admin = (method, path, body) =>
   call(method, new URL(`/admin${path}`, PICO_ADMIN_URL), body);
 export const group = (method, id, part, body) =>
   call(method, new URL(`/_groups/${encodeURIComponent(id)}/${part}`, PICO_URL), body);
+export const subscriptionUrl = (id) =>
+  new URL(`/__ds/subscriptions/${encodeURIComponent(id)}`, PICO_URL);
+export const reset = (id, topic, to, partitions) =>
+  admin("POST", `/groups/${encodeURIComponent(id)}/offsets/reset`, { topic, to, partitions });
 export const topic = (name) => `/topics/${encodeURIComponent(name)}`;
 export const append = (name, record, partition = 0) =>
   admin("POST", `${topic(name)}/partitions/${partition}/records`, record);
@@ -55,6 +59,7 @@ export async function issue(id, scope) {
 export const card = (page, name) => page.getByRole("region", { name, exact: true });
 export const button = (within, name) => within.getByRole("button", { name, exact: true });
 export const link = (within, name) => within.getByRole("link", { name, exact: true });
+export const row = (within, text) => within.getByRole("row").filter({ hasText: text });
 export const record = (page, offset) => page.locator(`.record[data-offset="${offset}"]`);
 export const offsets = async (page) =>
   (await page.locator(".record .offset").allTextContents()).map(Number);
@@ -66,6 +71,30 @@ export const goTo = (page, hash) => page.goto(new URL(`/${hash}`, PICO_ADMIN_URL
 export async function enter(field, text) {
   await field.fill(text);
   await field.press("Enter");
+}
+
+/** Presses Tab until `target` has the focus, which must show. */
+export async function tabTo(target) {
+  await target.waitFor();
+  const isFocused = () => target.evaluate((element) => element === document.activeElement);
+  for (let presses = 0; !(await isFocused()); presses++) {
+    assert.ok(presses < 200, `Tab never reaches ${target}`);
+    await target.page().keyboard.press("Tab");
+  }
+  const outline = await target.evaluate((element) => getComputedStyle(element).outlineStyle);
+  assert.equal(outline, "solid", `${target} does not show the focus`);
+}
+
+/** Goes to a control and types, with no mouse. In a list of options, that picks one. */
+export async function type(target, text) {
+  await tabTo(target);
+  await target.page().keyboard.type(text);
+}
+
+/** The same, and then Enter. */
+export async function use(target, text = "") {
+  await type(target, text);
+  await target.page().keyboard.press("Enter");
 }
 
 /** Opens a dialog, fills its fields by their labels, and confirms. */

@@ -6,16 +6,17 @@
  */
 
 /**
- * @typedef {object} Cluster
+ * @typedef {object} Cluster Its figures are null while the metadata database is away.
  * @property {string | null} clusterId
  * @property {string} advertisedAddress
- * @property {number} streamCount
- * @property {number} objectCount
- * @property {number} storedBytes
- * @property {{backlog: number}} gc
- * @property {{backlog: number}} compaction
- * @property {{backlogBytes: number, sinceMs: number | null}} purge
- * @property {{covered: boolean, asOfMs: number | null, imageAtMs: number | null}} restore
+ * @property {number} formatLevel
+ * @property {number | null} streamCount
+ * @property {number | null} objectCount
+ * @property {number | null} storedBytes
+ * @property {{backlog: number | null}} gc
+ * @property {{backlog: number | null}} compaction
+ * @property {{backlogBytes: number | null, sinceMs: number | null}} purge
+ * @property {{covered: boolean | null, asOfMs: number | null, imageAtMs: number | null}} restore
  */
 
 /**
@@ -28,7 +29,28 @@
  * @property {number} openingCount
  * @property {boolean} local
  * @property {boolean} fenced
+ * @property {boolean} drained
  * @property {string} status
+ */
+
+/**
+ * @typedef {object} FailedNode
+ * @property {number} nodeId
+ * @property {number} nodeEpoch
+ * @property {string} advertisedAddress
+ * @property {number} failedAtMs
+ * @property {boolean} recovered Whether its streams have been taken over.
+ */
+
+/** @typedef {{store: string, failing: boolean, cause: string | null}} StoreState */
+
+/**
+ * @typedef {{atMs: number} & (
+ *   | {kind: "joined" | "failed" | "stopped" | "dismissed" | "draining", nodeId: number}
+ *   | {kind: "weighted", nodeId: number, slots: number}
+ *   | {kind: "moved", shards: number, pins: number} & Move
+ *   | {kind: "restored"}
+ * )} ClusterEvent
  */
 
 /** @typedef {{fromNode: number | null, toNode: number | null}} Move */
@@ -36,8 +58,10 @@
 
 /**
  * @typedef {object} Hottest
- * @property {{topic: string, storedBytes: number}[]} topicsBySize
+ * @property {{topic: string, storedBytes: number}[] | null} topicsBySize
  * @property {{topic: string, recordsPerSecond: number}[]} topicsByWriteRate
+ * @property {number[]} silentNodes Those that the rates leave out.
+ * @property {boolean} restricted Whether the token may not see every stream.
  */
 
 /**
@@ -49,13 +73,26 @@
  * @property {number | null} retentionMs
  * @property {number | null} retentionBytes
  * @property {boolean} compact
+ * @property {Record<string, string>} configs
  * @property {number | null} ttlSeconds
  * @property {number | null} expiresAtMs
  * @property {boolean} closed
  */
 
 /** @typedef {{nodeId: number | null, partitions: number}} Owner */
-/** @typedef {Stream & {storedBytes: number, owners: Owner[]}} StreamDetail */
+
+/**
+ * @typedef {object} Detail
+ * @property {string} streamId
+ * @property {boolean} current False if its owner did not answer, so that `closed` may lag.
+ * @property {Record<string, unknown>} attributes
+ * @property {number} storedBytes
+ * @property {Owner[]} owners
+ */
+
+/** @typedef {Stream & Detail} StreamDetail */
+/** @typedef {{streams: number, records: number, storedBytes: number}} Usage */
+/** @typedef {{records: number, exact: boolean, startOffset: number, nextOffset: number}} TrimPreview */
 
 /**
  * @typedef {object} Partition
@@ -64,12 +101,14 @@
  * @property {Move | null} pendingTransfer
  * @property {string} state
  * @property {number} startOffset
+ * @property {number} stableOffset Where its oldest open transaction begins, or else its end.
  * @property {number} nextOffset
+ * @property {number | null} cleanedOffset Only a compacted stream has one.
  * @property {number} storedBytes
  * @property {boolean} current False if its owner did not answer, so that the offsets may lag.
  */
 
-/** @typedef {{startOffset: number, nextOffset: number, offset: number}} Bounds */
+/** @typedef {{startOffset: number, stableOffset: number, nextOffset: number, offset: number}} Bounds */
 /** @typedef {{data: string, encoding: "utf8" | "base64", size: number, truncated: boolean}} Field */
 
 /**
@@ -78,7 +117,8 @@
  * @property {number} timestamp
  * @property {Field | null} key
  * @property {Field | null} value
- * @property {{name: string, value: Field | null}[]} headers
+ * @property {{name: string, value: Field | null}[]} headers The first 100.
+ * @property {number} headerCount
  */
 
 /**
@@ -98,6 +138,14 @@
  * @property {number} generation
  * @property {number} members
  * @property {number | null} coordinatorNodeId
+ * @property {Lag} lag
+ */
+
+/**
+ * @typedef {object} Lag
+ * @property {number | null} records
+ * @property {number} uncommittedPartitions
+ * @property {("hidden" | "excess" | "recent")[]} omits Why `records` may be too low.
  */
 
 /**
@@ -107,13 +155,14 @@
  * @property {string} clientId
  * @property {string} clientHost
  * @property {{topic: string, partitions: number[]}[] | null} assignment
+ * @property {number} hiddenStreams
  */
 
 /**
  * @typedef {object} GroupOffset
  * @property {string} topic
  * @property {number} partition
- * @property {number} committedOffset
+ * @property {number | null} committedOffset
  * @property {number | null} nextOffset
  * @property {number | null} lag
  * @property {boolean} current
@@ -138,6 +187,8 @@
  * @property {{streams: number, items: FailingStream[]}} failing The items are those tried next.
  * @property {string | null} deadLetterStream
  * @property {number | null} deadLetters How many were not sent back.
+ * @property {boolean} mayDelete
+ * @property {boolean} mayRedrive
  * @property {string | null} lastError
  * @property {number | null} nextAttemptAtMs
  * @property {{streams: number, records: number, exact: boolean}} backlog Lower bounds unless exact.
@@ -154,5 +205,33 @@
  */
 
 /** @typedef {{sent: number, skipped: number, more: boolean, until: number}} Redriven */
+
+/**
+ * @typedef {object} Transaction
+ * @property {string} id
+ * @property {string} state
+ * @property {number} timeoutMs
+ * @property {number | null} openMs Null unless it is unfinished.
+ * @property {number} partitions
+ * @property {string[]} streams
+ * @property {string[]} groups
+ */
+
+/** @typedef {{exact: string} | {prefix: string}} Matcher */
+/** @typedef {{id: string, scope: Scope, createdAtMs: number, issuedBy: string | null}} Token */
+
+/**
+ * @typedef {object} Scope
+ * @property {Matcher[]} streams
+ * @property {Matcher[]} groups
+ * @property {Matcher[]} tokens
+ * @property {Matcher[]} [transactions]
+ * @property {Record<string, {read: boolean, write: boolean}>} access
+ * @property {string[]} ops
+ * @property {string[]} audiences
+ * @property {boolean} autoPrefix
+ * @property {number | null} expiresAtMs
+ * @property {{requestsPerSec?: number, bytesPerSec?: number}} [rates]
+ */
 
 export {};

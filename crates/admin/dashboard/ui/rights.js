@@ -2,9 +2,11 @@
 
 import { rightsTo } from "../api/rights.js";
 import { h, patch } from "./dom.js";
-import { button } from "./widgets.js";
+import { livePages } from "./live.js";
+import { button, empty } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
+/** @import { Page } from "../api/types.js" */
 /** @import { Rights } from "../api/rights.js" */
 
 /**
@@ -49,4 +51,31 @@ export function withRights(signal, name, draw) {
     );
   attempt();
   return element;
+}
+
+/**
+ * A paged list from which the node leaves out what the token may not see. It says so if that could
+ * be anything, and then does not claim that there is nothing.
+ *
+ * @template T
+ * @param {AbortSignal} signal
+ * @param {object} list
+ * @param {(cursor: string | undefined) => Promise<Page<T>>} list.load
+ * @param {() => Promise<boolean>} list.isWhole Whether the token may see all that it could have.
+ * @param {string} list.noun
+ * @param {(items: T[]) => Child} list.draw
+ * @param {() => Child} list.none
+ */
+export function scopedList(signal, { load, isWhole, noun, draw, none }) {
+  let seesAll = false;
+  /** @param {string | undefined} cursor */
+  async function loadPage(cursor) {
+    seesAll = await isWhole();
+    return load(cursor);
+  }
+  return livePages(signal, loadPage, (items) => {
+    if (seesAll) return items.length > 0 ? draw(items) : none();
+    const shown = items.length > 0 ? draw(items) : empty("None that this token may see.");
+    return [shown, h("footer", { "data-key": "scope" }, mayNot(`see every ${noun}`))];
+  });
 }

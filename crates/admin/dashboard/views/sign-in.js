@@ -15,8 +15,8 @@ export function signInView(wasRefused, proceed) {
     const token = values.token.trim();
     const refusal = new Error("that token was not accepted");
     if (!/^[!-~]+$/.test(token)) throw refusal;
-    await request("GET", "/nodes", { token, query: { limit: 1 } }).catch((error) => {
-      // A 403 is for a good token with a narrow scope.
+    await request("GET", "/rights", { token }).catch((error) => {
+      // A 403 is for a good token that may do nothing.
       if (statusOf(error) !== 403) throw statusOf(error) === 401 ? refusal : error;
     });
     session.token = token;

@@ -6,6 +6,7 @@ import { clock, count, duration, plural } from "../ui/format.js";
 import { ask } from "../ui/forms.js";
 import { link } from "../ui/links.js";
 import { live } from "../ui/live.js";
+import { mayNot } from "../ui/rights.js";
 import {
   button,
   card,
@@ -19,7 +20,7 @@ import {
   table,
   toast,
 } from "../ui/widgets.js";
-import { lastError, statusBadge } from "./subscriptions.js";
+import { delivery, lastError, seesAllSubscriptions, statusBadge } from "./subscriptions.js";
 
 /** @import { FailingStream, Redriven, Subscription } from "../api/types.js" */
 
@@ -31,6 +32,7 @@ function summary(subscription) {
   const bound = backlog.exact ? "" : "≥ ";
   const all = facts([
     ["Status", statusBadge(subscription)],
+    ["Delivers to", delivery(subscription)],
     ["Backlog", `${bound}${plural(backlog.records, "record")}`],
     ["Waiting", `${bound}${plural(backlog.streams, "stream")}`],
     ["Longest wait", oldestWaitingMs === null ? muted("none") : duration(oldestWaitingMs)],
@@ -89,7 +91,7 @@ function failingTable({ failing: { streams, items } }) {
  * @param {Subscription} subscription
  * @param {() => void} onRedrive
  */
-function deadLetterCard({ deadLetterStream, deadLetters }, onRedrive) {
+function deadLetterCard({ deadLetterStream, deadLetters, mayRedrive }, onRedrive) {
   if (deadLetterStream === null) return null;
   const waiting = deadLetters ?? 0;
   return card(
@@ -98,7 +100,9 @@ function deadLetterCard({ deadLetterStream, deadLetters }, onRedrive) {
       ["Not sent back", count(waiting)],
       ["Stream", streamLink(deadLetterStream)],
     ]),
-    button("Send back", onRedrive, { isOff: waiting === 0 }),
+    mayRedrive
+      ? button("Send back", onRedrive, { isOff: waiting === 0 })
+      : mayNot("send them back"),
   );
 }
 
@@ -120,6 +124,7 @@ function askToRedrive(signal, subscription, onEnd) {
   ask(signal, {
     title: "Send the dead letters back?",
     verb: "Send back",
+    canStop: true,
     body: [
       h(
         "p",
@@ -153,8 +158,9 @@ export function subscriptionView({ params, signal }) {
   /** Of the names that begin with a name, that one is listed first. @returns {Promise<Subscription>} */
   async function load() {
     const { items } = await get("/subscriptions", signal, { prefix: wanted, limit: 1 });
-    if (items[0]?.name !== wanted) throw new ApiError(404, "there is no such subscription");
-    return items[0];
+    if (items[0]?.name === wanted) return items[0];
+    const doubt = (await seesAllSubscriptions()) ? "" : ", or this token may not see it";
+    throw new ApiError(404, `there is no such subscription${doubt}`);
   }
   const view = live(signal, load, (subscription) =>
     h(

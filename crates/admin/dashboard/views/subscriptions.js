@@ -1,14 +1,15 @@
 // Subscriptions: what each covers, where it delivers, and what holds it up.
 
 import { get, request, subscriptionPath } from "../api/client.js";
+import { rightsTo } from "../api/rights.js";
 import { h } from "../ui/dom.js";
 import { clock, count, duration, plural, sentence } from "../ui/format.js";
-import { ask, form, input, submit } from "../ui/forms.js";
+import { ask } from "../ui/forms.js";
 import { link } from "../ui/links.js";
-import { livePages } from "../ui/live.js";
+import { offer, scopedList } from "../ui/rights.js";
+import { prefixSearch } from "../ui/search.js";
 import {
   badge,
-  button,
   card,
   empty,
   heading,
@@ -32,8 +33,9 @@ export function lastError({ lastError, nextAttemptAtMs }) {
 }
 
 /** @param {Subscription} subscription */
-export function statusBadge({ status, seeking }) {
+export function statusBadge({ status, seeking, failing }) {
   if (status !== "active") return badge(status, "bad");
+  if (failing.streams > 0) return badge("retrying", "warn");
   return seeking ? badge("seeking", "warn") : badge(status, "good");
 }
 
@@ -65,8 +67,8 @@ function coverage({ root, pattern, streams }) {
 }
 
 /** @param {Subscription} subscription */
-function delivery({ webhookUrl, wakeStream }) {
-  if (webhookUrl !== null) return ["Webhook", muted(name(webhookUrl))];
+export function delivery({ webhookUrl, wakeStream }) {
+  if (webhookUrl !== null) return ["Webhook", h("bdi", { class: "url" }, webhookUrl)];
   return ["Workers that claim", wakeStream !== null && streamLink(wakeStream)];
 }
 
@@ -85,6 +87,9 @@ function backlog({ backlog: { records, streams, exact }, oldestWaitingMs }) {
  * @param {(subscription: Subscription) => void} onDelete
  */
 function subscriptionTable(subscriptions, onDelete) {
+  /** @param {Subscription} one */
+  const remove = (one) =>
+    offer({ label: "Delete", may: one.mayDelete, run: () => onDelete(one), kind: "danger" });
   return table(subscriptions, (subscription) => subscription.name, [
     ["Subscription", "wide", summary],
     ["Covers", "extra tight", coverage],
@@ -92,8 +97,14 @@ function subscriptionTable(subscriptions, onDelete) {
     ["Workers", "extra tight", holders],
     ["Status", "extra", statusBadge],
     ["Backlog", "number", backlog],
-    ["Actions", "number", (one) => button("Delete", () => onDelete(one), { kind: "danger" })],
+    ["Actions", "number", remove],
   ]);
+}
+
+/** Whether the token may see every subscription, whoever made it and whatever it covers. */
+export async function seesAllSubscriptions() {
+  const rights = await rightsTo();
+  return rights.mayAll("read") && rights.mayAll("describe_group");
 }
 
 function firstCommand() {
@@ -128,19 +139,13 @@ export function subscriptionsView({ params, signal }) {
       },
     });
   }
-  const list = livePages(
-    signal,
-    (cursor) => get("/subscriptions", signal, { prefix, limit: PAGE_SIZE, cursor }),
-    (/** @type {Subscription[]} */ items) => {
-      if (items.length > 0) return subscriptionTable(items, askToDelete);
-      return prefix === "/" ? firstCommand() : empty("No subscription's name begins with that.");
-    },
-  );
-  const search = form(
-    "row",
-    (values) => location.assign(link("subscriptions", values)),
-    input("prefix", { value: prefix, "aria-label": "Prefix", class: "search" }),
-    submit("Go"),
-  );
-  return [heading("Subscriptions"), card("Subscriptions", list.element, search)];
+  const list = scopedList(signal, {
+    load: (cursor) => get("/subscriptions", signal, { prefix, limit: PAGE_SIZE, cursor }),
+    isWhole: seesAllSubscriptions,
+    noun: "subscription",
+    draw: (/** @type {Subscription[]} */ items) => subscriptionTable(items, askToDelete),
+    none: () =>
+      prefix === "/" ? firstCommand() : empty("No subscription's name begins with that."),
+  });
+  return [heading("Subscriptions"), card("Subscriptions", list.element, prefixSearch(prefix))];
 }

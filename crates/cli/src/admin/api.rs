@@ -9,7 +9,7 @@ use reqwest::{Certificate, Client, Method, Response, Url};
 use serde_json::Value;
 
 use crate::globals::Globals;
-use crate::output::{TOKEN_ADVICE, printable, say, tls_advice};
+use crate::output::{TOKEN_ADVICE, notice, printable, say, tls_advice};
 
 pub(super) struct Api {
     http: Client,
@@ -63,6 +63,21 @@ impl Api {
             cursor = page["next"].as_str().map(str::to_owned);
         }
         Ok(items)
+    }
+
+    /// Whether the token has all of `ops` on every name with this prefix. If the node is too old to tell, it is taken to.
+    pub(super) async fn may_all(&self, ops: &[&str], prefix: &str) -> bool {
+        let rights = self.get(&format!("/admin/rights?name={}", encoded(prefix))).await;
+        let rights = rights.unwrap_or_default();
+        let has_all = |held: &Vec<Value>| ops.iter().all(|op| held.iter().any(|held| held == op));
+        rights["opsOnAll"].as_array().is_none_or(has_all)
+    }
+
+    /// Says that a list may be incomplete, unless [`may_all`](Self::may_all).
+    pub(super) async fn note_hidden(&self, ops: &[&str], prefix: &str, noun: &str) {
+        if !self.may_all(ops, prefix).await {
+            notice!("note: this token may not see every {noun}");
+        }
     }
 
     /// Prints a reply as `lines`, unless it is wanted as it is.

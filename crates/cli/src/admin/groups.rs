@@ -71,12 +71,11 @@ pub(crate) async fn groups(globals: &Globals, args: GroupArgs) -> Result<()> {
     let api = &args.connection.api(globals)?;
     match args.command.unwrap_or(Command::List { prefix: String::new() }) {
         Command::List { prefix } => {
-            let groups =
-                api.get_all(&format!("/admin/groups?prefix={}&", encoded(&prefix))).await?;
-            api.print(
-                &json!({ "items": groups }),
-                groups.iter().map(|group| words(group, SUMMARY)).collect(),
-            )
+            let list = format!("/admin/groups?lag=true&prefix={}&", encoded(&prefix));
+            let mut groups = api.get_all(&list).await?;
+            let lines = groups.iter_mut().map(|group| summary(group, SUMMARY)).collect();
+            api.note_hidden(&["describe_group"], &prefix, "group").await;
+            api.print(&json!({ "items": groups }), lines)
         }
         Command::Describe { group } => describe(api, &path(&group)).await,
         Command::Reset { group, to, stream, partition } => {
@@ -91,18 +90,40 @@ pub(crate) async fn groups(globals: &Globals, args: GroupArgs) -> Result<()> {
     }
 }
 
-async fn describe(api: &Api, path: &str) -> Result<()> {
-    let mut group = api.get(path).await?;
-    let members = api.get_all(&format!("{path}/members?")).await?;
-    let mut offsets = api.get_all(&format!("{path}/offsets?")).await?;
-    offsets.sort_by(|one, other| one["topic"].as_str().cmp(&other["topic"].as_str()));
-    group["lag"] = offsets.iter().filter_map(|offset| offset["lag"].as_u64()).sum::<u64>().into();
-    let offset_line = |offset: &Value| {
-        let line =
-            words(offset, "stream:topic partition committed:committedOffset next:nextOffset lag");
-        line + if offset["current"] == true { "" } else { " (as of the last checkpoint)" }
+/// A group's line, which ends with its lag and what that leaves out. In `group`, `lag` becomes a number.
+fn summary(group: &mut Value, fields: &str) -> String {
+    let mut lag = group["lag"].take();
+    group["lag"] = lag["records"].take();
+    group["lagOmits"] = lag["omits"].take();
+    group["uncommittedPartitions"] = lag["uncommittedPartitions"].take();
+    let omission = |word: &Value| match word.as_str() {
+        Some("hidden") => " (without streams that this token may not read)",
+        Some("recent") => " (in part as of the last checkpoint)",
+        _ => " (without some streams: it has too many partitions)",
     };
-    let lines = [words(&group, &format!("{SUMMARY} generation lag"))].into_iter();
+    let omissions = group["lagOmits"].as_array().into_iter().flatten().map(omission);
+    words(group, &format!("{fields} lag")) + &String::from_iter(omissions)
+}
+
+async fn describe(api: &Api, path: &str) -> Result<()> {
+    let mut group = api.get(&format!("{path}?lag=true")).await?;
+    let members = api.get_all(&format!("{path}/members?")).await?;
+    let mut offsets = api.get_all(&format!("{path}/offsets?uncommitted=true&")).await?;
+    offsets.sort_by(|one, other| one["topic"].as_str().cmp(&other["topic"].as_str()));
+    // An older node gives no total, and any node stops counting at a bound. All the partitions are at hand here.
+    let lags = offsets.iter().filter_map(|offset| offset["lag"].as_u64());
+    group["lag"]["records"] = lags.reduce(|sum, lag| sum + lag).into();
+    let uncommitted = offsets.iter().filter(|offset| offset["committedOffset"].is_null());
+    group["lag"]["uncommittedPartitions"] = uncommitted.count().into();
+    if let Some(omits) = group["lag"]["omits"].as_array_mut() {
+        omits.retain(|word| word != "excess");
+    }
+    let offset_line = |offset: &Value| {
+        words(offset, "stream:topic partition committed:committedOffset next:nextOffset lag")
+            + if offset["committedOffset"].is_null() { " (no commit)" } else { "" }
+            + if offset["current"] == true { "" } else { " (as of the last checkpoint)" }
+    };
+    let lines = [summary(&mut group, &format!("{SUMMARY} generation"))].into_iter();
     let lines = lines
         .chain(members.iter().map(member_line))
         .chain(offsets.iter().map(offset_line))
@@ -116,8 +137,12 @@ fn member_line(member: &Value) -> String {
     };
     let shares: Vec<_> = member["assignment"].as_array().into_iter().flatten().map(share).collect();
     let shares = if shares.is_empty() { "-".to_owned() } else { shares.join(",") };
+    let hidden = match member["hiddenStreams"].as_u64() {
+        Some(count @ 1..) => format!(" (and {count} that this token may not see)"),
+        _ => String::new(),
+    };
     format!(
-        "{} assignment={shares}",
+        "{} assignment={shares}{hidden}",
         words(member, "member:memberId client:clientId host:clientHost")
     )
 }

@@ -70,6 +70,7 @@ pub(crate) async fn subscriptions(globals: &Globals, args: SubscriptionArgs) -> 
     match args.command.unwrap_or(Command::List) {
         Command::List => {
             let all = api.get_all("/admin/subscriptions?").await?;
+            api.note_hidden(&["read", "describe_group"], "", "subscription").await;
             api.print(&json!({ "items": all }), all.iter().map(summary).collect())
         }
         Command::Describe { name } => describe(&api, &name).await,
@@ -98,10 +99,11 @@ fn items(list: &Value) -> &[Value] {
 fn summary(subscription: &Value) -> String {
     let mut fields = subscription.clone();
     fields["workerCount"] = items(&subscription["workers"]).len().into();
-    match subscription["retryDelayMs"].is_null() {
+    let line = match subscription["retryDelayMs"].is_null() {
         true => words(&fields, SUMMARY),
         false => words(&fields, &SUMMARY.replace("holder", QUEUE)),
-    }
+    };
+    line + if subscription["backlog"]["exact"] == false { " (more may be pending)" } else { "" }
 }
 
 async fn describe(api: &Api, name: &str) -> Result<()> {
@@ -109,6 +111,9 @@ async fn describe(api: &Api, name: &str) -> Result<()> {
     // Of the names that begin with it, it is the first.
     let page = api.get(&format!("/admin/subscriptions?limit=1&prefix={}", encoded(&name))).await?;
     let found = items(&page["items"]).first().filter(|found| found["name"] == name);
+    if found.is_none() {
+        api.note_hidden(&["read", "describe_group"], "", "subscription").await;
+    }
     let found = found.with_context(|| format!("there is no subscription {}", printable(&name)))?;
     let workers = items(&found["workers"]).iter().map(|worker| words(worker, WORKER));
     let failing = items(&found["failing"]["items"]).iter().map(|stream| words(stream, FAILING));

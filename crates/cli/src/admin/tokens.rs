@@ -159,6 +159,7 @@ pub(super) async fn run(api: impl FnOnce() -> Result<Api>, command: Command) -> 
             let api = api()?;
             let tokens =
                 api.get_all(&format!("/admin/tokens?prefix={}&", encoded(&prefix))).await?;
+            api.note_hidden(&["list_tokens"], &prefix, "token").await;
             api.print(&json!({ "items": tokens }), tokens.iter().map(line).collect())?;
         }
         Command::Issue { id, parts, scope } => {

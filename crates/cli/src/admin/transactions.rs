@@ -44,6 +44,10 @@ pub(crate) async fn transactions(globals: &Globals, args: TransactionArgs) -> Re
             let all = api
                 .get_all(&format!("/admin/transactions?prefix={}&open={open}&", encoded(&prefix)))
                 .await?;
+            // With that operation a token sees every id.
+            if !api.may_all(&["cluster_read"], "").await {
+                api.note_hidden(&["transact"], &prefix, "transactional id").await;
+            }
             api.print(&json!({ "items": all }), all.iter().map(|one| words(one, SUMMARY)).collect())
         }
         Command::Abort { id } => {

@@ -12,7 +12,7 @@ use crate::remote::Wal;
 
 impl Node {
     /// One field of each item on every page, and how many pages there were.
-    async fn pages(&self, target: &str, pick: impl Fn(&Value) -> String) -> (Vec<String>, usize) {
+    pub(crate) async fn pages(&self, target: &str, pick: impl Fn(&Value) -> String) -> (Vec<String>, usize) {
         let (mut items, mut cursor, mut count) = (Vec::new(), json!(""), 0);
         while let Some(after) = cursor.as_str() {
             let page =
@@ -34,7 +34,10 @@ async fn a_stream_lives_a_whole_life(writer: &Node, reader: &Node) {
         r#"{"name":"a.b","partitions":3,"contentType":"text/plain","retentionMs":86400000}"#;
     let created = writer.admin("POST /admin/topics", wanted).await.is(201, "").json();
     assert_eq!((&created["name"], &created["kafkaTopic"]), (&json!("/a/b"), &json!("a.b")));
-    assert_eq!(reader.admin("POST /admin/topics", wanted).await.is(200, "").json(), created);
+    let mut found = reader.admin("POST /admin/topics", wanted).await.is(200, "").json();
+    assert_eq!((&created["existed"], &found["existed"]), (&json!(false), &json!(true)));
+    found["existed"] = json!(false);
+    assert_eq!(found, created);
     reader.admin("POST /admin/topics", r#"{"name":"/a/b"}"#).await.is(409, "");
     let changed = reader
         .admin("PATCH /admin/topics/%2Fa%2Fb", r#"{"partitions":5,"retentionMs":null}"#)

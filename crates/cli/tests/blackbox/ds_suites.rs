@@ -15,7 +15,7 @@ use crate::remote::{Servers, Wal};
 const CONFORMANCE: &str = "--long-poll-timeout-sec 1 --webhook-allow-loopback";
 
 /// These have time-outs of their own, so they do not compete with each other for the cores.
-static TURN: Mutex<()> = Mutex::const_new(());
+pub(crate) static TURN: Mutex<()> = Mutex::const_new(());
 
 /// The run does not borrow the node, which may be restarted meanwhile.
 pub(crate) fn run(node: &Node, prefix: &str, command: &str) -> impl Future<Output = ()> + use<> {
@@ -131,11 +131,16 @@ async fn chromium_driven_from_npm_runs_the_chat_example_and_reads_events() {
 async fn chromium_driven_from_npm_walks_the_dashboard_of_a_cluster_on_postgres_and_minio() {
     let _turn = TURN.lock().await;
     let servers = Servers::start().await;
-    let flags = format!("{} --routing proxy --wal-upload-interval-ms 500", required());
+    let flags = "--routing proxy --wal-upload-interval-ms 500 --webhook-allow-loopback";
+    let flags = format!("{} {flags}", required());
     let (mut node, _links) = servers.started(Wal::Postgres, &flags).await;
     let _other = servers.started(Wal::Postgres, &format!("{flags} --node-id 2")).await;
-    let variables =
-        [("PICO_URL", &*node.url), ("PICO_ADMIN_URL", &node.admin_url), ("PICO_TOKEN", ROOT)];
+    let variables = [
+        ("PICO_URL", &*node.url),
+        ("PICO_ADMIN_URL", &node.admin_url),
+        ("KAFKA_BOOTSTRAP", &node.kafka),
+        ("PICO_TOKEN", ROOT),
+    ];
     node.env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
     let is_balanced =
         async || node.with(ROOT, "GET /admin/transfers", "").await.json()["items"][0].is_null();

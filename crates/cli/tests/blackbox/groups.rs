@@ -118,7 +118,7 @@ async fn lives_a_whole_life(node: &Node) {
     node.pico("groups delete other --stream /wide").await.ok();
     assert_eq!(
         node.pico("groups").await.ok().out,
-        "group=team/a state=Empty members=0 protocol=- coordinator=1\n"
+        "group=team/a state=Empty members=0 protocol=- coordinator=1 lag=3\n"
     );
     node.pico("groups delete team/a").await.ok();
     node.pico("groups delete team/a").await.fails(1, "does not exist");

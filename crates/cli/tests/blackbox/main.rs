@@ -3,6 +3,7 @@
 //! Tests that need an outside program are ignored, and `scripts/test` runs them.
 
 mod admin_api;
+mod admin_streams;
 mod allocations;
 mod app;
 mod append_command;
@@ -14,6 +15,7 @@ mod client;
 mod cluster;
 mod cluster_faults;
 mod commands;
+mod dashboard_faults;
 mod deploy;
 mod disk;
 mod ds;
@@ -21,8 +23,10 @@ mod ds_suites;
 mod full_disk;
 mod groups;
 mod harness;
+mod health;
 mod kafka;
 mod kill;
+mod lag;
 mod limits;
 mod live_reads;
 mod losses;

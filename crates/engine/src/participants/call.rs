@@ -2,12 +2,13 @@
 //! bytes behind that.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use pico_cluster::CallError;
-use pico_meta::{Decisions, Ending};
+use pico_meta::{Decisions, Ending, PartitionId};
 use pico_record::codec::{Reader, put_sized};
 use pico_record::{
     Batch, BatchBuilder, ContentType, Expiry, Malformed, NewBatches, NodeEpoch, Offset, Partition,
@@ -38,6 +39,7 @@ pub(super) enum Request {
     Create(StreamName, NewSettings),
     Mark(Marking),
     Peek(Vec<Peek>, Duration),
+    Spans(Vec<(PartitionId, StreamName)>),
     /// The changed partitions under a prefix.
     Unsaved(String),
     Delete(Vec<(StreamName, StreamId)>),
@@ -66,6 +68,7 @@ pub(super) struct Answer {
     pub(super) holds: bool,
     pub(super) created: Option<StreamId>,
     pub(super) peeked: Vec<Option<Peeked>>,
+    pub(super) spans: Vec<(PartitionId, Range<Offset>)>,
     pub(super) unsaved: Vec<Unsaved>,
     pub(super) deleted: u64,
     pub(super) now: Option<Timestamp>,
@@ -155,6 +158,7 @@ impl Participants {
             Request::Peek(peeks, patience) => {
                 answer.peeked = self.peek_here(&peeks, patience).await
             }
+            Request::Spans(partitions) => answer.spans = self.spans_here(partitions),
             Request::Mark(marking) => self.mark(marking).await?,
             Request::Unsaved(prefix) => {
                 // Only the node that made a stream can tell that the database has lost it.

@@ -8,6 +8,7 @@
 //! | `holds` | keeps what is prepared here until its decision is known |
 //! | `markers` | has every partition of a transaction write its marker |
 //! | `peeks` | reads a little of many partitions |
+//! | `spans` | tells where many partitions begin and end |
 //! | `survey` | orders the streams under a prefix by activity, and sums what they hold |
 //! | `erase` | deletes them |
 //! | `watch` | follows many streams for one reader |
@@ -20,6 +21,7 @@ mod lead;
 mod markers;
 mod peeks;
 mod plan;
+mod spans;
 mod survey;
 mod watch;
 
@@ -32,6 +34,7 @@ use pico_record::NodeEpoch;
 pub use self::erase::Erased;
 use self::holds::Awaiting;
 pub use self::peeks::{Peek, Peeked};
+pub use self::spans::Span;
 pub use self::survey::Usage;
 use self::watch::Follower;
 pub use self::watch::{Watch, WatchEvent, WatchPage, Watched};

@@ -106,6 +106,19 @@ impl StreamStore {
         })
     }
 
+    /// The offsets that each of these distinct partitions had at its last checkpoint.
+    pub async fn spans(
+        &self,
+        ids: &[PartitionId],
+    ) -> Result<Vec<(PartitionId, Range<Offset>)>, MetaError> {
+        let sql = "SELECT h.stream_id, h.part, h.start_offset, h.next_offset
+                   FROM input(stream, number) JOIN pico.head h ON h.stream_id = input.stream AND h.part = input.number";
+        let keys = ids.iter().map(|id| row![id.stream, id.partition]).collect();
+        decode(self.db.read_bulk(sql, keys).await?, |row| {
+            Ok((PartitionId::read(row)?, row.get("start_offset")?..row.get("next_offset")?))
+        })
+    }
+
     /// Like [`activity`](Self::activity), but it includes the deleted streams that still have forks.
     pub async fn names_in_use(
         &self,

@@ -99,6 +99,8 @@ const ADMIN: &[Row] = &[
     ("/admin/topics/{topic}/partitions/{index}/records", "GET /admin/topics/in.t/partitions/0/records", "", "read", 200),
     ("/admin/topics/{topic}/partitions/{index}/records/{offset}", "GET /admin/topics/in.t/partitions/0/records/0", "", "read", 200),
     ("/admin/topics/{topic}/partitions/{index}/trim", "POST /admin/topics/in.t/partitions/0/trim", r#"{"before":0}"#, "trim", 200),
+    ("/admin/topics/{topic}/partitions/{index}/trim", "GET /admin/topics/in.t/partitions/0/trim?before=0", "", "trim", 200),
+    ("/admin/topics/{topic}/records", "POST /admin/topics/in.t/records", "{}", "append", 201),
     ("/admin/topics/{topic}", "PATCH /admin/topics/in.t", r#"{"partitions":2}"#, "create", 200),
     ("/admin/overview", "GET /admin/overview", "", "cluster_read", 200),
     ("/admin/topics/{topic}", "DELETE /admin/topics/in.t", "", "delete", 204),
@@ -111,9 +113,12 @@ const ADMIN: &[Row] = &[
     ("/admin/nodes/{node}", "GET /admin/nodes/1", "", "node_read", 200),
     ("/admin/nodes/{node}", "POST /admin/nodes/1", r#"{"slots":2}"#, "update_node_slots", 200),
     ("/admin/nodes/{node}/drain", "POST /admin/nodes/1/drain", "", "update_node_slots", 409),
+    ("/admin/nodes/{node}/dismiss", "POST /admin/nodes/1/dismiss", "", "update_node_slots", 404),
+    ("/admin/nodes/{node}/stores", "GET /admin/nodes/1/stores", "", "node_read", 200),
+    ("/admin/history", "GET /admin/history", "", "node_read", 200),
     ("/admin/transfers", "GET /admin/transfers", "", "cluster_read", 200),
-    ("/admin/transfers", "POST /admin/transfers", TRANSFER, "transfer_stream", 202),
-    ("/admin/transfer", "POST /admin/transfer", TRANSFER, "transfer_stream", 202),
+    ("/admin/transfers", "POST /admin/transfers", TRANSFER, "transfer_stream head", 202),
+    ("/admin/transfer", "POST /admin/transfer", TRANSFER, "transfer_stream head", 202),
     ("/admin/topics/{topic}/partitions/{index}", "GET /admin/topics/in.s/partitions/0", "", "head", 200),
     ("/admin/topics/{topic}/partitions/{index}/bounds", "GET /admin/topics/in.s/partitions/0/bounds", "", "head", 200),
     ("/admin/streams/{*name}", "GET /admin/streams/in/s", "", "head", 200),
@@ -131,6 +136,7 @@ const ADMIN: &[Row] = &[
     ("/admin/redrives", "POST /admin/redrives", r#"{"subscription":"in.sub"}"#, "consume read", 400),
     ("/admin/webhook-keys", "POST /admin/webhook-keys", "", "backup", 200),
     ("/admin/subscriptions/{*subscription}", "DELETE /admin/subscriptions/in.sub", "", "delete_group read", 204),
+    ("/admin/rights", "GET /admin/rights", "", "", 200),
     ("/admin/tokens", "POST /admin/tokens", r#"{"id":"in.t","scope":{"ops":["issue_token"],"audiences":["admin"]}}"#, "issue_token", 201),
     ("/admin/tokens", "GET /admin/tokens", "", "list_tokens", 200),
     ("/admin/tokens/{*token}", "DELETE /admin/tokens/in.t", "", "revoke_token", 204),
@@ -175,7 +181,7 @@ async fn try_rows(
             expect(token, 401, "with a bad token").await.is(401, "www-authenticate=Bearer");
         }
         // With `a|b`, either is enough.
-        for ops in needs.split(' ') {
+        for ops in needs.split_whitespace() {
             let mut others = Vec::from_iter(OPS.split_whitespace());
             for op in ops.split('|') {
                 others.retain(|other| all_but(op).split(' ').any(|it| it == *other));
@@ -193,7 +199,10 @@ async fn try_rows(
             }
             (false, false) => {}
         }
-        expect(&node.issue(&scope("in", &needs.replace('|', " "))).await, status, "in scope").await;
+        if !needs.is_empty() {
+            let token = node.issue(&scope("in", &needs.replace('|', " "))).await;
+            expect(&token, status, "in scope").await;
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Tokens and scopes, on all three listeners.
 
 mod commands;
+mod cut_off;
+mod hidden;
 mod http_routes;
 mod kafka_apis;
 mod pages;
