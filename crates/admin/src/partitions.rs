@@ -1,9 +1,10 @@
 //! Where a partition is, and where it stands.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use pico_engine::{Error, PartitionView};
-use pico_record::{NodeId, Offset, Partition, StreamName, Timestamp};
+use pico_engine::{Error, PartitionView, Stream};
+use pico_record::{NodeId, Offset, Partition, StreamId, StreamName, Timestamp};
 use pico_serve::{ApiError, Paging, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,6 +17,17 @@ pub(crate) fn named<'a>(call: &'a Call<'_>) -> Result<(&'a StreamName, Partition
     let index = call.subject.segment("index")?;
     let index = if index.is_empty() { 0 } else { number("a partition", &index)? };
     Ok((call.subject.stream(), Partition(index)))
+}
+
+/// The stream that the path names, at the owner of `partition`. `streamId` says which one of that name is meant.
+pub(crate) async fn open(call: &Call<'_>, partition: Partition) -> Result<Stream, ApiError> {
+    let (name, meant) = (call.subject.stream(), call.query_number("streamId")?.map(StreamId));
+    let stream = call.engine.stream_at(name, partition).await?;
+    if meant.is_some_and(|id| id != stream.id()) {
+        let message = format!("{name} was deleted and created again");
+        return Err(ApiError::new(StatusCode::GONE, "stream_replaced", message));
+    }
+    Ok(stream)
 }
 
 fn path(name: &StreamName, partition: Partition) -> String {
@@ -46,20 +58,12 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     ok(&view(call, name, partition).await?)
 }
 
-pub(crate) async fn trim(call: &Call<'_>) -> Result<Response, ApiError> {
-    #[derive(Deserialize)]
-    struct Trim {
-        before: Offset,
-    }
-
-    let ((name, partition), Trim { before }) = (named(call)?, call.json()?);
-    ok(
-        &json!({ "startOffset": call.engine.stream_at(name, partition).await?.trim(partition, before).await? }),
-    )
-}
-
 /// Its owner answers if it can. Otherwise the catalog does, and the reply is not `current`.
-async fn view(call: &Call<'_>, name: &StreamName, partition: Partition) -> Result<Value, Error> {
+pub(crate) async fn view(
+    call: &Call<'_>,
+    name: &StreamName,
+    partition: Partition,
+) -> Result<Value, Error> {
     let PartitionView {
         stream,
         settings,
@@ -78,6 +82,10 @@ async fn view(call: &Call<'_>, name: &StreamName, partition: Partition) -> Resul
     {
         return Ok(reply);
     }
+    let cleaned_to = match settings.configs.is_compacted() {
+        true => Some(call.engine.operator().cleaned_to(stream, partition).await?.max(tail.start)),
+        false => None,
+    };
     Ok(json!({
         "index": partition,
         "streamId": stream,
@@ -87,6 +95,8 @@ async fn view(call: &Call<'_>, name: &StreamName, partition: Partition) -> Resul
         "pendingTransfer": transfers::ends(state, &assignment),
         "startOffset": tail.start,
         "nextOffset": tail.next,
+        "stableOffset": tail.stable,
+        "cleanedOffset": cleaned_to,
         "current": is_current,
         "storedBytes": stored_bytes,
 
@@ -115,7 +125,10 @@ pub(crate) struct Bounds {
 pub(crate) async fn get_bounds(call: &Call<'_>) -> Result<Response, ApiError> {
     let (name, partition) = named(call)?;
     let time = call.query_number("timestamp")?.map(Timestamp);
-    ok(&json!(bounds(call, name, partition, time).await?))
+    let stable = open(call, partition).await?.tail(partition).await?.stable;
+    let mut body = json!(bounds(call, name, partition, time).await?);
+    body["stableOffset"] = json!(stable);
+    ok(&body)
 }
 
 /// As its owner has them, whichever node that is.

@@ -5,13 +5,13 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
 use pico_engine::{Append, Error, Position};
-use pico_record::{HeaderBuffer, Offset, Record, StoredRecord, Timestamp};
+use pico_record::{HeaderBuffer, Offset, Partition, Record, StoredRecord, Timestamp};
 use pico_serve::{ApiError, Paging, Response, json_response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::call::{Call, number, ok};
-use crate::partitions::named;
+use crate::partitions::{named, open};
 
 const LISTED_FIELD_MAX_BYTES: usize = 4 << 10;
 const SINGLE_FIELD_MAX_BYTES: usize = 1 << 20;
@@ -42,6 +42,7 @@ fn describe(
         "key": field(record.key, max_bytes),
         "value": field(record.body, max_bytes),
         "headers": Vec::from_iter(record.headers.iter().take(HEADERS_SHOWN_MAX).map(header)),
+        "headerCount": record.headers.iter().count(),
     })
 }
 
@@ -91,14 +92,14 @@ fn position(call: &Call<'_>, paging: &Paging<'_>) -> Result<Position, ApiError> 
 
 /// `nextOffset` is where to go on, even at the end, where there is no `next`.
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
-    let ((name, partition), filter) = (named(call)?, Filter::of(call));
+    let ((_, partition), filter) = (named(call)?, Filter::of(call));
     let filter_text = format!("{:?}", filter.0);
     let paging = Paging::of(&call.head.uri, &filter_text)?;
     let (position, wait_ms) = (position(call, &paging)?, call.query_number("wait")?.unwrap_or(0));
     if wait_ms > WAIT_MAX_MS {
         return Err(ApiError::bad_request(format!("wait is at most {WAIT_MAX_MS} ms")));
     }
-    let stream = call.engine.stream_at(name, partition).await?;
+    let stream = open(call, partition).await?;
     let mut page = stream.read(partition, position, READ_BYTES).await?;
     if page.is_empty() && wait_ms > 0 {
         let waited = tokio::time::timeout(
@@ -121,7 +122,8 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
                 items.push(item);
             }
         }
-        scanned_bytes += page.size_bytes();
+        // A page that passed over aborted records may hold nothing, and was still read.
+        scanned_bytes += page.size_bytes().max(READ_BYTES);
         if page.next() >= page.tail().next
             || items.len() == paging.limit
             || scanned_bytes >= SCAN_MAX_BYTES
@@ -143,7 +145,7 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
 }
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
-    let ((name, partition), offset) =
+    let ((_, partition), offset) =
         (named(call)?, Offset(number("an offset", &call.subject.segment("offset")?)?));
     let absent = || {
         ApiError::new(
@@ -152,13 +154,7 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
             format!("there is no record {offset}, or a later one has replaced it"),
         )
     };
-    let page = match call
-        .engine
-        .stream_at(name, partition)
-        .await?
-        .read(partition, Position::At(offset), 1)
-        .await
-    {
+    let page = match open(call, partition).await?.read(partition, Position::At(offset), 1).await {
         Err(Error::PastEnd { .. }) => return Err(absent()),
         page => page?,
     };
@@ -206,18 +202,41 @@ fn decode(field: Option<Field>) -> Result<Option<Vec<u8>>, ApiError> {
 }
 
 pub(crate) async fn append(call: &Call<'_>) -> Result<Response, ApiError> {
-    let ((name, partition), new) = (named(call)?, call.json::<NewRecord>()?);
+    append_to(call, Some(named(call)?.1)).await
+}
+
+pub(crate) async fn append_by_key(call: &Call<'_>) -> Result<Response, ApiError> {
+    append_to(call, None).await
+}
+
+async fn partition_of(call: &Call<'_>, key: Option<&[u8]>) -> Result<Partition, ApiError> {
+    let name = call.subject.stream();
+    match (key, call.engine.describe_one(name).await?.settings.partitions) {
+        (_, 1) => Ok(Partition(0)),
+        (Some(key), count) => Ok(Partition::of_key(key, count)),
+        (None, count) => Err(ApiError::bad_request(format!(
+            "{name} has {count} partitions; give a key, or append to one of them"
+        ))),
+    }
+}
+
+async fn append_to(call: &Call<'_>, partition: Option<Partition>) -> Result<Response, ApiError> {
+    let new: NewRecord = call.json()?;
     let (key, body, mut headers) = (decode(new.key)?, decode(new.value)?, HeaderBuffer::default());
     for Header { name, value } in new.headers {
         headers.push(&name, decode(value)?.as_deref());
     }
+    let partition = match partition {
+        Some(partition) => partition,
+        None => partition_of(call, key.as_deref()).await?,
+    };
     let mut request = Append::of([Record {
         key: key.as_deref(),
         headers: headers.headers(),
         body: body.as_deref(),
     }]);
     request.partition = partition;
-    let (offset, timestamp) =
-        call.engine.stream_at(name, partition).await?.append(request).await?.written.unzip();
-    Ok(json_response(StatusCode::CREATED, &json!({ "offset": offset, "timestamp": timestamp })))
+    let (offset, timestamp) = open(call, partition).await?.append(request).await?.written.unzip();
+    let body = json!({ "partition": partition, "offset": offset, "timestamp": timestamp });
+    Ok(json_response(StatusCode::CREATED, &body))
 }

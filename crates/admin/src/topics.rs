@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 
 use http::StatusCode;
 use pico_auth::{Op, Page};
-use pico_engine::{Create, Description, Error, Listed, Usage};
+use pico_engine::{Create, Created, Error, Listed, Usage};
 use pico_record::wire::{ROUTES_ARE_KEPT, is_route};
-use pico_record::{ContentType, Expiry, Partition, Retention, Settings, StreamName};
+use pico_record::{ContentType, Expiry, Partition, Retention, Settings, StreamId, StreamName};
 use pico_serve::{ApiError, Paging, Response, as_path, empty, json_response, stream_or_topic};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::call::{Call, ok};
+use crate::partitions;
 
 /// A folder's first stream is all that is wanted of it, so browsing reads in small steps.
 const BROWSE_STEP: usize = 20;
 
-fn describe(Description { id, name, settings, .. }: &Description, closed: bool) -> Value {
+fn describe(id: StreamId, name: &StreamName, settings: &Settings, closed: bool) -> Value {
     json!({
         "name": name,
         "id": id,
@@ -34,8 +35,7 @@ fn describe(Description { id, name, settings, .. }: &Description, closed: bool) 
 }
 
 fn item(stream: Listed) -> Value {
-    let closed = stream.tail.closed;
-    describe(&stream.into(), closed)
+    describe(stream.id, &stream.name, &stream.settings, stream.tail.closed)
 }
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
@@ -129,20 +129,28 @@ pub(crate) async fn create(call: &Call<'_>) -> Result<Response, ApiError> {
     settings.retention =
         Retention { age_ms: wanted.retention_ms, size_bytes: wanted.retention_bytes };
     settings.set_compacted(wanted.compact == Some(true));
-    let is_new = call.engine.create(&name, Create::from(settings)).await?.is_new;
-    let body = describe(&call.engine.describe_one(&name).await?, false);
+    // It is not looked up afterwards, since with a TTL of 0 it has expired by then.
+    let Created { stream, tail, is_new, .. } =
+        call.engine.create(&name, Create::from(settings)).await?;
+    let mut body = describe(stream.id(), &name, stream.settings(), tail.closed);
+    body["existed"] = (!is_new).into();
     Ok(json_response(if is_new { StatusCode::CREATED } else { StatusCode::OK }, &body))
 }
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     let stream = call.engine.describe_one(call.subject.stream()).await?;
-    let closed = call.engine.operator().inspect(&stream.name, Partition(0)).await?.tail.closed;
+    // Its owner knows of a close before the catalog does.
+    let first = partitions::view(call, &stream.name, Partition(0)).await?;
     let mut owners = BTreeMap::<_, u32>::new();
     for partition in (0..stream.settings.partitions).map(Partition) {
         let owner = call.cluster.assignment(&stream.name, partition).owner;
         *owners.entry(owner.and_then(|owner| call.cluster.id_of(owner))).or_default() += 1;
     }
-    let mut body = describe(&stream, closed);
+    let mut body = describe(stream.id, &stream.name, &stream.settings, first["closed"] == true);
+    body["current"] = first["current"].clone();
+    // `id` may not fit a JavaScript number.
+    body["streamId"] = stream.id.to_string().into();
+    body["attributes"] = json!(call.engine.operator().attributes(stream.id).await?);
     body["storedBytes"] = call.engine.operator().stored_bytes(stream.id).await?.into();
     body["owners"] =
         owners.iter().map(|(node, count)| json!({ "nodeId": node, "partitions": count })).collect();

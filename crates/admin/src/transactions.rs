@@ -1,7 +1,7 @@
 //! Listing Kafka's transactional ids, and aborting what one has open.
 
 use pico_auth::Op;
-use pico_serve::{ApiError, Paging, Response};
+use pico_serve::{ApiError, Paging, Response, stream_or_topic};
 use pico_transactions::{Ending, Stage, TransactionRow, TransactionalId};
 use serde_json::{Value, json};
 
@@ -14,8 +14,14 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let (prefix, only_open) =
         (call.query("prefix").unwrap_or_default(), call.flag("open") == Some(true));
     let paging = Paging::of(&call.head.uri, &prefix)?;
+    let stream = call.query("topic").map(|text| stream_or_topic(&text)).transpose()?;
+    if let Some(name) = &stream {
+        call.caller.check(Op::Head, Some(name.as_str()))?;
+    }
     let is_wanted = |id: &str, row: &TransactionRow| {
+        let mut spanned = row.transaction().into_iter().flat_map(|it| &it.partitions);
         (!only_open || row.transaction().is_some())
+            && stream.as_ref().is_none_or(|wanted| spanned.any(|(name, _)| name == wanted))
             && (call.caller.may(Op::ClusterRead, None) || call.caller.may(Op::Transact, Some(id)))
     };
     let range = (&*prefix, paging.after.as_deref().unwrap_or_default());

@@ -96,7 +96,7 @@ pub(crate) enum Command {
     Trim {
         #[command(flatten)]
         target: Target,
-        /// The first position to keep
+        /// The first position to keep; one past the end discards every record
         #[arg(long, value_name = "N")]
         seq: u64,
     },
@@ -210,7 +210,11 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         }
         Command::Ls(args) => list::run(client, args).await?,
         Command::Trim { target, seq } => {
-            notice!("trimmed start={}", target.stream(client).trim(Offset(seq)).await?)
+            let start = target.stream(client).trim(Offset(seq)).await?;
+            notice!("trimmed start={start}");
+            if start < Offset(seq) {
+                notice!("note: {seq} is past the end, so no record is left");
+            }
         }
         Command::Close(named) => {
             notice!("closed next={}", client.stream(named.name).close().await?)
@@ -222,6 +226,11 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
 
 fn report_created(is_new: bool, name: &StreamName) {
     notice!("created={is_new}");
+    if name.as_str().ends_with(char::is_whitespace) {
+        notice!("note: this name ends with a space, which is part of it");
+    } else if name.as_str().ends_with('/') {
+        notice!("note: this name ends with a slash, and is a stream, not a folder");
+    }
     if name.kafka_topic().is_none() {
         notice!(
             "note: this name is HTTP-only; a Kafka topic's has up to 249 letters, digits, `_`, `-` and `/`"

@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use pico_cluster::{Assignment, Command, NodeStatus, Route, State};
 use pico_meta::{Census, PartitionId};
-use pico_record::{NodeEpoch, NodeId, Partition, Settings, StreamId, StreamName, Timestamp};
+use pico_record::{
+    NodeEpoch, NodeId, Offset, Partition, Settings, StreamId, StreamName, Timestamp,
+};
 
 use crate::backup::Backups;
 use crate::check::{self, CheckEvent};
 use crate::coordinator::Coordinator;
 use crate::directory::Directory;
 use crate::error::Error;
-use crate::evidence::read_tip;
+use crate::evidence::{claim_key, read_tip};
 use crate::hottest;
 use crate::log::Log;
 use crate::member::Member;
+use crate::request::Attributes;
 use crate::stream::{Description, Tail};
 use crate::upload::Uploader;
 use tokio::sync::mpsc;
@@ -92,15 +95,31 @@ impl Operator {
             loaded_streams: self.directory.len(),
             memtable_bytes,
             memtable_max_bytes,
-            outages: [
-                ("wal", self.log.writer.outage().is_some()),
-                ("bucket", self.uploader.outage.cause().is_some()),
-                ("sql", self.directory.is_failing() || self.member().heartbeat.check().is_err()),
-            ],
+            outages: self.outages().map(|(store, cause)| (store, cause.is_some())),
             jobs: self.member().tasks.failing(),
             is_disk_full: self.log.disk.is_full(),
             hottest: self.log.memtable.hottest(),
         }
+    }
+
+    /// The WAL, the bucket and the database, each with the cause if it has been failing for a while.
+    fn outages(&self) -> [(&'static str, Option<String>); 3] {
+        [
+            ("wal", self.log.writer.outage()),
+            ("bucket", self.uploader.bucket.outage().or_else(|| self.uploader.outage.cause())),
+            ("sql", self.database_outage()),
+        ]
+    }
+
+    /// Like [`Vitals::outages`], with causes. It first asks the bucket, which an idle node has not heard from.
+    pub async fn probe_stores(&self) -> [(&'static str, Option<String>); 3] {
+        self.uploader.bucket.probe(&claim_key(self.member().epoch)).await;
+        self.outages()
+    }
+
+    /// Why the metadata database has been failing for a while, if it has.
+    pub fn database_outage(&self) -> Option<String> {
+        self.directory.outage().or_else(|| self.member().heartbeat.outage())
     }
 
     pub async fn census(&self) -> Result<Census, Error> {
@@ -129,6 +148,24 @@ impl Operator {
     /// As of its last checkpoint.
     pub async fn stored_bytes(&self, stream: StreamId) -> Result<u64, Error> {
         self.member().query(self.member().meta.census.stored_bytes(stream, None)).await
+    }
+
+    /// A stream's attributes, without loading it.
+    #[doc(hidden)]
+    pub async fn attributes(&self, stream: StreamId) -> Result<Attributes, Error> {
+        let row = self.member().query(self.member().meta.streams.attributes(stream)).await?;
+        Attributes::of_stored(row.map(|row| row.body))
+    }
+
+    /// The offset below which cleaning has left each key of a compacted partition one record.
+    #[doc(hidden)]
+    pub async fn cleaned_to(
+        &self,
+        stream: StreamId,
+        partition: Partition,
+    ) -> Result<Offset, Error> {
+        let found = self.member().meta.cleaning.clean_to(PartitionId { stream, partition });
+        Ok(self.member().query(found).await?.unwrap_or_default())
     }
 
     /// What each of these partitions takes in the bucket, with what this node has yet to checkpoint of it.
@@ -218,6 +255,18 @@ impl Operator {
                         "no other node is there to take the streams of node {node}"
                     ))),
                 }
+            })
+            .await
+    }
+
+    /// Takes a node off the list of those that have failed, if it is there.
+    pub async fn dismiss(&self, node: NodeId) -> Result<(), Error> {
+        self.coordinator
+            .propose(|state| match state.failure_of(node) {
+                Some(failed) if state.nodes.contains_key(&failed.epoch) => Err(Error::Conflict(
+                    format!("the streams of node {node} have yet to be taken over"),
+                )),
+                failed => Ok(failed.map(|_| Command::Dismiss { node })),
             })
             .await
     }

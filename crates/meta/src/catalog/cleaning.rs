@@ -118,6 +118,13 @@ impl CleaningStore {
         })
     }
 
+    /// The offset below which no key has two records, if the partition has had records while compacted.
+    pub async fn clean_to(&self, id: PartitionId) -> Result<Option<Offset>, MetaError> {
+        let sql = "SELECT clean_to FROM pico.cleaning WHERE stream_id = $1 AND part = $2";
+        let mut rows = self.db.read(sql, row![id.stream, id.partition]).await?;
+        rows.first_mut().map(|row| row.get("clean_to")).transpose()
+    }
+
     /// Sets when each partition is next due, or that it is not, unless it has had news since it was read.
     pub async fn reschedule(
         &self,

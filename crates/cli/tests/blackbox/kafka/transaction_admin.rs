@@ -110,6 +110,18 @@ async fn an_operator_finds_an_open_transaction_and_aborts_it() {
         json!(["open/é 1", open.producer.0.to_string(), 2, ["/a", "/b"], ["g"]])
     );
 
+    for (topic, count) in [("a", 1), ("%2Fb", 1), ("other", 0)] {
+        let listed = node.admin(&format!("GET /admin/transactions?topic={topic}"), "").await.json();
+        assert_eq!(listed["items"].as_array().unwrap().len(), count, "{topic}");
+    }
+    for target in ["a/partitions/0", "a/partitions/0/bounds"] {
+        assert_eq!(node.topic_fields(target, &["stableOffset", "nextOffset"]).await, json!([4, 5]));
+    }
+    for (before, expected) in [(4, json!([1, true])), (5, json!([2, false]))] {
+        let target = format!("a/partitions/0/trim?before={before}");
+        assert_eq!(node.topic_fields(&target, &["records", "exact"]).await, expected);
+    }
+
     node.pico("transactions abort none").await.fails(1, "no such transactional id");
     node.admin("POST /admin/transactions/none/abort", "").await.is(404, "");
     node.admin("POST /admin/transactions/%0A/abort", "").await.is(400, "");
