@@ -1,18 +1,26 @@
 // Finding streams, and acting on one.
 import assert from "node:assert/strict";
+import { openTransaction } from "./kafka.js";
 import {
   act,
   admin,
   append,
+  appendMany,
   button,
+  call,
   card,
   create,
+  enter,
   goTo,
   group,
   HOSTILE,
+  issue,
   link,
   linkTo,
   NARROW,
+  numbered,
+  PICO_TOKEN,
+  PICO_URL,
   range,
   record,
   run,
@@ -21,6 +29,12 @@ import {
   topic,
   walk,
 } from "./walk.js";
+
+const fact = (within, label) =>
+  within
+    .locator("dt", { hasText: new RegExp(`^${label}`) })
+    .locator("+ dd")
+    .textContent();
 
 walk(
   "hostile names and records stay text, and fit a narrow screen",
@@ -74,7 +88,7 @@ walk(
     await link(card(page, "Offsets"), spelled(name)).waitFor();
     await fits();
     await link(page, "Overview").click();
-    await link(card(page, "Furthest behind"), id).waitFor();
+    await link(card(page, "Groups furthest behind"), id).waitFor();
     await fits();
     await link(page, "Cost").click();
     await page.locator(".total").waitFor();
@@ -119,4 +133,87 @@ walk("a stream is created, appended to, trimmed, transferred and deleted", async
   await assert.rejects(partition, /404/);
   await goTo(page, linkTo(name));
   await says(card(page, "Settings"), "does not exist");
+});
+
+walk("a folder shows its usage, and counts many streams only when asked", async (page, open) => {
+  await numbered("usage/few/a", 3);
+  await numbered("usage/few/deep/b", 4);
+  const usage = card(page, "Usage");
+  await open("#/streams");
+  await enter(page.getByLabel("Path or prefix"), `/dash-${run}/usage/few/ `);
+  await link(page, "deep/").waitFor();
+  assert.deepEqual([await fact(usage, "Streams"), await fact(usage, "Records")], ["2", "7"]);
+
+  for (const tens of range(0, 20)) {
+    await Promise.all(range(0, 10).map((ones) => create(`usage/${tens}-${ones}`)));
+  }
+  await goTo(page, `#/streams?prefix=/dash-${run}/usage/`);
+  await says(usage, "Not counted");
+  await button(usage, "Count").click();
+  assert.equal(await fact(usage, "Streams"), "202");
+
+  await button(page, "Next").click();
+  await says(page, "Page 2");
+  const first = page.locator(".entry").first();
+  const label = await first.textContent();
+  await first.click();
+  await card(page, "Settings").waitFor();
+  await page.goBack();
+  await says(page, "Page 2");
+  assert.equal(await first.textContent(), label);
+});
+
+walk(
+  "a stream shows its attributes, its cleaning by key, and that it is closed",
+  async (page, open) => {
+    const name = `/dash-${run}/prices`;
+    const settings = card(page, "Settings");
+    await open("#/streams");
+    await button(page, "New stream").click();
+    await page.getByLabel("Name").fill(name);
+    await page.getByLabel("Compacted by key").selectOption("Yes");
+    await button(page, "Create").click();
+    assert.equal(await fact(settings, "cleanup.policy"), "compact");
+    const attributes = { title: HOSTILE, sizes: [1, 2] };
+    await call("PATCH", `${PICO_URL}/_streams${name}`, { attributes });
+    assert.deepEqual(
+      [await fact(settings, "title"), await fact(settings, "sizes")],
+      [HOSTILE, "[1,2]"],
+    );
+    await card(page, "Partitions").getByRole("columnheader", { name: "Cleaned below" }).waitFor();
+
+    const headers = { Authorization: `Bearer ${PICO_TOKEN}`, "Pico-Closed": "true" };
+    assert.ok((await fetch(PICO_URL + name, { method: "POST", headers })).ok);
+    await page.reload();
+    assert.equal(await fact(settings, "State"), "closed");
+    assert.deepEqual(await page.locator(".heading button").allTextContents(), [
+      "Trim",
+      "Transfer",
+      "Delete",
+    ]);
+  },
+);
+
+walk("a stream names the transaction that holds back its records", async (page, open) => {
+  const [name, id] = [await numbered("held", 2), `holder-${run}`];
+  await openTransaction(id, name);
+  await appendMany(name, 30);
+  await open(
+    linkTo(name),
+    await issue("blind", { streams: [{ exact: name }], ops: ["head", "read"] }),
+  );
+  await says(card(page, "Open transactions"), "may not see every transaction");
+  await button(page, "Sign out").click();
+  await open(linkTo(name));
+  await shows(page, [0, 1]);
+  await says(card(page, "Records"), "Offsets from 2 on wait for an open transaction");
+  await link(card(page, "Open transactions"), id).waitFor();
+  const numbers = await card(page, "Partitions").locator("td.number").allTextContents();
+  assert.deepEqual(numbers.slice(0, 3), ["0", "2", "33"]);
+
+  await button(page, "Follow").click();
+  await says(page, "Keeping the newest");
+  await admin("POST", `/transactions/${id}/abort`);
+  await shows(page, [0, 1, ...range(3, 33)]);
+  await card(page, "Open transactions").waitFor({ state: "hidden" });
 });

@@ -4,11 +4,18 @@
 
 const ROW_BYTES = 16;
 
-/** Bytes can be valid UTF-8 by chance. Text has no control characters but these. */
-const NOT_TEXT = /(?![\t\n\r])\p{Cc}/u;
+const CONTROL = /(?![\t\n\r])\p{Cc}/gu;
 
-/** @param {Field} field */
-export const isBinary = ({ encoding, data }) => encoding === "base64" || NOT_TEXT.test(data);
+/** Bytes can be valid UTF-8 by chance. Text has few control characters. @param {Field} field */
+export function isBinary({ encoding, data }) {
+  if (encoding === "base64") return true;
+  const controls = data.match(CONTROL)?.length ?? 0;
+  return controls > Math.max(1, data.length / 5) || (controls > 0 && controls === data.length);
+}
+
+/** Bytes that are not UTF-8 become U+FFFD. @param {Field} field */
+export const textOf = (field) =>
+  field.encoding === "utf8" ? field.data : new TextDecoder().decode(bytesOf(field));
 
 /** @param {Field} field */
 export function bytesOf({ encoding, data }) {

@@ -1,20 +1,37 @@
-// A partition's records, with the controls that move through them. The link follows each move.
+// A stream's records, with the controls that move through them. The link follows each move.
 
-import { get, partitionPath, statusOf } from "../api/client.js";
-import { poll } from "../api/poll.js";
-import { h, isInUse, patch } from "../ui/dom.js";
-import { link, remember, wholeNumber } from "../ui/links.js";
+import { statusOf } from "../api/client.js";
+import { h, patch } from "../ui/dom.js";
+import { currentLink, link, remember, wholeNumber } from "../ui/links.js";
 import { failure } from "../ui/live.js";
-import { card, empty } from "../ui/widgets.js";
-import { describePage, finders, pagingButtons } from "./controls.js";
-import { FOLLOWED_MAX, readOn, readPage } from "./reader.js";
+import { card } from "../ui/widgets.js";
+import { finders, pagingButtons } from "./controls.js";
+import { showFollowed } from "./follow.js";
+import { showPage } from "./page.js";
+import { getFrom } from "./reader.js";
 import { recordRow } from "./row.js";
+import { showSearch } from "./search.js";
 
-/** @import { RecordPage, StreamRecord } from "../api/types.js" */
-/** @import { Place } from "./reader.js" */
+/** @import { StreamRecord } from "../api/types.js" */
+/** @import { Child } from "../ui/dom.js" */
+/** @import { Place, Read, Source } from "./reader.js" */
 
-const FOLLOW_PAUSE_MS = 300;
-const RETRY_PAUSE_MS = 2000;
+/**
+ * What a way of showing records (a page, following or a search) gets to work with.
+ *
+ * @typedef {object} Scene
+ * @property {AbortSignal} signal Aborts at the next move, after which nothing more is said.
+ * @property {Source} source
+ * @property {Place} place
+ * @property {HTMLElement} list
+ * @property {(record: StreamRecord, partition?: number, isLabelled?: boolean) => HTMLDetailsElement} row
+ * @property {(place: Place) => string} linkTo
+ * @property {(...text: Child[]) => void} say Sets the line above the list.
+ * @property {(error: unknown) => void} report Shows a failure, or with none clears it.
+ * @property {(page: Read) => void} onPage Tells the buttons where the list stands.
+ * @property {() => void} focusControls
+ * @property {() => void} refresh
+ */
 
 /**
  * @param {URLSearchParams} params
@@ -23,6 +40,7 @@ const RETRY_PAUSE_MS = 2000;
 function placeOf(params) {
   return {
     offset: wholeNumber(params.get("offset")),
+    open: params.get("open") === "true" || undefined,
     time: wholeNumber(params.get("time")),
     follow: params.get("follow") === "true" || undefined,
     contains: params.get("contains") || undefined,
@@ -31,98 +49,74 @@ function placeOf(params) {
 
 /**
  * @param {AbortSignal} viewSignal
- * @param {string} stream
- * @param {number} partition
- * @param {URLSearchParams} params
+ * @param {Source} source
+ * @param {() => void} onMissing Called when the stream may have been deleted.
  */
-export function recordsCard(viewSignal, stream, partition, params) {
-  const path = partitionPath(stream, partition);
+export function recordsCard(viewSignal, source, onMissing) {
   const buttons = h("div", { class: "row" });
-  const list = h("div", { class: "records" });
+  const list = h("div");
   const problem = h("div");
-  const status = h("div", {}, empty("Loading…"));
-  let place = placeOf(params);
-  /** @type {(RecordPage & {offset: number}) | undefined} */
-  let page;
-  let reading = new AbortController();
+  const status = h("div", { class: "row status", role: "status" });
+  const controls = finders(go);
+  let place = placeOf(currentLink().params);
+  let showing = new AbortController();
 
-  /** @param {Place} where */
-  const linkTo = (where) => link("stream", { name: stream, partition, ...where });
+  /** @type {(where: Place, partition?: number) => string} */
+  const linkTo = (where, partition = source.partition) =>
+    link("stream", { name: source.stream, partition, ...where });
 
-  /** @param {StreamRecord} record */
-  function row(record) {
-    const { offset } = record;
-    return recordRow(record, linkTo({ offset }), () =>
-      get(`${path}/records/${offset}`, viewSignal),
-    );
-  }
-
-  /** Following stops while a record is being read, or it would soon leave the list. */
-  const isHeld = () => !!place.follow && [...list.children].some(isInUse);
-
-  function drawControls() {
-    patch(buttons, pagingButtons(place, page, go));
-    if (page) patch(status, describePage(place, page, list.childElementCount, isHeld()));
-  }
-
-  /** @param {AbortSignal} signal */
-  async function showPage(signal) {
-    page = await readPage(path, place, signal);
-    list.replaceChildren(...page.items.map(row));
-    list.classList.toggle("following", !!place.follow);
-    list.scrollTop = list.scrollHeight;
-  }
-
-  /** @param {AbortSignal} signal */
-  async function showMore(signal) {
-    if (!page || isHeld() || (page.closed && page.nextOffset === page.endOffset)) return;
-    const more = await readOn(path, place, page, signal);
-    if (isHeld()) return;
-    const wasAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 40;
-    // After a leap, what is left of the earlier records would hide the gap.
-    if (more.offset !== page.nextOffset) list.replaceChildren();
-    page = more;
-    list.append(...more.items.map(row));
-    while (list.childElementCount > FOLLOWED_MAX) list.firstElementChild?.remove();
-    if (wasAtEnd) list.scrollTop = list.scrollHeight;
-  }
-
-  function refresh() {
-    reading.abort();
-    reading = new AbortController();
-    const signal = AbortSignal.any([viewSignal, reading.signal]);
-    let step = showPage;
-    let retryAtMs = 0;
-    drawControls();
-    poll(signal, FOLLOW_PAUSE_MS, async () => {
-      if (performance.now() < retryAtMs) return;
-      try {
-        await step(signal);
-        step = showMore;
-        problem.replaceChildren();
-        if (!place.follow) reading.abort();
-      } catch (error) {
-        if (signal.aborted) return;
-        patch(problem, failure(error));
-        status.replaceChildren();
-        retryAtMs = statusOf(error) === 403 ? Infinity : performance.now() + RETRY_PAUSE_MS;
-        return;
-      }
-      drawControls();
+  /** @type {Scene["row"]} */
+  function row(record, partition = source.partition, isLabelled = false) {
+    return recordRow(record, {
+      partition: isLabelled ? partition : undefined,
+      href: linkTo({ offset: record.offset, open: true }, partition),
+      loadWhole: () => getFrom({ ...source, partition }, `records/${record.offset}`, viewSignal),
     });
   }
 
-  /** Moves, and keeps the search unless `next` has another. @param {Place} next */
+  function refresh() {
+    showing.abort();
+    showing = new AbortController();
+    const signal = AbortSignal.any([viewSignal, showing.signal]);
+    list.className = "records";
+    problem.replaceChildren();
+    patch(buttons, pagingButtons(place, undefined, go));
+    controls.search.value = place.contains ?? "";
+    const show = place.follow ? showFollowed : place.contains ? showSearch : showPage;
+    show({
+      signal,
+      source,
+      place,
+      list,
+      row,
+      linkTo,
+      refresh,
+      say: (...text) => signal.aborted || patch(status, text),
+      onPage: (page) => patch(buttons, pagingButtons(place, page, go)),
+      focusControls: () =>
+        [...buttons.querySelectorAll("button")].at(-1)?.focus({ preventScroll: true }),
+      report(error) {
+        if (signal.aborted) return;
+        patch(problem, !!error && failure(error));
+        if (statusOf(error) === 404 || statusOf(error) === 410) onMissing();
+      },
+    });
+  }
+
+  /** @param {Place} next */
   function go(next) {
-    place = { contains: place.contains, ...next };
-    remember(linkTo(place));
+    place = next;
+    // The list of partitions keeps its page in the link too.
+    const page = currentLink().params.get("page");
+    remember(link("stream", { name: source.stream, partition: source.partition, ...place, page }));
     refresh();
   }
 
   refresh();
   return {
-    element: card("Records", [finders(place, go), problem, list, status], buttons),
-    refresh,
+    element: card("Records", [controls.element, problem, status, list], buttons),
+    /** After a change to the stream. Following finds out by itself. */
+    refresh: () => place.follow || refresh(),
     showNewest: () => place.follow || go({}),
   };
 }

@@ -1,41 +1,36 @@
-// The buttons and fields around a list of records, and the line that says where it stands.
+// The buttons and fields around a list of records.
 
 import { h } from "../ui/dom.js";
-import { count, plural } from "../ui/format.js";
 import { field, form, input, submit } from "../ui/forms.js";
-import { badge, button } from "../ui/widgets.js";
-import { FOLLOWED_MAX, PAGE_SIZE } from "./reader.js";
+import { button } from "../ui/widgets.js";
+import { PAGE_SIZE } from "./reader.js";
 
-/** @import { RecordPage } from "../api/types.js" */
-/** @import { Place } from "./reader.js" */
-/** @typedef {RecordPage & {offset: number}} Shown */
+/** @import { Bounds } from "../api/types.js" */
+/** @import { Place, Read } from "./reader.js" */
 
 /**
  * @param {Place} place
- * @param {Shown | undefined} page
+ * @param {Read | undefined} page
  * @param {(place: Place) => void} go
  */
 export function pagingButtons({ follow, contains }, page, go) {
   const { offset = 0, startOffset = 0, nextOffset = 0, endOffset = 0 } = page ?? {};
   const older = Math.max(startOffset, offset - PAGE_SIZE);
-  const following = button("Follow", () => go(follow ? {} : { follow: true }));
+  const following = button("Follow", () => go(follow ? {} : { follow: true, contains }));
   following.ariaPressed = String(!!follow);
-  // A search only runs forwards.
   return [
     button("Oldest", () => go({ offset: startOffset })),
-    button("Older", () => go({ offset: older }), { isOff: !!contains || offset <= startOffset }),
+    button("Older", () => go({ offset: older }), { isOff: offset <= startOffset }),
     button("Newer", () => go({ offset: nextOffset }), { isOff: follow || nextOffset >= endOffset }),
-    button("Newest", () => go({}), { isOff: !!contains }),
+    button("Newest", () => go({})),
     following,
   ];
 }
 
-/**
- * @param {Place} place
- * @param {(place: Place) => void} go
- */
-export function finders({ contains }, go) {
-  return h(
+/** @param {(place: Place) => void} go */
+export function finders(go) {
+  const search = input("contains");
+  const element = h(
     "div",
     { class: "finders" },
     form(
@@ -55,39 +50,16 @@ export function finders({ contains }, go) {
     ),
     form(
       "row",
-      (values) => go({ contains: values.contains || undefined }),
-      field("Value contains", input("contains", { value: contains })),
+      ({ contains }) => go({ contains: contains.trim() || undefined }),
+      field("Value contains", search),
       submit("Search"),
     ),
   );
+  return { element, search };
 }
 
-/**
- * @param {Place} place
- * @param {Shown} page
- * @param {number} shown
- */
-function whereabouts({ offset: asked, contains }, page, shown) {
-  const { offset, startOffset, nextOffset, endOffset } = page;
-  if (startOffset === endOffset) return "This partition holds no records.";
-  if (offset === endOffset)
-    return `No records from there on. The last is at offset ${endOffset - 1}.`;
-  const trimmed = asked !== undefined && asked < startOffset ? `Offset ${asked} was trimmed. ` : "";
-  const range = `${offset} to ${nextOffset - 1}, of ${plural(endOffset - startOffset, "record")}.`;
-  return trimmed + (contains ? `${count(shown)} found in offsets ${range}` : `Offsets ${range}`);
-}
-
-/**
- * @param {Place} place
- * @param {Shown} page
- * @param {number} shown How many records are in the list.
- * @param {boolean} isHeld
- */
-export function describePage(place, page, shown, isHeld) {
-  /** @type {(...text: (string | Node)[]) => Node} */
-  const line = (...text) => h("footer", { class: "row status" }, text);
-  if (!place.follow) return line(whereabouts(place, page, shown));
-  if (isHeld) return line(badge("paused", "warn"), "Following goes on when you leave the list.");
-  if (page.closed) return line(badge("closed"), "No more records will come.");
-  return line(badge("live", "good"), `Keeping the newest ${FOLLOWED_MAX} records.`);
+/** Says why reads end early, if they do. @param {Bounds} bounds */
+export function heldBack({ stableOffset, nextOffset }) {
+  const text = `Offsets from ${stableOffset} on wait for an open transaction.`;
+  return stableOffset < nextOffset && h("span", { class: "tally" }, text);
 }

@@ -2,7 +2,7 @@
 
 import { h, patch } from "./dom.js";
 import { sentence } from "./format.js";
-import { button, notice } from "./widgets.js";
+import { button, notice, toast } from "./widgets.js";
 
 /** @import { Attribute, Child } from "./dom.js" */
 /** @typedef {Record<string, string>} Values Each control's value, by its name. */
@@ -63,6 +63,7 @@ export function form(kind, action, ...children) {
 
 /**
  * Opens a dialog, which stays until `action` succeeds, the user cancels or `signal` aborts.
+ * What was sent cannot be taken back, so it cannot be cancelled while `action` runs.
  *
  * @param {AbortSignal} signal
  * @param {object} question
@@ -70,21 +71,41 @@ export function form(kind, action, ...children) {
  * @param {Child} question.body
  * @param {string} question.verb
  * @param {boolean} [question.destroys]
+ * @param {boolean} [question.canStop] Whether `action` ends early once the dialog has closed.
  * @param {(values: Values) => Promise<void>} question.action
  */
-export function ask(signal, { title, body, verb, destroys, action }) {
+export function ask(signal, { title, body, verb, destroys, canStop, action }) {
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() });
   const close = () => dialog.close();
-  const buttons = [button("Cancel", close), submit(verb, destroys ? "danger solid" : "primary")];
-  dialog.append(
-    form(
-      "stack",
-      (values) => action(values).then(close),
-      h("h2", {}, title),
-      body,
-      h("footer", { class: "row" }, buttons),
-    ),
-  );
+  const footer = h("footer", { class: "row" });
+
+  /** @param {boolean} isRunning */
+  function drawButtons(isRunning) {
+    const isOff = isRunning && !canStop;
+    dialog.onkeydown = (event) => !(isOff && event.key === "Escape");
+    dialog.oncancel = () => !isOff;
+    patch(footer, [
+      button(isRunning && canStop ? "Stop" : "Cancel", close, { isOff }),
+      submit(verb, destroys ? "danger solid" : "primary"),
+    ]);
+  }
+
+  /** @param {Values} values */
+  async function run(values) {
+    drawButtons(true);
+    try {
+      await action(values);
+      close();
+    } catch (error) {
+      if (dialog.open) throw error;
+      toast(sentence(error));
+    } finally {
+      drawButtons(false);
+    }
+  }
+
+  drawButtons(false);
+  dialog.append(form("stack", run, h("h2", {}, title), body, footer));
   signal.addEventListener("abort", close);
   document.body.append(dialog);
   dialog.showModal();

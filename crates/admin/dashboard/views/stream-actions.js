@@ -1,7 +1,6 @@
-// The dialogs that change a stream.
+// What the dialogs on a stream's page act on, and the two short ones: transfer and delete.
 
 import { get, request, statusOf, streamPath } from "../api/client.js";
-import { fromHex } from "../records/bytes.js";
 import { h } from "../ui/dom.js";
 import { nodeName, sentence } from "../ui/format.js";
 import { ask, field, input, select } from "../ui/forms.js";
@@ -14,129 +13,14 @@ import { quoted, toast } from "../ui/widgets.js";
  * @typedef {object} Target
  * @property {AbortSignal} signal
  * @property {string} stream
+ * @property {string} [streamId]
  * @property {number} partition
  * @property {string} path The partition's, in the API.
  * @property {() => void} onChange
  */
 
 /** @param {Target} target */
-const place = ({ stream, partition }) => [`partition ${partition} of `, quoted(stream)];
-
-/**
- * @param {AbortSignal} signal
- * @param {string} folder
- */
-export function askToCreate(signal, folder) {
-  /** @type {(text: string, unit: number) => number | undefined} */
-  const scaled = (text, unit) => (text ? Math.round(Number(text) * unit) : undefined);
-  const limit = { type: "number", min: 0, step: "any", placeholder: "unlimited" };
-  const name = input("name", { value: folder, required: true });
-  ask(signal, {
-    title: "New stream",
-    verb: "Create",
-    body: [
-      field("Name", name),
-      h(
-        "div",
-        { class: "pairs" },
-        field("Content type", input("contentType", { value: "application/json", required: true })),
-        field(
-          "Partitions",
-          input("partitions", { type: "number", min: 1, value: 1, required: true }),
-        ),
-        field("Retention in hours", input("hours", limit)),
-        field("Retention in MiB", input("mebibytes", limit)),
-      ),
-    ],
-    async action({ name, contentType, partitions, hours, mebibytes }) {
-      const body = {
-        name,
-        contentType,
-        partitions: Number(partitions),
-        retentionMs: scaled(hours, 3_600_000),
-        retentionBytes: scaled(mebibytes, 2 ** 20),
-      };
-      const stream = await request("POST", "/topics", { body });
-      location.assign(link("stream", { name: stream.name }));
-    },
-  });
-  name.setSelectionRange(folder.length, folder.length);
-}
-
-/** @param {string} text A `name: value` on each line. */
-function parseHeaders(text) {
-  const lines = text.split(/\r?\n/).filter((line) => line.trim());
-  return lines.map((line) => {
-    const colon = line.indexOf(":");
-    if (colon < 1) throw new Error("write each header as name: value");
-    return { name: line.slice(0, colon).trim(), value: { data: line.slice(colon + 1).trim() } };
-  });
-}
-
-/**
- * @param {Target} target
- * @param {() => void} onAppended
- */
-export function askToAppend(target, onAppended) {
-  /** @type {(name: string, rows: number, placeholder?: string) => HTMLElement} */
-  const area = (name, rows, placeholder) =>
-    h("textarea", { name, rows, placeholder, spellcheck: "false" });
-  ask(target.signal, {
-    title: "Append a record",
-    verb: "Append",
-    body: [
-      h("p", {}, "It goes at the end of ", place(target), "."),
-      field("Value", area("value", 6)),
-      h(
-        "div",
-        { class: "pairs" },
-        field("Key", input("key", { placeholder: "none" })),
-        field(
-          "Written as",
-          select("encoding", [
-            ["utf8", "Text"],
-            ["hex", "Hex"],
-            ["base64", "Base64"],
-          ]),
-        ),
-      ),
-      field("Headers", area("headers", 2, "name: value")),
-    ],
-    async action({ value, encoding, key, headers }) {
-      const body = {
-        key: key ? { data: key } : null,
-        value:
-          encoding === "hex"
-            ? { data: fromHex(value), encoding: "base64" }
-            : { data: value, encoding },
-        headers: parseHeaders(headers),
-      };
-      const { offset } = await request("POST", `${target.path}/records`, { body });
-      toast(`Appended at offset ${offset}.`);
-      onAppended();
-      target.onChange();
-    },
-  });
-}
-
-/** @param {Target} target */
-export function askToTrim(target) {
-  ask(target.signal, {
-    title: "Trim records",
-    verb: "Trim",
-    destroys: true,
-    body: [
-      h("p", {}, "Earlier records are removed from ", place(target), ". This cannot be undone."),
-      field("First offset to keep", input("before", { type: "number", min: 0, required: true })),
-    ],
-    async action({ before }) {
-      const body = { before: Number(before) };
-      const { startOffset } = await request("POST", `${target.path}/trim`, { body });
-      toast(`Trimmed. The partition now starts at offset ${startOffset}.`);
-      target.onChange();
-    },
-  });
-}
+export const place = ({ stream, partition }) => [`partition ${partition} of `, quoted(stream)];
 
 /**
  * The nodes that could take a partition, or null if the token may not list them.

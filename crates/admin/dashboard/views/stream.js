@@ -1,131 +1,163 @@
-// One stream: its settings, its partitions, and the records of one of them.
+// One stream: its settings, its partitions, its records, and what can be done to it.
 
 import { get, partitionPath, statusOf, streamPath } from "../api/client.js";
+import { rightsTo } from "../api/rights.js";
 import { recordsCard } from "../records/card.js";
-import { h } from "../ui/dom.js";
-import { bytes, count, dateTime, duration, nodeName } from "../ui/format.js";
-import { field, form, input, submit } from "../ui/forms.js";
-import { link, wholeNumber } from "../ui/links.js";
-import { live, livePages } from "../ui/live.js";
-import { badge, button, card, facts, heading, muted, name, table } from "../ui/widgets.js";
-import { askToAppend, askToDelete, askToTransfer, askToTrim } from "./stream-actions.js";
-import { breadcrumbs, retention } from "./streams.js";
+import { h, patch } from "../ui/dom.js";
+import { clock } from "../ui/format.js";
+import { currentLink, link, setParam, wholeNumber } from "../ui/links.js";
+import { live } from "../ui/live.js";
+import { mayNot, offer } from "../ui/rights.js";
+import { card, heading, notice } from "../ui/widgets.js";
+import { askToDelete, askToTransfer } from "./stream-actions.js";
+import { askToAppend } from "./stream-append.js";
+import { partitionCards } from "./stream-partitions.js";
+import { settings } from "./stream-settings.js";
+import { askToTrim } from "./stream-trim.js";
+import { breadcrumbs } from "./streams.js";
 
-/** @import { Partition, StreamDetail } from "../api/types.js" */
+/** @import { Rights } from "../api/rights.js" */
+/** @import { StreamDetail } from "../api/types.js" */
 
-const PARTITIONS_PAGE_SIZE = 16;
-
-/** @param {StreamDetail} stream */
-function expiry({ ttlSeconds, expiresAtMs }) {
-  if (ttlSeconds !== null) return `after ${duration(ttlSeconds * 1000)} idle`;
-  return expiresAtMs === null ? "never" : dateTime(expiresAtMs).slice(0, -4);
-}
-
-/** @param {StreamDetail} stream */
-function settings(stream) {
-  const owners = stream.owners.map(({ nodeId, partitions }) =>
-    stream.partitions > 1 ? `${nodeName(nodeId)} (${count(partitions)})` : nodeName(nodeId),
-  );
-  return facts([
-    ["State", stream.closed ? badge("closed") : badge("open", "good")],
-    ["Content type", name(stream.contentType)],
-    ["Partitions", count(stream.partitions)],
-    ["Owners", owners.join(", ")],
-    ["Stored at the last checkpoint", bytes(stream.storedBytes)],
-    ["Retention", retention(stream)],
-    ["Compacted by key", stream.compact ? "yes" : "no"],
-    ["Expires", expiry(stream)],
-    ["Kafka topic", stream.kafkaTopic ? name(stream.kafkaTopic) : "none"],
-  ]);
-}
-
-/** @param {Partition} partition */
-function partitionState({ pendingTransfer, current, state }) {
-  if (pendingTransfer) return badge(`moving to ${nodeName(pendingTransfer.toNode)}`, "warn");
-  if (!current) return badge("offsets may lag", "warn");
-  return state === "opened" ? badge("in memory", "good") : badge("at rest");
-}
+const shownPartition = () => wholeNumber(currentLink().params.get("partition")) ?? 0;
 
 /**
- * @param {string} stream
- * @param {number} shown
- * @param {Partition[]} partitions
+ * All that belongs to one stream of a name, and must not outlive it: its cards and its dialogs.
+ *
+ * @param {AbortSignal} viewSignal
+ * @param {{stream: string, streamId?: string}} identity
+ * @param {Rights} rights
+ * @param {() => void} describeAgain
  */
-function partitionTable(stream, shown, partitions) {
-  /** @param {Partition} partition */
-  const choice = ({ index }) =>
-    index === shown
-      ? [h("strong", {}, index), muted(" (shown)")]
-      : h("a", { href: link("stream", { name: stream, partition: index }) }, `Partition ${index}`);
-  return table(partitions, ({ index }) => index, [
-    ["Partition", "", choice],
-    ["Owner", "", ({ ownerNodeId }) => nodeName(ownerNodeId)],
-    ["State", "wide extra", partitionState],
-    ["Start", "number", ({ startOffset }) => startOffset],
-    ["Next", "number", ({ nextOffset }) => nextOffset],
-    ["Records", "number extra", ({ startOffset, nextOffset }) => count(nextOffset - startOffset)],
-    ["Stored", "number extra", ({ storedBytes }) => bytes(storedBytes)],
-  ]);
+function openStream(viewSignal, { stream, streamId }, rights, describeAgain) {
+  const ending = new AbortController();
+  const signal = AbortSignal.any([viewSignal, ending.signal]);
+  const partition = shownPartition();
+  /** @type {import("./stream-actions.js").Target} */
+  const target = {
+    signal,
+    stream,
+    streamId,
+    partition,
+    path: partitionPath(stream, partition),
+    onChange,
+  };
+  const records = rights.may("read") ? recordsCard(signal, target, describeAgain) : undefined;
+  const partitions = partitionCards(target);
+
+  function onChange() {
+    describeAgain();
+    partitions.refresh();
+    records?.refresh();
+  }
+
+  /** @param {number} index */
+  function showAppended(index) {
+    if (signal.aborted) return;
+    if (index !== partition)
+      return location.assign(link("stream", { name: stream, partition: index }));
+    partitions.refresh();
+    records?.showNewest();
+  }
+
+  /** @param {StreamDetail} [detail] */
+  function actions(detail) {
+    /** @type {import("../ui/rights.js").Action} */
+    const append = {
+      label: "Append",
+      may: rights.may("append"),
+      run: () => askToAppend(target, detail, showAppended),
+      kind: "primary",
+    };
+    return offer(
+      ...(detail?.closed ? [] : [append]),
+      { label: "Trim", may: rights.may("trim"), run: () => askToTrim(target) },
+      {
+        label: "Transfer",
+        may: rights.may("transfer_stream") && rights.may("head"),
+        run: () => askToTransfer(target),
+      },
+      {
+        label: "Delete",
+        may: rights.may("delete"),
+        run: () => askToDelete(target),
+        kind: "danger",
+      },
+    );
+  }
+
+  const unreadable = card("Records", h("div", { class: "padded" }, mayNot("read its records")));
+  return {
+    streamId,
+    elements: [records?.element ?? unreadable, ...partitions.elements],
+    actions,
+    setPartitionCount: partitions.setCount,
+    end: () => ending.abort(),
+  };
+}
+
+/** Positions in a stream mean nothing in the next of that name. @param {StreamDetail} next */
+function forgetPositions(next) {
+  for (const param of ["offset", "open", "time", "page"]) setParam(param, "");
+  if (shownPartition() >= next.partitions) setParam("partition", "");
 }
 
 /** @param {import("../main.js").Context} context */
 export function streamView({ params, signal }) {
   const stream = params.get("name") ?? "/";
-  const partition = wholeNumber(params.get("partition")) ?? 0;
-  const records = recordsCard(signal, stream, partition, params);
-  const partitions = livePages(
-    signal,
-    (cursor) =>
-      get(`${streamPath(stream)}/partitions`, signal, { limit: PARTITIONS_PAGE_SIZE, cursor }),
-    (/** @type {Partition[]} */ items) => partitionTable(stream, partition, items),
-  );
-  const number = input("partition", { type: "number", min: 0, value: partition, required: true });
-  const chooser = form(
-    "row",
-    (values) => location.assign(link("stream", { name: stream, ...values })),
-    field("Partition", number),
-    submit("Show"),
-  );
-  chooser.hidden = true;
-  const parts = [records.element, card("Partitions", partitions.element, chooser)];
+  const [actions, news, parts] = [1, 2, 3].map(() => h("div", { class: "contents" }));
+  /** @type {ReturnType<typeof openStream> | undefined} */
+  let opened;
+  /** @type {string | undefined} The last one seen, which may be gone. */
+  let knownId;
 
-  const about = live(signal, describe, settings);
+  /**
+   * @param {Rights} rights
+   * @param {StreamDetail} [detail] Without it, each card still shows what it can.
+   */
+  function show(rights, detail) {
+    const streamId = detail?.streamId;
+    if (detail && knownId && knownId !== streamId) {
+      forgetPositions(detail);
+      const text = `This stream was deleted and made again. Since ${clock(Date.now())} the new one is shown.`;
+      patch(news, notice("warn", text));
+    }
+    if (!opened || opened.streamId !== streamId) {
+      opened?.end();
+      opened = openStream(signal, { stream, streamId }, rights, about.refresh);
+      parts.replaceChildren(...opened.elements);
+    }
+    knownId = streamId ?? knownId;
+    if (detail) opened.setPartitionCount(detail.partitions);
+    patch(actions, opened.actions(detail));
+  }
+
   /** A stream that is not there gets one message, and not one in each card. */
+  function showNothing() {
+    opened?.end();
+    opened = undefined;
+    for (const element of [actions, news, parts]) element.replaceChildren();
+  }
+
   async function describe() {
-    let isMissing = false;
+    const rights = await rightsTo(stream);
     try {
       /** @type {StreamDetail} */
       const detail = await get(streamPath(stream), signal);
-      chooser.hidden = detail.partitions === 1;
-      number.max = String(detail.partitions - 1);
+      show(rights, detail);
       return detail;
     } catch (error) {
-      isMissing = statusOf(error) === 404;
+      if (statusOf(error) === 404 || statusOf(error) === 400) showNothing();
+      else if (!opened && !signal.aborted) show(rights);
       throw error;
-    } finally {
-      for (const part of [...parts, ...actions]) part.hidden = isMissing;
     }
   }
 
-  /** @type {import("./stream-actions.js").Target} */
-  const target = {
-    signal,
-    stream,
-    partition,
-    path: partitionPath(stream, partition),
-    onChange() {
-      for (const part of [about, partitions, records]) part.refresh();
-    },
-  };
-  const actions = [
-    button("Append", () => askToAppend(target, records.showNewest), { kind: "primary" }),
-    button("Trim", () => askToTrim(target)),
-    button("Transfer", () => askToTransfer(target)),
-    button("Delete", () => askToDelete(target), { kind: "danger" }),
-  ];
+  const about = live(signal, describe, settings);
   return [
     breadcrumbs(stream),
     heading(h("bdi", {}, stream), actions),
+    news,
     card("Settings", about.element),
     parts,
   ];

@@ -1,16 +1,19 @@
 // Streams by path, a folder and a page at a time, so that their number does not matter.
 
 import { get } from "../api/client.js";
+import { rightsTo } from "../api/rights.js";
 import { h } from "../ui/dom.js";
 import { bytes, count, duration } from "../ui/format.js";
 import { form, input, submit } from "../ui/forms.js";
 import { link } from "../ui/links.js";
-import { livePages } from "../ui/live.js";
-import { badge, button, card, empty, heading, name, table } from "../ui/widgets.js";
-import { askToCreate } from "./stream-actions.js";
+import { offer, scopedList, withRights } from "../ui/rights.js";
+import { badge, card, empty, heading, name, table } from "../ui/widgets.js";
+import { askToCreate } from "./stream-create.js";
+import { usageCard } from "./usage.js";
 import { welcome } from "./welcome.js";
 
 /** @import { Stream } from "../api/types.js" */
+/** @import { Child } from "../ui/dom.js" */
 /** @typedef {Stream | {folder: string}} Entry */
 
 const PAGE_SIZE = 50;
@@ -36,6 +39,13 @@ export function retention({ retentionMs, retentionBytes }) {
   return limits.filter(Boolean).join(" or ") || "unlimited";
 }
 
+/** None says "open", since a listing learns of a close on another node only later. @param {Stream} stream */
+const notes = ({ closed, compact }) => [
+  closed && badge("closed"),
+  " ",
+  compact && badge("compacted"),
+];
+
 /**
  * @param {Entry[]} entries
  * @param {string} folder
@@ -52,32 +62,34 @@ function entryTable(entries, folder) {
         : ["stream", link("stream", { name: path })];
     return h("a", { href, class: `entry ${kind}` }, name(path.slice(folder.length) || path));
   }
-  /** @type {(cell: (stream: Stream) => string | Node) => (entry: Entry) => string | Node} */
+  /** @type {(cell: (stream: Stream) => Child) => (entry: Entry) => Child} */
   const ofStream = (cell) => (entry) => ("folder" in entry ? "" : cell(entry));
   return table(entries, pathOf, [
     ["Name", "wide", entryLink],
     ["Content type", "extra", ofStream((stream) => name(stream.contentType))],
     ["Partitions", "number extra", ofStream((stream) => count(stream.partitions))],
     ["Retention", "extra", ofStream(retention)],
-    ["State", "", ofStream(({ closed }) => (closed ? badge("closed") : badge("open", "good")))],
+    ["Notes", "", ofStream(notes)],
   ]);
 }
 
 /** @param {import("../main.js").Context} context */
 export function streamsView({ params, signal, monitor }) {
   const prefix = (params.get("prefix") ?? "").replace(/^\/?/, "/");
-  const list = livePages(
-    signal,
-    (cursor) => get("/topics", signal, { prefix, folders: true, limit: PAGE_SIZE, cursor }),
-    (/** @type {Entry[]} */ entries) => {
-      if (entries.length > 0) return entryTable(entries, folderOf(prefix));
+  const folder = folderOf(prefix);
+  const list = scopedList(signal, {
+    load: (cursor) => get("/topics", signal, { prefix, folders: true, limit: PAGE_SIZE, cursor }),
+    isWhole: async () => (await rightsTo(prefix)).mayAll("list"),
+    noun: "stream",
+    draw: (/** @type {Entry[]} */ entries) => entryTable(entries, folder),
+    none() {
       if (prefix !== "/") return empty("No stream's name begins with ", h("bdi", {}, prefix));
-      return welcome(monitor.value?.find((node) => node.local)?.advertisedAddress);
+      return welcome(monitor.value?.nodes.find((node) => node.local)?.advertisedAddress);
     },
-  );
+  });
   const search = form(
     "row",
-    (values) => location.assign(link("streams", values)),
+    (values) => location.assign(link("streams", { prefix: values.prefix.trim() })),
     input("prefix", { value: prefix, "aria-label": "Path or prefix", class: "search" }),
     submit("Go"),
   );
@@ -85,8 +97,17 @@ export function streamsView({ params, signal, monitor }) {
     prefix !== "/" && breadcrumbs(prefix),
     heading(
       "Streams",
-      button("New stream", () => askToCreate(signal, folderOf(prefix)), { kind: "primary" }),
+      withRights(signal, prefix, (rights) =>
+        offer({
+          label: "New stream",
+          what: "create a stream here",
+          may: rights.may("create"),
+          run: () => askToCreate(signal, folder),
+          kind: "primary",
+        }),
+      ),
     ),
     card("Browse", list.element, search),
+    usageCard(signal, prefix),
   ];
 }
