@@ -68,6 +68,15 @@ impl Call<'_> {
         all: Vec<Value>,
         older_name: Option<&str>,
     ) -> Result<Response, ApiError> {
+        ok(&self.page_body(all, older_name)?)
+    }
+
+    /// The same, for a reply that has more fields.
+    pub(crate) fn page_body(
+        &self,
+        all: Vec<Value>,
+        older_name: Option<&str>,
+    ) -> Result<Value, ApiError> {
         let paging = Paging::of(&self.head.uri, "")?;
         let first =
             paging.after.as_ref().map_or(Ok(0), |count| number("a cursor", count))?.min(all.len());
@@ -77,7 +86,7 @@ impl Call<'_> {
         if let Some(name) = older_name {
             body[name] = all.into();
         }
-        ok(&body)
+        Ok(body)
     }
 
     /// Has another node answer this request.

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use http::{HeaderValue, StatusCode};
 use pico_cluster::NodeStatus;
-use pico_engine::Error;
 use pico_metrics::Scrape;
 use pico_serve::{ApiError, Response, with_body};
 
 use crate::call::Call;
-use crate::nodes::node_id;
+use crate::nodes::other_node;
 
 /// A scrape matters most when the database is away, so it does not wait long for that.
 const SQL_PATIENCE: Duration = Duration::from_secs(2);
@@ -17,10 +16,9 @@ const SQL_PATIENCE: Duration = Duration::from_secs(2);
 const GROUPS_MAX: usize = 500;
 
 pub(crate) async fn of_node(call: &Call<'_>) -> Result<Response, ApiError> {
-    let id = node_id(call)?;
-    match call.cluster.epoch_of(id).ok_or(Error::NoNode(id))? {
-        epoch if epoch == call.engine.epoch() => own(call).await,
-        epoch => Ok(call.pass_to(&call.cluster.nodes[&epoch].info).await?),
+    match other_node(call)? {
+        Some(node) => Ok(call.pass_to(node).await?),
+        None => own(call).await,
     }
 }
 
@@ -84,6 +82,13 @@ fn add_node(call: &Call<'_>, scrape: &Scrape) {
     ];
     let counts = states.map(|(name, status)| (name, cluster.with_status(status).count() as u64));
     scrape.gauges("nodes", "The cluster's nodes", "state", counts);
+    if cluster.format >= 2 {
+        scrape.gauge(
+            "failed_nodes",
+            "Nodes that failed, and have neither returned nor been dismissed",
+            cluster.failed.len() as u64,
+        );
+    }
 }
 
 /// One node speaks for the cluster, so that a sum over nodes is right.

@@ -4,24 +4,25 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use http::StatusCode;
-use pico_cluster::{NodeStatus, State};
+use pico_cluster::{FailedNode, NodeInfo, NodeStatus, State};
 use pico_engine::Error;
 use pico_record::{NodeEpoch, NodeId};
-use pico_serve::{ApiError, Response, json_response};
+use pico_serve::{ApiError, Response, empty, json_response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::call::{Call, number};
+use crate::call::{Call, number, ok};
 use crate::transfers;
 
 const SQL_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
-    let (state, epoch, census) =
-        (&call.cluster, call.engine.epoch(), call.engine.operator().census().await?);
+    let (state, epoch, operator) = (&call.cluster, call.engine.epoch(), call.engine.operator());
     let me = &state.nodes.get(&epoch).ok_or(Error::Fenced)?.info;
-    let (pending, coverage) = (transfers::pending(state), call.engine.operator().coverage().await?);
+    let (census, coverage) =
+        tokio::try_join!(call.if_known(operator.census()), call.if_known(operator.coverage()))?;
+    let pending = transfers::pending(state);
     let body = json!({
         "clusterId": state.id.map(|id| id.to_string()),
         "nodeId": me.id,
@@ -31,13 +32,21 @@ pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
         "fenced": !state.is_live(epoch),
         "formatLevel": state.format,
         "appliedIndex": state.applied,
-        "streamCount": census.streams,
-        "objectCount": census.objects,
-        "storedBytes": census.stored_bytes,
-        "gc": { "backlog": census.dead_objects },
-        "compaction": { "backlog": census.unmerged_objects },
-        "purge": { "backlogBytes": census.garbage_bytes, "sinceMs": census.garbage_since },
-        "restore": { "covered": coverage.as_of.is_some(), "asOfMs": coverage.as_of, "imageAtMs": coverage.image_at },
+        "current": call.is_current(),
+        "streamCount": census.map(|it| it.streams),
+        "objectCount": census.map(|it| it.objects),
+        "storedBytes": census.map(|it| it.stored_bytes),
+        "gc": { "backlog": census.map(|it| it.dead_objects) },
+        "compaction": { "backlog": census.map(|it| it.unmerged_objects) },
+        "purge": {
+            "backlogBytes": census.map(|it| it.garbage_bytes),
+            "sinceMs": census.and_then(|it| it.garbage_since),
+        },
+        "restore": {
+            "covered": coverage.map(|it| it.as_of.is_some()),
+            "asOfMs": coverage.and_then(|it| it.as_of),
+            "imageAtMs": coverage.and_then(|it| it.image_at),
+        },
         "leaseHolder": state.first_shard_owner() == Some(epoch),
         "pendingTransferCount": pending.len(),
         "pendingTransfers": pending,
@@ -51,10 +60,12 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
         state.nodes.keys().copied().filter(|&epoch| fenced != Some(state.is_live(epoch))).collect();
     epochs.sort_by_key(|epoch| state.nodes[epoch].info.id);
     let levels = FormatLevels::read(call).await;
-    call.page(
-        epochs.into_iter().map(|epoch| describe(call, state, epoch, &levels)).collect(),
-        Some("nodes"),
-    )
+    let nodes = epochs.into_iter().map(|epoch| describe(call, state, epoch, &levels));
+    let failed = state.failed.iter().map(|node| describe_failed(state, node));
+    let mut body = call.page_body(nodes.collect(), Some("nodes"))?;
+    body["failed"] = json!((state.format >= 2).then(|| Vec::from_iter(failed)));
+    body["current"] = call.is_current().into();
+    ok(&body)
 }
 
 pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
@@ -78,7 +89,25 @@ pub(crate) async fn drain(call: &Call<'_>) -> Result<Response, ApiError> {
     reply(call, StatusCode::ACCEPTED, id).await
 }
 
-pub(crate) fn node_id(call: &Call<'_>) -> Result<NodeId, ApiError> {
+pub(crate) async fn dismiss(call: &Call<'_>) -> Result<Response, ApiError> {
+    let id = node_id(call)?;
+    // A view that is old may lack the failure.
+    if call.cluster.failure_of(id).is_none() && call.is_current() {
+        let message = format!("node {id} is not listed as failed");
+        return Err(ApiError::new(StatusCode::NOT_FOUND, "not_found", message));
+    }
+    call.engine.operator().dismiss(id).await?;
+    Ok(empty(StatusCode::NO_CONTENT))
+}
+
+/// The live node that the path names, unless it is this one.
+pub(crate) fn other_node<'a>(call: &'a Call<'_>) -> Result<Option<&'a NodeInfo>, ApiError> {
+    let id = node_id(call)?;
+    let epoch = call.cluster.epoch_of(id).ok_or(Error::NoNode(id))?;
+    Ok((epoch != call.engine.epoch()).then(|| &call.cluster.nodes[&epoch].info))
+}
+
+fn node_id(call: &Call<'_>) -> Result<NodeId, ApiError> {
     number("a node's id", &call.subject.segment("node")?).map(NodeId)
 }
 
@@ -120,5 +149,16 @@ fn describe(call: &Call<'_>, state: &State, epoch: NodeEpoch, levels: &FormatLev
         "local": epoch == call.engine.epoch(),
         "fenced": node.status == NodeStatus::Fenced,
         "status": node.status,
+        "drained": state.is_drained(epoch) && call.is_current(),
+    })
+}
+
+fn describe_failed(state: &State, node: &FailedNode) -> Value {
+    json!({
+        "nodeId": node.id,
+        "nodeEpoch": node.epoch,
+        "advertisedAddress": node.address,
+        "failedAtMs": node.at,
+        "recovered": !state.nodes.contains_key(&node.epoch),
     })
 }

@@ -1,11 +1,12 @@
 //! The cluster's largest and busiest streams.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use pico_auth::Op;
+use pico_cluster::NodeInfo;
 use pico_engine::Vitals;
-use pico_record::StreamName;
+use pico_record::{NodeEpoch, StreamName};
 use pico_serve::{ApiError, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -29,13 +30,15 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     if !call.hops.is_none() {
         return ok(&json!(Vec::from_iter(own)));
     }
-    let is_other = |epoch| epoch != call.engine.epoch() && call.cluster.is_live(epoch);
-    let others = call.cluster.nodes.iter().filter(|(epoch, _)| is_other(**epoch));
-    let answers =
-        join_all(Vec::from_iter(others.map(|(_, node)| call.ask(&node.info, "/admin/overview"))))
-            .await;
-    let theirs =
-        answers.into_iter().flatten().flat_map(serde_json::from_value::<Vec<Rate>>).flatten();
+    let others = Vec::from_iter(
+        call.cluster.nodes.iter().filter(|(epoch, _)| **epoch != call.engine.epoch()),
+    );
+    let asking = others.iter().map(|&(epoch, node)| rates_at(call, *epoch, &node.info));
+    let largest = call.if_known(call.engine.operator().largest_streams(TOP * 10));
+    let (answers, sizes) = tokio::join!(join_all(Vec::from_iter(asking)), largest);
+    let silent = others.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
+    let silent = BTreeSet::from_iter(silent.map(|((_, node), _)| node.info.id));
+    let theirs = answers.into_iter().flatten().flatten();
     let mut sums = BTreeMap::new();
     own.chain(theirs)
         .for_each(|rate| *sums.entry(rate.topic).or_default() += rate.records_per_second);
@@ -45,17 +48,28 @@ pub(crate) async fn get(call: &Call<'_>) -> Result<Response, ApiError> {
     rates.sort_by(|one, other| other.records_per_second.total_cmp(&one.records_per_second));
     rates.truncate(TOP);
 
-    let mut sizes = call.engine.operator().largest_streams(TOP * 10).await?;
-    sizes.retain(|(name, _)| call.caller.may(Op::Head, Some(name.as_str())));
-    let sizes = sizes
-        .iter()
-        .take(TOP)
-        .map(|(name, size_bytes)| json!({ "topic": name, "storedBytes": size_bytes }));
+    let sizes = sizes?.map(|sizes| {
+        let visible =
+            sizes.iter().filter(|(name, _)| call.caller.may(Op::Head, Some(name.as_str())));
+        let item =
+            |(name, bytes): &(StreamName, u64)| json!({ "topic": name, "storedBytes": bytes });
+        Vec::from_iter(visible.take(TOP).map(item))
+    });
     let now = call.engine.now();
     ok(&json!({
         "computedAtMs": now,
-        "topicsBySize": Vec::from_iter(sizes),
+        "topicsBySize": sizes,
         "topicsByWriteRate": rates,
         "writeRateSinceMs": now - Vitals::RATE_WINDOW,
+        "silentNodes": silent,
+        "restricted": call.caller.check_all(Op::Head, "/").is_err(),
     }))
+}
+
+/// `None` if the node is fenced, or does not answer.
+async fn rates_at(call: &Call<'_>, epoch: NodeEpoch, node: &NodeInfo) -> Option<Vec<Rate>> {
+    if !call.cluster.is_live(epoch) {
+        return None;
+    }
+    serde_json::from_value(call.ask(node, "/admin/overview").await.ok()?).ok()
 }

@@ -1,13 +1,14 @@
 //! Moves of shards and of pinned partitions.
 
 use http::StatusCode;
+use pico_auth::Op;
 use pico_cluster::{Assignment, State};
 use pico_record::{NodeId, Partition};
 use pico_serve::{ApiError, Response, json_response, stream_or_topic};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::call::Call;
+use crate::call::{Call, ok};
 
 /// The ends of a move, if one is under way. A target that has left has no id any more.
 pub(crate) fn ends(state: &State, held: &Assignment) -> Option<Value> {
@@ -31,7 +32,9 @@ pub(crate) fn pending(state: &State) -> Vec<Value> {
 }
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
-    call.page(pending(&call.cluster), Some("transfers"))
+    let mut body = call.page_body(pending(&call.cluster), Some("transfers"))?;
+    body["current"] = call.is_current().into();
+    ok(&body)
 }
 
 pub(crate) async fn begin(call: &Call<'_>) -> Result<Response, ApiError> {
@@ -46,6 +49,8 @@ pub(crate) async fn begin(call: &Call<'_>) -> Result<Response, ApiError> {
 
     let Transfer { topic, partition, to_node } = call.json()?;
     let name = stream_or_topic(&topic)?;
+    // Any other answer would tell whether the stream exists.
+    call.caller.check(Op::Head, Some(name.as_str()))?;
     let view = call.engine.operator().inspect(&name, partition.unwrap_or_default()).await?;
     if partition.is_none() && view.settings.partitions > 1 {
         return Err(ApiError::bad_request(format!(

@@ -4,13 +4,27 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pico_record::{NodeEpoch, Partition, StreamName};
+use pico_token::TokenRecord;
 
+use crate::state::NOWHERE;
 use crate::{Assignment, Command, Freeze, Node, NodeStatus, Shard, State};
 
 impl State {
     pub fn apply(&mut self, command: Command) {
         self.applied += 1;
+        self.change(command);
+        if cfg!(debug_assertions) {
+            self.assert_invariants();
+        }
+    }
+
+    fn change(&mut self, command: Command) {
         match command {
+            Command::Dated { at, command } => {
+                let before = self.clone();
+                self.change(Command::clone(&command));
+                self.record(&before, &command, at);
+            }
             Command::Found { id, hash, shard_count, format, secret } => {
                 (self.id, self.hash, self.format, self.secret) = (Some(id), hash, format, secret);
                 self.shards = vec![Assignment::default(); shard_count.into()];
@@ -28,11 +42,13 @@ impl State {
             Command::Drain { epoch } => self.drain(epoch),
             Command::Fence { epoch, .. } => self.fence(epoch),
             Command::Leave { epoch, .. } => self.leave(epoch),
+            Command::Dismiss { node } => self.failed.retain(|failed| failed.id != node),
             Command::Assign { shards } => self.assign(shards),
             Command::Transfer { name, partition, to } => {
                 let pin = Assignment { moving_to: Some(to), ..self.assignment(&name, partition) };
                 self.pins.entry(name).or_default().insert(partition, pin);
             }
+            Command::Unpin { names } => names.iter().for_each(|name| self.unpin(name)),
             Command::Release { shards, pins } => self.release(shards, pins),
             Command::Freeze { name, by, nonce } => {
                 let waiting_for =
@@ -45,10 +61,10 @@ impl State {
                 }
             }
             Command::Thaw { name } => drop(self.frozen.remove(&name)),
-            Command::IssueToken { record } => {
-                let tokens = Arc::make_mut(&mut self.tokens);
-                tokens.retain(|_, other| other.end() > record.created);
-                tokens.insert(record.id.clone(), record);
+            Command::IssueToken { record } => self.add_token(record),
+            Command::Bootstrap { record } => {
+                Arc::make_mut(&mut self.bootstrapped).insert(record.fingerprint());
+                self.add_token(record);
             }
             Command::RevokeToken { id } => drop(Arc::make_mut(&mut self.tokens).remove(&id)),
             Command::Subscribe { subscription } => {
@@ -59,20 +75,36 @@ impl State {
                 self.webhook_keys.insert(0, key);
                 self.webhook_keys.truncate(2);
             }
-            Command::Raise { format } => self.format = format,
+            Command::Raise { format } => self.raise(format),
             Command::Restored { stamp } => self.stamp = stamp,
             Command::Blank => {}
             Command::Unsubscribe { name } => {
                 self.subscriptions = self.subscriptions.replacing(&name, None).into()
             }
         }
-        if cfg!(debug_assertions) {
-            self.assert_invariants();
-        }
     }
 
     fn node(&mut self, epoch: NodeEpoch) -> &mut Node {
         self.nodes.get_mut(&epoch).expect("a command meets the state that its proposer saw")
+    }
+
+    fn add_token(&mut self, record: Arc<TokenRecord>) {
+        let tokens = Arc::make_mut(&mut self.tokens);
+        tokens.retain(|_, other| other.end() > record.created);
+        tokens.insert(record.id.clone(), record);
+    }
+
+    fn raise(&mut self, format: u32) {
+        self.format = format;
+        // Level 1 has no note of which are bootstrap tokens, but those have no issuer.
+        let unissued = self.tokens.values().filter(|record| record.issued_by.is_none());
+        Arc::make_mut(&mut self.bootstrapped).extend(unissued.map(|record| record.fingerprint()));
+    }
+
+    fn unpin(&mut self, name: &StreamName) {
+        for pin in self.pins.get_mut(name).into_iter().flat_map(BTreeMap::values_mut) {
+            pin.moving_to = Some(NOWHERE);
+        }
     }
 
     fn assign(&mut self, shards: Vec<(Shard, NodeEpoch)>) {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use pico_meta::EpochChange;
-use pico_record::{ClusterId, NodeEpoch, Partition, StreamEpoch, StreamName, Timestamp};
+use pico_record::{ClusterId, NodeEpoch, NodeId, Partition, StreamEpoch, StreamName, Timestamp};
 use pico_token::TokenRecord;
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeInfo, Secret, Shard, Subscription, WebhookKey};
+use crate::{NodeInfo, Secret, Shard, State, Subscription, WebhookKey};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -50,6 +50,10 @@ pub enum Command {
         epoch: NodeEpoch,
         at: Timestamp,
     },
+    /// Takes a node off the list of those that have failed.
+    Dismiss {
+        node: NodeId,
+    },
     /// Gives shards an owner: at once if they have none, and else when theirs releases them.
     Assign {
         shards: Vec<(Shard, NodeEpoch)>,
@@ -59,6 +63,10 @@ pub enum Command {
         name: StreamName,
         partition: Partition,
         to: NodeEpoch,
+    },
+    /// These streams are gone. Their pins are dropped as their owners release them.
+    Unpin {
+        names: Vec<StreamName>,
     },
     /// The owner of these moving shards and pins has checkpointed and evicted them.
     Release {
@@ -81,6 +89,10 @@ pub enum Command {
     },
     /// Adds a token, and drops those that had expired when it was created.
     IssueToken {
+        record: Arc<TokenRecord>,
+    },
+    /// Likewise, and notes for ever that it is a bootstrap token.
+    Bootstrap {
         record: Arc<TokenRecord>,
     },
     RevokeToken {
@@ -106,17 +118,50 @@ pub enum Command {
     },
     /// Changes nothing. The last command outlives a snapshot, so this follows one that must not.
     Blank,
+    /// Another command with the time at which it was logged, so that what it does is kept as events.
+    Dated {
+        at: Timestamp,
+        command: Box<Command>,
+    },
 }
 
 impl Command {
+    /// Adds the time to a command that can make events, unless some node of the cluster could not read that.
+    pub fn dated(self, state: &State, at: Timestamp) -> Self {
+        let makes_events = matches!(
+            self,
+            Self::Join { .. }
+                | Self::Ready { .. }
+                | Self::SetSlots { .. }
+                | Self::Drain { .. }
+                | Self::Fence { .. }
+                | Self::Leave { .. }
+                | Self::Dismiss { .. }
+                | Self::Assign { .. }
+                | Self::Release { .. }
+                | Self::Restored { .. }
+        );
+        match makes_events && state.format >= 2 {
+            true => Self::Dated { at, command: Box::new(self) },
+            false => self,
+        }
+    }
+
     pub(crate) fn names_a_stream(&self) -> bool {
         self.removes_a_name()
-            || matches!(self, Self::Transfer { .. } | Self::Freeze { .. } | Self::Evacuated { .. })
+            || matches!(
+                self,
+                Self::Transfer { .. }
+                    | Self::Unpin { .. }
+                    | Self::Freeze { .. }
+                    | Self::Evacuated { .. }
+            )
     }
 
     /// Whether the state may have a stream's name before it, and not after it.
     pub(crate) fn removes_a_name(&self) -> bool {
         match self {
+            Self::Dated { command, .. } => command.removes_a_name(),
             Self::Release { pins, .. } => !pins.is_empty(),
             other => matches!(other, Self::Thaw { .. }),
         }
@@ -135,6 +180,7 @@ impl Command {
                 vec![EpochChange::StillSilent(*epoch, *silent_at), EpochChange::Fence(*epoch)]
             }
             Self::Leave { epoch, at } => vec![EpochChange::Recovered(*epoch, *at)],
+            Self::Dated { command, .. } => command.epoch_changes(),
             _ => Vec::new(),
         }
     }

@@ -1,10 +1,11 @@
 //! What holds of the cluster's state after every command.
 
+use crate::events::{EVENTS_MAX, FAILED_MAX};
 use crate::{Assignment, NodeStatus, State};
 
 impl State {
     /// Panics if the state is one that no valid sequence of commands leads to. It takes one pass
-    /// over the shards, pins, freezes and tokens, and allocates nothing.
+    /// over the nodes, shards, pins, freezes and tokens, and allocates nothing.
     pub(crate) fn assert_invariants(&self) {
         assert_eq!(self.id.is_none(), self.shards.is_empty(), "founding makes the shards");
         if let Some((newest, _)) = self.nodes.last_key_value() {
@@ -24,6 +25,13 @@ impl State {
                 freeze.waiting_for.iter().all(|epoch| self.nodes.contains_key(epoch)),
                 "the freeze of {name} waits for an epoch that has left"
             );
+        }
+        let is_recording = !self.events.is_empty() || !self.failed.is_empty();
+        assert!(self.format >= 2 || !is_recording, "a node of format level 1 could not read this");
+        assert!(self.events.len() <= EVENTS_MAX && self.failed.len() <= FAILED_MAX);
+        for node in self.nodes.values().filter(|node| node.status == NodeStatus::Ready) {
+            let id = node.info.id;
+            assert!(self.failure_of(id).is_none(), "node {id} is ready, and listed as failed");
         }
         for (id, record) in self.tokens.iter() {
             assert_eq!(*id, record.id, "a token is filed under another's id");

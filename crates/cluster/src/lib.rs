@@ -7,6 +7,7 @@
 
 mod apply;
 mod command;
+mod events;
 mod invariants;
 mod log;
 mod members;
@@ -20,6 +21,7 @@ mod subscription;
 mod tests;
 
 pub use command::Command;
+pub use events::{Event, EventKind, FailedNode};
 pub use log::{Cluster, identify};
 pub use pattern::Pattern;
 pub use peers::{CallError, Peers, Question, Reply};

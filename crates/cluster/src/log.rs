@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use pico_meta::{FORMAT_LEVEL, LogIndex, LogStore, Meta, MetaError};
 use pico_record::{ClusterId, NodeEpoch};
-use pico_runtime::{Backoff, retry};
+use pico_runtime::{Backoff, Clock, retry};
 use tokio::sync::{Mutex, Notify};
 
 use crate::route::{HASH, SHARD_COUNT};
@@ -39,6 +39,8 @@ pub struct Cluster {
     changed: Notify,
     /// This node's proposals take turns, since all but one would lose the race.
     proposing: Mutex<()>,
+    /// Without one, what this view logs makes no events.
+    clock: Option<Clock>,
 }
 
 impl Cluster {
@@ -49,7 +51,13 @@ impl Cluster {
             state: RwLock::default(),
             changed: Notify::new(),
             proposing: Mutex::new(()),
+            clock: None,
         }
+    }
+
+    /// The view of a serving node, whose commands are [dated](Command::dated).
+    pub fn of_member(meta: Meta, clock: Clock) -> Self {
+        Self { clock: Some(clock), ..Self::new(meta) }
     }
 
     pub fn state(&self) -> Arc<State> {
@@ -89,6 +97,7 @@ impl Cluster {
             if state.id.is_some() && (state.format > FORMAT_LEVEL || state.hash != HASH) {
                 return Err(too_new(&format!("format {}, hash {}", state.format, state.hash)));
             }
+            self.log.note_format_level(state.format);
             self.advance_to(state);
             if !is_behind {
                 return Ok(self.state());
@@ -137,6 +146,8 @@ impl Cluster {
 
     /// Logs a command if the log still ends at `state`, and returns whether it did.
     pub async fn attempt(&self, state: &State, command: &Command) -> Result<bool, MetaError> {
+        let dated = self.clock.map(|clock| command.clone().dated(state, clock.now()));
+        let command = dated.as_ref().unwrap_or(command);
         let body = serde_json::to_string(command).expect("a command is plain data");
         match command.removes_a_name() {
             true => self.log.append_removal(LogIndex(state.applied), &body).await,

@@ -37,6 +37,13 @@ impl State {
         self.with_status(NodeStatus::Ready).any(|other| other != epoch)
     }
 
+    /// Whether an epoch has handed over all that it had, and the cluster can do without it.
+    pub fn is_drained(&self, epoch: NodeEpoch) -> bool {
+        self.status(epoch) == Some(NodeStatus::Draining)
+            && !self.owns_any(epoch)
+            && self.has_successor(epoch)
+    }
+
     /// The live epoch of a node.
     pub fn epoch_of(&self, id: NodeId) -> Option<NodeEpoch> {
         self.nodes

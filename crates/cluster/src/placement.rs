@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use pico_record::NodeEpoch;
+use pico_record::{NodeEpoch, StreamName};
 
+use crate::state::NOWHERE;
 use crate::{Command, NodeStatus, Shard, State};
 
 /// The command that brings the shards into balance, unless they are, or will be once those that
@@ -45,6 +46,16 @@ pub fn plan(state: &State) -> Option<Command> {
         }
     }
     (!shards.is_empty()).then_some(Command::Assign { shards })
+}
+
+/// The command that drops the pins of these deleted streams, if any has one that is not on its way out.
+pub fn unpin(state: &State, deleted: &[&StreamName]) -> Option<Command> {
+    let is_pinned = |name: &&StreamName| {
+        let pins = state.pins.get(*name);
+        pins.is_some_and(|pins| pins.values().any(|pin| pin.moving_to != Some(NOWHERE)))
+    };
+    let names = Vec::from_iter(deleted.iter().copied().filter(is_pinned).cloned());
+    (state.format >= 2 && !names.is_empty()).then_some(Command::Unpin { names })
 }
 
 /// Nodes with no slots, and after them nodes that are draining, get shards only if no one else can.

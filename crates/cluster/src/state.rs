@@ -8,7 +8,7 @@ use pico_record::{ClusterId, NodeEpoch, NodeId, Partition, StreamEpoch, StreamNa
 use pico_token::TokenRecord;
 use serde::{Deserialize, Serialize};
 
-use crate::Subscriptions;
+use crate::{Event, FailedNode, Subscriptions};
 
 /// The cluster's replicated state. It grows with the number of nodes, tokens and subscriptions,
 /// never with the number of streams.
@@ -38,6 +38,14 @@ pub struct State {
     /// The last two, newest first. Until there is one, the key that signs webhooks derives from `secret`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub webhook_keys: Vec<WebhookKey>,
+    /// The fingerprints of the bootstrap tokens so far. Each is stored only once, so that a revoked one stays so.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub bootstrapped: Arc<BTreeSet<(String, u64)>>,
+    /// The last few, oldest first. Below format level 2 there are none, and no failed nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<FailedNode>,
 }
 
 /// The seed of a key that signs calls to webhooks.
@@ -98,6 +106,9 @@ impl Shard {
         self.0.into()
     }
 }
+
+/// No node has this epoch, so a pin that is released to it is dropped.
+pub(crate) const NOWHERE: NodeEpoch = NodeEpoch(0);
 
 /// The owner of a shard or of a pinned partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,7 +12,8 @@ use pico_engine::Engine;
 use pico_groups::Groups;
 use pico_http::Api;
 use pico_kafka::Broker;
-use pico_net::{Buffers, Capacity, Identity, Listener, Trust};
+use pico_net::{Buffers, Capacity, Identity, Listener, Places, Trust};
+use pico_object::Bucket;
 use pico_serve::{Forwarder, Front, Hosts, serve};
 use pico_subscriptions::{WebhookClient, dispatch};
 use pico_transactions::Transactions;
@@ -75,25 +76,25 @@ impl Listeners {
         config.engine.peers = Some(Arc::new(peers.charging(buffers.responses.clone())));
         config.engine.responses = Some(buffers.responses.clone());
         let affordable = raise_file_limit().min(config.clients_max);
-        let (backlog, capacity) =
-            (config.backlog, Capacity::new(config.connections_max.unwrap_or(affordable)));
-        let listen = |flag, address: &mut SocketAddr, capacity| {
-            bind(flag, address, backlog).map(|tcp| Listener::new(tcp, capacity, identity.clone()))
+        let (backlog, places) =
+            (config.backlog, Places::new(config.connections_max.unwrap_or(affordable)));
+        let listen = |flag, address: &mut SocketAddr, places| {
+            bind(flag, address, backlog).map(|tcp| Listener::new(tcp, places, identity.clone()))
         };
         let for_admin =
-            |address| listen("--admin-listen", address, Capacity::new(ADMIN_CONNECTIONS_MAX));
+            |address| listen("--admin-listen", address, Places::new(ADMIN_CONNECTIONS_MAX));
         Ok(Self {
-            streams: listen("--listen", &mut config.listen, capacity.clone())?,
+            streams: listen("--listen", &mut config.listen, places.clone())?,
             admin: config.admin_listen.as_mut().map(for_admin).transpose()?,
             kafka: config
                 .kafka_listen
                 .as_mut()
-                .map(|it| listen("--kafka-listen", it, capacity.clone()))
+                .map(|it| listen("--kafka-listen", it, places.clone()))
                 .transpose()?,
             kafka_external: config
                 .kafka_external_listen
                 .as_mut()
-                .map(|it| listen("--kafka-external-listen", it, capacity))
+                .map(|it| listen("--kafka-external-listen", it, places))
                 .transpose()?,
             trust,
             buffers,
@@ -105,6 +106,7 @@ impl Listeners {
         self,
         config: &Config,
         engine: watch::Receiver<Option<Engine>>,
+        bucket: &Bucket,
         draining: &CancellationToken,
         stopping: &CancellationToken,
     ) -> JoinSet<()> {
@@ -112,7 +114,9 @@ impl Listeners {
         let webhooks = WebhookClient::new(self.trust.clone(), config.http.webhooks);
         let front = Arc::new(Front {
             authority: if config.auth_required {
-                Authority::required(engine.clone())
+                // Within its time-out, a node may just be between two polls.
+                let node_timeout = Duration::from_millis(config.engine.node.timeout_ms);
+                Authority::required(engine.clone(), config.auth_stale_limit.max(node_timeout))
             } else {
                 Authority::off()
             },
@@ -152,6 +156,7 @@ impl Listeners {
             let admin = Admin::new(
                 config.engine.node.id,
                 front.clone(),
+                bucket.clone(),
                 hosts(config, address),
                 draining.clone(),
             );

@@ -59,12 +59,18 @@ impl Node {
         advertise(&mut config, stores.meta.is_exclusive())?;
         let (slot, engine) = watch::channel(None);
         let (draining, stopping) = (CancellationToken::new(), CancellationToken::new());
-        let listeners = listeners.serve(&config, engine, &draining, &stopping);
+        let listeners = listeners.serve(&config, engine, &stores.bucket, &draining, &stopping);
         if config.restore {
             restore(&stores, &mut config).await?;
         }
-        if let Some(token) = &config.bootstrap_token {
-            pico_auth::bootstrap(&stores, token, config.engine.clock.now()).await?;
+        if let Some(token) = &config.bootstrap_token
+            && !pico_auth::bootstrap(&stores, token, config.engine.clock.now()).await?
+        {
+            tracing::warn!(
+                "the bootstrap token {} was revoked or has expired, and will not work again; for a way in, \
+                 make another with `pico admin tokens generate`, and start a node with that",
+                token.id()
+            );
         }
 
         let engine = match Engine::start(stores.clone(), config.engine.clone()).await {

@@ -6,7 +6,7 @@
 use std::error::Error;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,9 +20,11 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use pico_metrics::{Calls, METRICS};
 use pico_record::{ClusterId, Malformed, ObjectId};
-use pico_runtime::{Retryable, offload};
+use pico_runtime::{Retryable, half_the_cores, offload};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
+use crate::health::{Failures, Health};
 use crate::{BucketUri, cloud};
 
 /// For how long a write that got no answer may still land. S3 refuses a request whose signature is
@@ -69,7 +71,7 @@ impl BucketError {
 /// Each read of a file takes a thread, and each thread some MiB of the allocator's.
 static FILE_READS: Semaphore = Semaphore::const_new(8);
 /// Fewer of them may be large, since a sync of the WAL waits behind whatever the disk has been asked for.
-static LARGE_FILE_READS: Semaphore = Semaphore::const_new(2);
+static LARGE_FILE_READS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(half_the_cores()));
 const LARGE_FILE_READ_BYTES: u64 = 256 << 10;
 
 /// A place for objects. Cloning shares the connection pool.
@@ -80,12 +82,14 @@ pub struct Bucket {
     /// `None` for a store that was handed in.
     uri: Option<Arc<BucketUri>>,
     cluster: Option<ClusterId>,
+    pub(crate) health: Arc<Health>,
 }
 
 impl Bucket {
     /// Wraps any store. `label` stands for it in messages.
     pub fn new(store: Arc<dyn ObjectStore>, label: &str) -> Self {
-        Self { store, label: label.trim_end_matches('/').into(), uri: None, cluster: None }
+        let label = label.trim_end_matches('/').into();
+        Self { store, label, uri: None, cluster: None, health: Arc::default() }
     }
 
     /// Makes no request.
@@ -123,7 +127,7 @@ impl Bucket {
     /// The clusters that have a part of this bucket.
     pub async fn clusters(&self) -> Result<Vec<ClusterId>, BucketError> {
         let listing = self.in_time(0, self.store.list_with_delimiter(None));
-        let listing = measure(&METRICS.bucket.list, listing).await;
+        let listing = self.read(&METRICS.bucket.list, "", listing).await;
         let folders = listing.map_err(|error| self.failure("", &error))?.common_prefixes;
         let id = |folder: &Path| {
             folder.as_ref().parse().ok().filter(|id: &ClusterId| id.to_string() == folder.as_ref())
@@ -183,7 +187,7 @@ impl Bucket {
         let size_bytes = parts.content_length() as u64;
         METRICS.bucket_put_bytes.inc_by(size_bytes);
         let put = self.in_time(size_bytes, self.store.put_opts(&path, parts, mode.into()));
-        measure(&METRICS.bucket.put, put).await.map(drop)
+        self.measure(&METRICS.bucket.put, &self.health.writes, key, put).await.map(drop)
     }
 
     pub async fn put(&self, key: &str, bytes: Bytes) -> Result<(), BucketError> {
@@ -225,7 +229,8 @@ impl Bucket {
     pub async fn copy(&self, from: &str, to: &str, size_bytes: u64) -> Result<(), BucketError> {
         let (source, target) = (Path::from(from), Path::from(to));
         let copy = self.in_time(size_bytes, self.store.copy(&source, &target));
-        measure(&METRICS.bucket.put, copy).await.map_err(|error| self.failure(from, &error))
+        let copy = self.measure(&METRICS.bucket.put, &self.health.writes, to, copy);
+        copy.await.map_err(|error| self.failure(from, &error))
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, BucketError> {
@@ -234,14 +239,25 @@ impl Bucket {
             METRICS.bucket_get_bytes.inc_by(found.meta.size);
             self.in_time(found.meta.size, found.bytes()).await
         };
-        self.found(key, measure(&METRICS.bucket.get, get).await)
+        self.found(key, self.read(&METRICS.bucket.get, key, get).await)
     }
 
     /// An object's size, if it exists.
     pub async fn size(&self, key: &str) -> Result<Option<u64>, BucketError> {
-        let head =
-            measure(&METRICS.bucket.head, self.in_time(0, self.store.head(&Path::from(key)))).await;
-        self.found(key, head.map(|object| object.size))
+        let path = Path::from(key);
+        let head = self.read(&METRICS.bucket.head, key, self.in_time(0, self.store.head(&path)));
+        self.found(key, head.await.map(|object| object.size))
+    }
+
+    /// Fails unless the object exists. The metrics leave this request out.
+    pub(crate) async fn expect(&self, key: &str) -> Result<(), BucketError> {
+        let found = self.found(key, self.store.head(&Path::from(key)).await)?;
+        found.map(drop).ok_or_else(|| BucketError::Missing { object: self.name(key) })
+    }
+
+    /// Why its writes, or else its reads, have been failing for a while.
+    pub fn outage(&self) -> Option<String> {
+        self.health.writes.cause().or_else(|| self.health.reads.cause())
     }
 
     /// A missing bucket is a failure: it says nothing of the key.
@@ -268,7 +284,7 @@ impl Bucket {
         let _large_turn = OptionFuture::from(large.map(|_| LARGE_FILE_READS.acquire())).await;
         let _turn = OptionFuture::from(self.folder().map(|_| FILE_READS.acquire())).await;
         let get = self.in_time(size_bytes, self.store.get_range(&path, range.clone()));
-        match self.found(key, measure(&METRICS.bucket.get, get).await) {
+        match self.found(key, self.read(&METRICS.bucket.get, key, get).await) {
             Ok(Some(bytes)) if bytes.len() as u64 == size_bytes => Ok(bytes),
             Ok(Some(_)) => Err(cut_short()),
             Ok(None) => Err(BucketError::Missing { object: self.name(key) }),
@@ -334,7 +350,41 @@ impl Bucket {
             }
             Ok(found)
         };
-        measure(&METRICS.bucket.list, collect).await.map_err(|error| self.failure(folder, &error))
+        let listed = self.read(&METRICS.bucket.list, folder, collect).await;
+        listed.map_err(|error| self.failure(folder, &error))
+    }
+
+    fn read<T>(
+        &self,
+        calls: &Calls,
+        key: &str,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> impl Future<Output = object_store::Result<T>> {
+        self.measure(calls, &self.health.reads, key, request)
+    }
+
+    /// Counts a request, and notes how it went. That a key is absent, or present, is an answer.
+    async fn measure<T>(
+        &self,
+        calls: &Calls,
+        failures: &Failures,
+        key: &str,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> object_store::Result<T> {
+        let is_failure = |error: &object_store::Error| match error {
+            object_store::Error::NotFound { .. } => cloud::lacks_bucket(error),
+            object_store::Error::AlreadyExists { .. } => false,
+            _ => true,
+        };
+        let sent = Instant::now();
+        let outcome = calls.measure_by(request, |it| it.as_ref().is_err_and(is_failure)).await;
+        match &outcome {
+            Err(error) if is_failure(error) => {
+                failures.note(sent, self.failure(key, error).to_string());
+            }
+            _ => failures.clear(),
+        }
+        outcome
     }
 
     fn failure(&self, key: &str, error: &dyn Error) -> BucketError {
@@ -349,19 +399,6 @@ impl Bucket {
     pub fn corrupt(&self, key: &str, reason: Malformed) -> BucketError {
         BucketError::Corrupt { object: self.name(key), reason }
     }
-}
-
-/// That a key is absent, or present, is an answer.
-async fn measure<T>(
-    calls: &Calls,
-    request: impl Future<Output = object_store::Result<T>>,
-) -> object_store::Result<T> {
-    use object_store::Error::{AlreadyExists, NotFound};
-    calls
-        .measure_by(request, |outcome| {
-            !matches!(outcome, Ok(_) | Err(NotFound { .. } | AlreadyExists { .. }))
-        })
-        .await
 }
 
 fn failure(uri: Option<&BucketUri>, object: String, error: &dyn Error) -> BucketError {

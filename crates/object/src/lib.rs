@@ -11,6 +11,7 @@ mod cache;
 mod cloud;
 mod extent;
 mod format;
+mod health;
 mod probe;
 mod uri;
 

@@ -1,12 +1,13 @@
-//! Proves at start that a bucket does what a node will rely on. It leaves nothing behind.
+//! Proves that a bucket does what a node relies on, at start and when an operator asks. It leaves nothing behind.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{join_all, try_join_all};
 use pico_runtime::Backoff;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
+use crate::health::{GRACE, Health};
 use crate::{Bucket, BucketError};
 
 const ROUNDS: usize = 3;
@@ -14,6 +15,10 @@ const RACERS: usize = 8;
 /// Outlasts a store that takes one write a second to a key, with every racer ahead in the queue.
 const PATIENCE: Duration = Duration::from_secs(4);
 const CONTENT: Bytes = Bytes::from_static(b"probe");
+/// A bucket that has answered a probe is not asked again for this long.
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_PAUSE: Duration = Duration::from_millis(250);
 
 /// Repeats a request for a few seconds, which is enough to tell a throttled request or a dropped
 /// connection from a bucket that cannot be used.
@@ -31,6 +36,34 @@ where
 }
 
 impl Bucket {
+    /// Looks for an object that must exist, so that [`outage`](Self::outage) is right though no one else
+    /// is using the bucket.
+    pub async fn probe(&self, key: &str) {
+        let Health { reads, probed, .. } = &*self.health;
+        if reads.cause().is_none() && probed.lock().is_some_and(|at| at.elapsed() < PROBE_INTERVAL)
+        {
+            return;
+        }
+        let began = Instant::now();
+        let attempts = async {
+            while let Err(error) = self.expect(key).await {
+                if began.elapsed() >= GRACE {
+                    return Err(error.to_string());
+                }
+                sleep(PROBE_PAUSE).await;
+            }
+            Ok(())
+        };
+        let silence = |_| format!("{self} gave no answer in {} s", PROBE_PATIENCE.as_secs());
+        match timeout(PROBE_PATIENCE, attempts).await.map_err(silence).flatten() {
+            Ok(()) => {
+                reads.clear();
+                *probed.lock() = Some(Instant::now());
+            }
+            Err(cause) => reads.note(began, cause),
+        }
+    }
+
     /// Proves that a key can be written and deleted. `nonce` keeps nodes apart.
     pub async fn check_rights(&self, nonce: u64) -> Result<(), BucketError> {
         let key = format!("probe/{nonce:016x}");

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use pico_client::StreamName;
 use pico_meta::FORMAT_LEVEL;
 use pico_record::Timestamp;
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -22,8 +23,12 @@ pub(super) enum Command {
     Ready,
     /// Show the cluster, as one node sees it
     Cluster,
-    /// List the nodes
+    /// List the nodes, and say which have failed
     Nodes,
+    /// Fail unless every node can use its WAL, the bucket and the database, and say why
+    Stores,
+    /// List the last joins, failures and moves, oldest first
+    History,
     /// List the moves that are under way
     Transfers,
     /// Show where a stream is
@@ -58,6 +63,11 @@ pub(super) enum Command {
         #[arg(allow_negative_numbers = true)]
         node: i32,
     },
+    /// Stop listing a node that has failed, and will not return
+    Dismiss {
+        #[arg(allow_negative_numbers = true)]
+        node: i32,
+    },
 }
 
 fn partition_path(name: &StreamName, partition: u32) -> String {
@@ -65,9 +75,13 @@ fn partition_path(name: &StreamName, partition: u32) -> String {
 }
 
 pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
-    let each = |reply: &Value, list: &str, line: fn(&Value) -> String| {
+    let each = |reply: &Value, list: &str, line: fn(&Value) -> String| -> Vec<String> {
         reply[list].as_array().into_iter().flatten().map(line).collect()
     };
+    let shows_view = matches!(
+        command,
+        Command::Cluster | Command::Nodes | Command::History | Command::Transfers
+    );
     let (reply, lines): (_, Vec<_>) = match command {
         Command::Ready => {
             let reply = api.get("/ready").await?;
@@ -76,17 +90,23 @@ pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
         }
         Command::Cluster => {
             let reply = api.get("/admin/cluster").await?;
-            let first = "cluster:clusterId node:nodeId epoch:nodeEpoch address:advertisedAddress registered appliedIndex formatLevel";
-            let second = "streams:streamCount objects:objectCount gcBacklog:gc/backlog leaseHolder";
-            let as_of = reply["restore"]["asOfMs"].as_i64().map(|ms| Timestamp(ms).to_rfc3339());
-            let third =
-                format!("{} asOf={}", words(&reply, "restorable:restore/covered"), or_dash(as_of));
-            let lines = vec![words(&reply, first), words(&reply, second), third];
+            let lines = cluster_lines(&reply);
             (reply, lines)
         }
         Command::Nodes => {
             let reply = api.get("/admin/nodes").await?;
             let lines = each(&reply, "nodes", node_line);
+            // Only members go to stdout, where scripts count them.
+            each(&reply, "failed", failed_line).iter().for_each(|line| notice!("{line}"));
+            (reply, lines)
+        }
+        Command::Stores => return super::stores::run(api).await,
+        Command::History => {
+            let reply = api.get("/admin/history").await?;
+            if reply["kept"] == false {
+                notice!("no history is kept until the format level is 2");
+            }
+            let lines = each(&reply, "items", event_line).into_iter().rev().collect();
             (reply, lines)
         }
         Command::Transfers => {
@@ -115,10 +135,51 @@ pub(super) async fn run(api: &Api, command: Command) -> Result<()> {
             let reply =
                 poll(api, &format!("/admin/nodes/{node}"), |node| node["placedCount"] == 0).await?;
             notice!("drained node={node}");
+            match reply["drained"].as_bool() {
+                Some(true) => notice!("it is safe to stop"),
+                Some(false) => bail!("node {node} has nothing left, but the cluster may need it"),
+                None => {}
+            }
             (reply, vec![])
         }
+        Command::Dismiss { node } => {
+            api.send(Method::POST, &format!("/admin/nodes/{node}/dismiss"), None).await?;
+            notice!("dismissed node={node}");
+            return Ok(());
+        }
     };
+    if shows_view && reply["current"] == false {
+        notice!("this node cannot use the metadata database, so its view may be out of date");
+    }
     api.print(&reply, lines)
+}
+
+fn cluster_lines(cluster: &Value) -> Vec<String> {
+    let first = "cluster:clusterId node:nodeId epoch:nodeEpoch address:advertisedAddress registered appliedIndex formatLevel";
+    let totals = "streams:streamCount objects:objectCount gcBacklog:gc/backlog leaseHolder";
+    let or_unknown = |fields| words(cluster, fields).replace("=-", "=unknown");
+    let restore = or_unknown("restorable:restore/covered");
+    let restore = format!("{restore} asOf={}", time(&cluster["restore"]["asOfMs"]));
+    vec![words(cluster, first), or_unknown(totals), restore]
+}
+
+fn time(ms: &Value) -> String {
+    or_dash(ms.as_i64().map(|ms| Timestamp(ms).to_rfc3339()))
+}
+
+fn failed_line(node: &Value) -> String {
+    let fields = words(node, "node:nodeId address:advertisedAddress recovered");
+    format!("failed {fields} at={}", time(&node["failedAtMs"]))
+}
+
+fn event_line(event: &Value) -> String {
+    let fields = match event["kind"].as_str() {
+        Some("moved") => "event:kind from:fromNode to:toNode shards pins",
+        Some("weighted") => "event:kind node:nodeId slots",
+        Some("restored") => "event:kind",
+        _ => "event:kind node:nodeId",
+    };
+    format!("at={} {}", time(&event["atMs"]), words(event, fields))
 }
 
 fn node_line(node: &Value) -> String {
@@ -130,6 +191,7 @@ fn node_line(node: &Value) -> String {
     };
     words(node, fields)
         + draining
+        + if node["drained"] == true { " (safe to stop)" } else { "" }
         + &older
         + if node["local"] == true { " (this node)" } else { "" }
 }

@@ -5,12 +5,13 @@ mod backup;
 mod check;
 mod cluster;
 mod groups;
+mod stores;
 mod subscriptions;
 mod tokens;
 mod transactions;
 mod usage;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use self::api::Api;
 pub(crate) use self::backup::{BackupArgs, backup};
@@ -19,19 +20,19 @@ pub(crate) use self::subscriptions::{SubscriptionArgs, subscriptions};
 pub(crate) use self::transactions::{TransactionArgs, transactions};
 pub(crate) use self::usage::{UsageArgs, usage};
 use crate::globals::Globals;
+use crate::serve;
 
 #[derive(clap::Args)]
 struct Connection {
-    /// The URL of a node's admin listener
+    /// The URL of a node's admin listener; without it, PICO_ADMIN_LISTEN says where that is [default: http://127.0.0.1:9090]
     #[arg(
         long,
         global = true,
         value_name = "URL",
         env = "PICO_ADMIN_ENDPOINT",
-        hide_env_values = true,
-        default_value = "http://127.0.0.1:9090"
+        hide_env_values = true
     )]
-    admin_endpoint: String,
+    admin_endpoint: Option<String>,
     /// Print the API's reply as it is
     #[arg(long, global = true)]
     json: bool,
@@ -39,8 +40,23 @@ struct Connection {
 
 impl Connection {
     fn api(&self, globals: &Globals) -> Result<Api> {
-        Api::new(globals, &self.admin_endpoint, self.json)
+        let given = self.admin_endpoint.clone().filter(|text| !text.trim().is_empty());
+        Api::new(globals, &given.map_or_else(local_endpoint, Ok)?, self.json)
     }
+}
+
+/// Where a `pico serve` with this environment has its admin listener, as in a container's health check.
+fn local_endpoint() -> Result<String> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let listen = variable("PICO_ADMIN_LISTEN").unwrap_or_else(|| "127.0.0.1:9090".to_owned());
+    let address =
+        serve::address(&listen).map_err(|reason| anyhow!("PICO_ADMIN_LISTEN: {reason}"))?;
+    let scheme = if variable("PICO_TLS_CERTIFICATE").is_some() { "https" } else { "http" };
+    Ok(match (address.ip().is_unspecified(), address.is_ipv4()) {
+        (true, true) => format!("{scheme}://127.0.0.1:{}", address.port()),
+        (true, false) => format!("{scheme}://[::1]:{}", address.port()),
+        (false, _) => format!("{scheme}://{}", listen.trim()),
+    })
 }
 
 #[derive(clap::Args)]

@@ -167,6 +167,33 @@ fn a_freeze_ends_with_a_thaw_or_with_the_node_that_made_it() {
 }
 
 #[test]
+fn a_deleted_streams_pin_is_dropped_from_format_level_2_even_while_it_moves() {
+    let (mut state, deleted) = (pinned(), name("/a"));
+    assert_eq!(crate::placement::unpin(&state, &[&deleted]), None);
+    apply(&mut state, Command::Raise { format: 2 });
+    let third = add_ready_node(&mut state, 0);
+    transfer(&mut state, "/a", third);
+    let command = crate::placement::unpin(&state, &[&deleted, &name("/b")]).unwrap();
+    assert_eq!(command, Command::Unpin { names: vec![deleted.clone()] });
+    apply(&mut state, command);
+    assert_eq!(crate::placement::unpin(&state, &[&deleted]), None);
+    release_all(&mut state);
+    assert_eq!((state.pins.len(), route(&state, "/a")), (0, served(ONE, 3)));
+}
+
+#[test]
+fn the_raise_takes_tokens_with_no_issuer_for_bootstrap_tokens() {
+    let mut state = founded(4);
+    let root = Token::generate("root").unwrap().record(Scope::root(), Timestamp(0), None);
+    apply(&mut state, Command::IssueToken { record: root.clone().into() });
+    apply(&mut state, issue("ci", 0, None));
+    assert!(state.bootstrapped.is_empty(), "nodes at level 1 could not read that");
+    apply(&mut state, Command::Raise { format: 2 });
+    apply(&mut state, Command::RevokeToken { id: "root".to_owned() });
+    assert_eq!(*state.bootstrapped, [root.fingerprint()].into());
+}
+
+#[test]
 fn issuing_a_token_drops_those_that_had_expired() {
     let mut state = founded(4);
     for (id, expires_ms) in [("dead", Some(50)), ("dying", Some(51)), ("lasting", None)] {

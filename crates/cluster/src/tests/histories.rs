@@ -67,10 +67,11 @@ fn propose(state: &State, rng: &mut Rng) -> Option<Command> {
 /// Runs a history, and shows `check` each command with the states before and after it.
 fn run(seed: u64, mut check: impl FnMut(&State, &Command, &State)) -> State {
     let (mut state, mut rng) = (founded(8), Rng::with_seed(seed));
+    state.format += (seed % 2) as u32;
     while state.applied < 150 {
         if let Some(command) = propose(&state, &mut rng) {
             let before = state.clone();
-            apply(&mut state, command.clone());
+            events::log(&mut state, before.applied as i64, command.clone());
             check(&before, &command, &state);
         }
     }
@@ -107,8 +108,9 @@ fn a_partition_changes_owner_only_when_given_up_and_then_at_a_higher_stamp() {
 fn a_node_that_loads_a_snapshot_reaches_the_same_state_as_one_that_read_the_log() {
     for seed in 0..10 {
         run(seed, |before, command, after| {
+            let dated = command.clone().dated(before, Timestamp(before.applied as i64));
             let (snapshot, logged) =
-                (serde_json::to_string(before).unwrap(), serde_json::to_string(command).unwrap());
+                (serde_json::to_string(before).unwrap(), serde_json::to_string(&dated).unwrap());
             let mut loaded: State = serde_json::from_str(&snapshot).unwrap();
             loaded.apply(serde_json::from_str(&logged).unwrap());
             assert_eq!(&loaded, after, "seed {seed}: {command:?}");

@@ -2,6 +2,7 @@
 
 mod commands;
 mod coverage;
+mod events;
 mod histories;
 mod patterns;
 mod placement;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::events::log;
 use super::*;
 use crate::{History, Queue, WebhookKey};
 
@@ -87,6 +88,26 @@ fn a_snapshot_has_work_queues_and_the_last_two_webhook_keys_newest_first() {
         subscribe(&mut state, Subscription { from: Some(from), queue, ..plain });
     }
     assert_golden("snapshot-queues.json", &state);
+}
+
+#[test]
+fn a_snapshot_has_the_failed_nodes_and_each_kind_of_event() {
+    let mut state = founded(1);
+    apply(&mut state, Command::Raise { format: 2 });
+    let [one, two, three] = [(); 3].map(|()| add_joining_node(&mut state, 1));
+    let commands = [
+        Command::Ready { epoch: one },
+        Command::Assign { shards: vec![(Shard(0), one)] },
+        Command::SetSlots { epoch: one, slots: 2 },
+        Command::Drain { epoch: one },
+        Command::Leave { epoch: one, at: Timestamp(0) },
+        Command::Fence { epoch: two, silent_at: 0 },
+        Command::Fence { epoch: three, silent_at: 0 },
+        Command::Dismiss { node: NodeId(2) },
+        Command::Restored { stamp: StreamEpoch(100) },
+    ];
+    (1..).zip(commands).for_each(|(at_ms, command)| log(&mut state, at_ms, command));
+    assert_golden("snapshot-events.json", &state);
 }
 
 #[test]

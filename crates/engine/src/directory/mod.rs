@@ -90,8 +90,9 @@ impl Directory {
         self.streams.len()
     }
 
-    pub(crate) fn is_failing(&self) -> bool {
-        self.queues.iter().any(|queue| queue.outage.cause().is_some())
+    /// Why the catalog has been failing for a while, if it has.
+    pub(crate) fn outage(&self) -> Option<String> {
+        self.queues.iter().find_map(|queue| queue.outage.cause())
     }
 
     fn queue(&self, kind: Kind) -> &Queue {

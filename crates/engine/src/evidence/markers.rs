@@ -24,7 +24,7 @@ pub(super) struct ProgressMarker {
 }
 
 /// Padded, so that keys sort as their epochs do.
-fn claim_key(epoch: NodeEpoch) -> String {
+pub(crate) fn claim_key(epoch: NodeEpoch) -> String {
     format!("{CLAIMS}/{:020}", epoch.0)
 }
 

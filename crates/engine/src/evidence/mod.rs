@@ -17,5 +17,5 @@ mod record;
 
 pub(crate) use self::detect::{Findings, check_batch, check_claims, checked_wal, find};
 pub(crate) use self::journal::{Cut, leads_journal, read_tip, unknown_segment};
-pub(crate) use self::markers::{claim, claimed_after, claimed_with, forget_progress};
+pub(crate) use self::markers::{claim, claim_key, claimed_after, claimed_with, forget_progress};
 pub(crate) use self::record::Recorder;

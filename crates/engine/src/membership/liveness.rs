@@ -62,7 +62,9 @@ async fn briefly<T>(
 
 async fn beat(member: &Member) -> Result<(), MetaError> {
     let sent = Instant::now();
-    briefly(member, member.meta.epochs.beat(member.epoch)).await?;
+    let outcome = briefly(member, member.meta.epochs.beat(member.epoch)).await;
+    outcome.inspect_err(|error| member.heartbeat.failures.note(error))?;
+    member.heartbeat.failures.clear();
     member.heartbeat.extend(sent + member.config.node_timeout());
     Ok(())
 }
@@ -124,6 +126,7 @@ struct Watcher<'a> {
 impl Watcher<'_> {
     async fn look(&mut self) -> Result<(), MetaError> {
         let Member { meta, cluster, config, epoch, heartbeat, .. } = self.member;
+        let sent = Instant::now();
         let (last, beats) = meta.commits.pulse(*epoch).await?;
         // Time counts only while this node's own heartbeats get through, and it is not paused itself.
         let is_heard =
@@ -139,6 +142,7 @@ impl Watcher<'_> {
         if !state.is_live(*epoch) {
             return Err(MetaError::Fenced);
         }
+        heartbeat.note_poll(sent);
         self.mind_own_wal(&state, elapsed);
         if let Some((epoch, silent_at)) = self.find_silent(&state, &beats, elapsed)
             && cluster.attempt(&state, &Command::Fence { epoch, silent_at }).await?

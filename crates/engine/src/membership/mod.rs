@@ -36,7 +36,7 @@ pub(crate) async fn join(
     config: Config,
     rival: Rival,
 ) -> Result<(Member, Findings), Error> {
-    let cluster = Cluster::new(stores.meta.clone());
+    let cluster = Cluster::of_member(stores.meta.clone(), config.clock);
     check_not_restoring(&stores.meta).await?;
     let findings = retry("comparing the stores", || evidence::find(stores, &cluster)).await?;
     let before = cluster.state();

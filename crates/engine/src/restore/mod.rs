@@ -192,9 +192,9 @@ async fn join(stores: &Stores, config: &Config, is_from_backup: bool) -> Result<
     let epoch = membership::enter(&cluster, config, first, Rival::Fence, |_, _| true).await?;
     retry(DOING, || evidence::claim(&stores.bucket, epoch, config.seed)).await?;
     let stamp = StreamEpoch(state.stamp.0 + SKIPPED_STREAM_EPOCHS);
-    cluster
-        .propose(|state: &State| (state.stamp < stamp).then_some(Command::Restored { stamp }))
-        .await?;
+    // Only this makes an event: the restore is no node, and those that it fences have not failed.
+    let restored = |state: &State| Command::Restored { stamp }.dated(state, config.clock.now());
+    cluster.propose(|state| (state.stamp < stamp).then(|| restored(state))).await?;
     Ok(Member::new(config.clone(), epoch, stores.meta.clone(), cluster))
 }
 
