@@ -32,3 +32,20 @@ export function poll(signal, pauseMs, step) {
   run();
   return hurry;
 }
+
+/**
+ * Lets the parts of a page that ask at the same time share one request.
+ *
+ * @template T
+ * @param {() => Promise<T>} load
+ */
+export function sharing(load) {
+  /** @type {Promise<T> | undefined} */
+  let asking;
+  return () => {
+    asking ??= load().finally(() => {
+      asking = undefined;
+    });
+    return asking;
+  };
+}

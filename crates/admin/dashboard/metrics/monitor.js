@@ -1,15 +1,34 @@
-// Watches every node's metrics for as long as the user is signed in, whichever view is open.
+// Watches the cluster for as long as the user is signed in, whichever view is open.
 
 import { get, statusOf } from "../api/client.js";
 import { poll } from "../api/poll.js";
-import { parse, rates } from "./prometheus.js";
+import { rightsTo } from "../api/rights.js";
+import { named, parse, rates } from "./prometheus.js";
 import { trafficOf } from "./traffic.js";
 
-/** @import { ClusterNode, Page } from "../api/types.js" */
+/** @import { Rights } from "../api/rights.js" */
+/** @import { ClusterEvent, ClusterNode, FailedNode, StoreState } from "../api/types.js" */
 /** @import { Scrape } from "./prometheus.js" */
 /** @import { Point } from "./traffic.js" */
 
-/** @typedef {ClusterNode & {scrape?: Scrape, scrapedAtMs: number}} Watched No scrape if silent. */
+/**
+ * @typedef {object} Report What a node said of itself.
+ * @property {Scrape} [scrape] There is none if it is fenced or silent.
+ * @property {unknown} [silence] The error in place of a scrape.
+ * @property {number} scrapedAtMs
+ * @property {StoreState[]} failingStores
+ */
+/** @typedef {ClusterNode & Report} Watched */
+
+/**
+ * @typedef {object} Seen The cluster, in one round.
+ * @property {Watched[]} nodes
+ * @property {FailedNode[]} failed
+ * @property {ClusterEvent[]} events Newest first.
+ * @property {boolean} keepsHistory Below format level 2, `failed` and `events` stay empty.
+ * @property {boolean} isCurrent False if the node that answered is cut off from the database.
+ * @property {Rights} rights
+ */
 
 export const HISTORY_MS = 120_000;
 const PAUSE_MS = 2000;
@@ -17,24 +36,73 @@ const PAUSE_MS = 2000;
 const INTERVAL_MAX_MS = 20_000;
 
 /**
+ * What the metrics say of the stores, for a node of a version that gives no causes.
+ *
+ * @param {Scrape} scrape
+ * @returns {StoreState[]}
+ */
+const storesIn = (scrape) =>
+  named(scrape.values(), "pico_store_failing").map(({ labels, value }) => {
+    return { store: labels.store, failing: value > 0, cause: null };
+  });
+
+/**
  * @param {ClusterNode} node
  * @param {AbortSignal} signal
- * @returns {Promise<Watched>}
+ * @returns {Promise<Report>}
  */
-async function scraped(node, signal) {
-  const path = `/nodes/${node.nodeId}/metrics`;
-  const scrape = node.fenced ? undefined : await get(path, signal).then(parse, () => undefined);
-  return { ...node, scrape, scrapedAtMs: performance.now() };
+async function reportOf({ nodeId, fenced }, signal) {
+  const nothing = { scrapedAtMs: 0, failingStores: [] };
+  if (fenced) return nothing;
+  const probing = get(`/nodes/${nodeId}/stores`, signal).catch(() => undefined);
+  try {
+    const scrape = parse(await get(`/nodes/${nodeId}/metrics`, signal));
+    const scrapedAtMs = performance.now();
+    /** @type {StoreState[]} */
+    const stores = (await probing)?.stores ?? storesIn(scrape);
+    return { scrape, scrapedAtMs, failingStores: stores.filter(({ failing }) => failing) };
+  } catch (silence) {
+    return { ...nothing, silence };
+  }
 }
 
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<Seen>}
+ */
+async function look(signal) {
+  const [list, history, rights] = await Promise.all([
+    get("/nodes", signal, { limit: 1000 }),
+    get("/history", signal),
+    rightsTo(),
+  ]);
+  /** @param {ClusterNode} node */
+  const watched = async (node) => ({ ...node, ...(await reportOf(node, signal)) });
+  return {
+    nodes: await Promise.all(list.items.map(watched)),
+    failed: list.failed ?? [],
+    events: history.items,
+    keepsHistory: history.kept,
+    isCurrent: list.current,
+    rights,
+  };
+}
+
+/** Whether a node reports, and is working as usual. @param {Watched} node */
+export const isSteady = ({ scrape, failingStores }) => !!scrape && failingStores.length === 0;
+
 export class Monitor {
-  /** @type {Watched[] | undefined} The nodes, as last seen. */
+  /** @type {Seen | undefined} */
   value;
   loadedAtMs = 0;
   /** @type {unknown} Why the last round failed, if it did. */
   error;
   /** @type {Point[]} */
   points = [];
+  /** @type {Watched[]} The present nodes, as they were when all were first seen steady together. */
+  baseline = [];
+  /** Asks for the next round at once. */
+  refresh = () => {};
   #changes = new EventTarget();
 
   /**
@@ -50,13 +118,15 @@ export class Monitor {
 
   /** @param {AbortSignal} signal */
   run(signal) {
-    poll(signal, PAUSE_MS, async () => {
+    this.refresh = poll(signal, PAUSE_MS, async () => {
       // A token's scope never changes, so a refusal is final.
       if (statusOf(this.error) === 403) return;
       try {
-        /** @type {Page<ClusterNode>} */
-        const { items } = await get("/nodes", signal, { limit: 1000 });
-        this.#add(await Promise.all(items.map((node) => scraped(node, signal))));
+        const seen = await look(signal);
+        const atMs = Date.now();
+        this.#addPoint(seen.nodes, atMs);
+        this.#keepBaseline(seen.nodes);
+        [this.value, this.loadedAtMs, this.error] = [seen, atMs, undefined];
       } catch (error) {
         this.error = error;
       }
@@ -64,12 +134,15 @@ export class Monitor {
     });
   }
 
-  /** @param {Watched[]} nodes */
-  #add(nodes) {
-    const [sinceMs, atMs] = [this.loadedAtMs, Date.now()];
+  /**
+   * @param {Watched[]} nodes
+   * @param {number} atMs
+   */
+  #addPoint(nodes, atMs) {
+    const sinceMs = this.loadedAtMs;
     const rises = nodes.flatMap(({ nodeEpoch, scrape, scrapedAtMs }) => {
       // A node that restarts has a new epoch, and begins its counts again.
-      const before = this.value?.find((node) => node.nodeEpoch === nodeEpoch);
+      const before = this.value?.nodes.find((node) => node.nodeEpoch === nodeEpoch);
       if (!scrape || !before?.scrape) return [];
       return rates(before.scrape, scrape, (scrapedAtMs - before.scrapedAtMs) / 1000);
     });
@@ -77,7 +150,13 @@ export class Monitor {
     if (rises.length > 0 && atMs > sinceMs && atMs - sinceMs < INTERVAL_MAX_MS) {
       this.points.push({ ...trafficOf(rises), sinceMs, atMs });
     }
-    [this.value, this.loadedAtMs, this.error] = [nodes, atMs, undefined];
+  }
+
+  /** @param {Watched[]} nodes */
+  #keepBaseline(nodes) {
+    const [then, now] = [this.baseline, nodes].map((it) => it.map((node) => node.nodeEpoch).join());
+    if (!nodes.every(isSteady)) this.baseline = [];
+    else if (then !== now) this.baseline = nodes;
   }
 }
 

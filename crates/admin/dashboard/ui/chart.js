@@ -45,14 +45,15 @@ function runsOf(points, series) {
 
 /**
  * @param {Point[]} points
+ * @param {number} nowMs The legend shows the point of this time, and no reading if there is none.
  * @param {{series: Series[], format: (value: number) => string, base?: number}} options
  */
-export function chart(points, { series, format, base = 1000 }) {
-  const last = points.at(-1);
+export function chart(points, nowMs, { series, format, base = 1000 }) {
+  const last = points.find(({ atMs }) => atMs === nowMs);
   const values = series.flatMap(({ of }) => points.map((point) => of(point) ?? 0));
   const top = roundUp(Math.max(1, ...values), base);
   /** @param {number} atMs */
-  const x = (atMs) => WIDTH * (1 - ((last?.atMs ?? 0) - atMs) / HISTORY_MS);
+  const x = (atMs) => WIDTH * (1 - (nowMs - atMs) / HISTORY_MS);
   /** @type {(point: Point | undefined, series: Series) => string} */
   const reading = (point, { of }) => {
     const value = point ? of(point) : null;

@@ -52,6 +52,16 @@ export function dateTime(unixMs) {
 /** @param {number} unixMs */
 export const clock = (unixMs) => dateTime(unixMs).slice(-12, -4);
 
+/** The time of day, with the date unless that is today's. @param {number} unixMs */
+export function moment(unixMs) {
+  const [day, today] = [unixMs, Date.now()].map((ms) => dateTime(ms).split(" ")[0]);
+  return day === today ? clock(unixMs) : `${day} ${clock(unixMs)}`;
+}
+
+/** As in `node 1` or `nodes 1 and 2`. @param {number[]} ids */
+export const nodeNames = (ids) =>
+  `${ids.length === 1 ? "node" : "nodes"} ${new Intl.ListFormat("en").format(ids.map(String))}`;
+
 /** @param {number | null} id */
 export const nodeName = (id) => (id === null ? "no node" : `node ${id}`);
 

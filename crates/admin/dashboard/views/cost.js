@@ -1,33 +1,49 @@
 // What does it cost, and what has yet to be tidied up?
 
 import { get } from "../api/client.js";
-import { billOf, loadPrices, REQUEST_KINDS, savePrices } from "../metrics/bill.js";
+import {
+  loadPrices,
+  REQUEST_KINDS,
+  requestCostsOf,
+  savePrices,
+  storageCostOf,
+  usageOf,
+} from "../metrics/bill.js";
 import { h } from "../ui/dom.js";
 import { bytes, count, dollars, duration, plural, short } from "../ui/format.js";
 import { field, input } from "../ui/forms.js";
 import { live, outcome } from "../ui/live.js";
-import { bar, button, card, facts, heading, notice, table } from "../ui/widgets.js";
+import { bar, button, card, empty, facts, heading, table } from "../ui/widgets.js";
 
 /** @import { Cluster } from "../api/types.js" */
-/** @import { Watched } from "../metrics/monitor.js" */
+/** @import { Usage } from "../metrics/bill.js" */
+
+const NO_DATABASE = "unknown while the metadata database is away";
 
 /**
- * @param {Watched[]} nodes
+ * @param {Usage | string} usage Or why there is none.
  * @param {Cluster} cluster
  */
-function estimate(nodes, { storedBytes, objectCount }) {
-  const { requests, requestCost, storageCost, total } = billOf(nodes, storedBytes, loadPrices());
-  const isPartial = nodes.some((node) => !node.fenced && !node.scrape);
+function estimate(usage, { storedBytes, objectCount }) {
+  if (storedBytes === null || objectCount === null) {
+    return empty(`There is no total, since what is stored is ${NO_DATABASE}.`);
+  }
+  const storageCost = storageCostOf(storedBytes, loadPrices());
+  /** @type {[string, string, string]} */
+  const storage = [
+    "Storage",
+    dollars(storageCost),
+    `a month, for ${bytes(storedBytes)} in ${plural(objectCount, "object")}`,
+  ];
+  if (typeof usage === "string") return [facts([storage]), empty(usage)];
+  const requests = requestCostsOf(usage, loadPrices());
+  const requestCost = requests.reduce((total, { cost }) => total + cost, 0);
+  const total = requestCost + storageCost;
   return [
-    isPartial && notice("warn", "A node gives no metrics, so its requests are left out."),
     facts([
       ["Total", h("span", { class: "total" }, dollars(total)), "a month"],
-      ["Requests", dollars(requestCost), "at the mean rate since each node started"],
-      [
-        "Storage",
-        dollars(storageCost),
-        `${bytes(storedBytes)} in ${plural(objectCount, "object")}`,
-      ],
+      ["Requests", dollars(requestCost), `at the mean rate ${usage.basis}`],
+      storage,
     ]),
     table(requests, ({ kind }) => kind, [
       ["Request", "", ({ kind }) => kind.toUpperCase()],
@@ -41,6 +57,9 @@ function estimate(nodes, { storedBytes, objectCount }) {
 
 /** @param {Cluster} cluster */
 function backlogs({ compaction, purge, gc }) {
+  if (compaction.backlog === null || purge.backlogBytes === null || gc.backlog === null) {
+    return empty(`They are ${NO_DATABASE}.`);
+  }
   const age =
     purge.sinceMs && `, the oldest for ${duration(Math.max(0, Date.now() - purge.sinceMs))}`;
   return facts([
@@ -85,7 +104,7 @@ function priceFields(onChange) {
 export function costView({ signal, monitor }) {
   const load = () => /** @type {Promise<Cluster>} */ (get("/cluster", signal));
   const bill = live(signal, load, (cluster) =>
-    outcome(monitor, (nodes) => estimate(nodes, cluster)),
+    outcome(monitor, (seen) => estimate(usageOf(seen, monitor.baseline), cluster)),
   );
   monitor.watch(signal, bill.redraw);
   return [

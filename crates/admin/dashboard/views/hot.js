@@ -1,12 +1,12 @@
-// The top tens: streams by write rate and by size, and groups by lag.
+// The top tens: streams by write rate and by size.
 
 import { get } from "../api/client.js";
-import { samplesOf } from "../metrics/monitor.js";
-import { named } from "../metrics/prometheus.js";
+import { sharing } from "../api/poll.js";
 import { h } from "../ui/dom.js";
-import { bytes, count, short } from "../ui/format.js";
+import { bytes, nodeNames, short } from "../ui/format.js";
 import { live } from "../ui/live.js";
-import { bar, card, empty, groupLink, streamLink } from "../ui/widgets.js";
+import { mayNot } from "../ui/rights.js";
+import { bar, card, empty, notice, streamLink } from "../ui/widgets.js";
 
 /** @import { Hottest } from "../api/types.js" */
 
@@ -18,7 +18,7 @@ const TOP = 10;
  * @param {(value: number) => string} format
  * @param {string} otherwise What to say if there are none.
  */
-function ranking(entries, linkTo, format, otherwise) {
+export function ranking(entries, linkTo, format, otherwise) {
   const top = entries.toSorted(([, one], [, other]) => other - one).slice(0, TOP);
   if (top.length === 0) return empty(otherwise);
   const rows = top.map(([name, value]) =>
@@ -33,46 +33,43 @@ function ranking(entries, linkTo, format, otherwise) {
   return h("ol", { class: "ranking" }, rows);
 }
 
-/** @param {AbortSignal} signal */
-export function hotCards(signal) {
-  /** @type {Promise<Hottest> | undefined} */
-  let asking;
-  /** One request serves both cards. */
-  function load() {
-    asking ??= get("/overview", signal).finally(() => {
-      asking = undefined;
-    });
-    return asking;
-  }
-  const busiest = live(signal, load, ({ topicsByWriteRate }) =>
+const NONE_IN_SCOPE = "None of them is within this token's scope.";
+
+/** @param {Hottest} hottest */
+function busiest({ topicsByWriteRate, silentNodes, restricted }) {
+  const isPartial = silentNodes.length > 0;
+  const none = `Nothing was appended lately${isPartial ? " at the other nodes" : ""}.`;
+  return [
+    isPartial && notice("warn", `This leaves out ${nodeNames(silentNodes)}, which gave no answer.`),
     ranking(
       topicsByWriteRate.map((item) => [item.topic, item.recordsPerSecond]),
       streamLink,
       short,
-      "Nothing was appended lately.",
+      restricted ? NONE_IN_SCOPE : none,
     ),
-  );
-  const largest = live(signal, load, ({ topicsBySize }) =>
+    restricted && mayNot("see every stream"),
+  ];
+}
+
+/** @param {Hottest} hottest */
+function largest({ topicsBySize, restricted }) {
+  if (!topicsBySize) return empty("Unknown while the metadata database is away.");
+  return [
     ranking(
       topicsBySize.map((item) => [item.topic, item.storedBytes]),
       streamLink,
       bytes,
-      "No records have been checkpointed.",
+      restricted ? NONE_IN_SCOPE : "No records have been checkpointed.",
     ),
-  );
-  return [
-    card("Busiest streams", busiest.element, "records/s"),
-    card("Largest streams", largest.element, "at the last checkpoint"),
+    restricted && mayNot("see every stream"),
   ];
 }
 
-/** @param {import("../metrics/monitor.js").Watched[]} nodes */
-export function laggards(nodes) {
-  const lags = named(samplesOf(nodes), "pico_group_lag_records");
-  return ranking(
-    lags.map(({ labels, value }) => [labels.group, value]),
-    groupLink,
-    count,
-    "No node reports lag for any group.",
-  );
+/** @param {AbortSignal} signal */
+export function hotCards(signal) {
+  const load = sharing(() => get("/overview", signal));
+  return [
+    card("Busiest streams", live(signal, load, busiest).element, "records/s"),
+    card("Largest streams", live(signal, load, largest).element, "at the last checkpoint"),
+  ];
 }

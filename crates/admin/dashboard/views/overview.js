@@ -1,77 +1,98 @@
-// Is it healthy, what is hot, and who is behind?
+// Is it healthy, what has happened, what is hot, and who is behind?
 
 import { get } from "../api/client.js";
+import { sharing } from "../api/poll.js";
 import { healthOf } from "../metrics/health.js";
 import { h, patch } from "../ui/dom.js";
-import { bytes, clock, count, dateTime } from "../ui/format.js";
+import { bytes, count, moment } from "../ui/format.js";
 import { live, outcome } from "../ui/live.js";
-import { card, facts } from "../ui/widgets.js";
+import { card, empty, facts } from "../ui/widgets.js";
 import { charts } from "./charts.js";
-import { hotCards, laggards } from "./hot.js";
-import { nodeTable, transfersCard } from "./nodes.js";
+import { laggardsCard } from "./groups.js";
+import { historyCard } from "./history.js";
+import { hotCards } from "./hot.js";
+import { nodeTable } from "./nodes.js";
 import { welcome } from "./welcome.js";
 
 /** @import { Cluster } from "../api/types.js" */
+/** @import { Monitor } from "../metrics/monitor.js" */
+
+/** @param {Monitor} monitor */
+function verdictOf(monitor) {
+  const { tone, title, reasons } = healthOf(monitor);
+  const lines = reasons.map((reason) => h("p", { class: "muted" }, reason));
+  return [h("h1", { class: tone }, title), lines];
+}
+
+/** @param {Cluster} cluster */
+function totalsOf({ streamCount, storedBytes, objectCount }) {
+  /** @type {(value: number | null, format: (value: number) => string) => string} */
+  const shown = (value, format) => (value === null ? "unknown" : format(value));
+  return facts([
+    ["Streams", shown(streamCount, count)],
+    ["Stored", shown(storedBytes, bytes)],
+    ["Objects", shown(objectCount, count)],
+  ]);
+}
 
 /**
  * Whether the bucket alone could bring the cluster back.
  *
- * @param {Cluster["restore"]} restore
- * @returns {[label: string, value: HTMLElement]}
+ * @param {Cluster} cluster
+ * @param {Monitor} monitor
  */
-function restorable({ covered, asOfMs, imageAtMs }) {
+function coverageOf({ restore: { covered, asOfMs, imageAtMs }, formatLevel }, monitor) {
+  if (covered === null) return empty("Unknown while the metadata database is away.");
   if (!covered || asOfMs === null) {
-    const title = "It needs format level 2, and an image of the database in the bucket.";
-    return ["Restorable", h("span", { title }, "Not yet")];
+    const need = formatLevel < 2 ? "format level 2" : "an image of the database in the bucket";
+    return facts([["Restorable", "Not yet", `It needs ${need}.`]]);
   }
-  const title = [
-    `The journal was last written at ${dateTime(asOfMs)}. The WALs have what came after.`,
-    imageAtMs === null ? "" : ` The newest image is from ${dateTime(imageAtMs)}.`,
-  ].join("");
-  const [day, today] = [asOfMs, Date.now()].map((ms) => dateTime(ms).split(" ")[0]);
-  return ["Restorable as of", h("span", { title }, day === today ? clock(asOfMs) : day)];
+  const stores = monitor.value?.nodes.flatMap(({ failingStores }) => failingStores) ?? [];
+  return facts([
+    stores.some(({ store }) => store === "bucket")
+      ? ["Restorable", "Not now", "It needs the bucket, which is failing."]
+      : ["Restorable", "Yes", "The bucket's journal, and the WALs for what came after it."],
+    ["Journal written", moment(asOfMs)],
+    ["Newest image", imageAtMs === null ? "None needed yet" : moment(imageAtMs)],
+  ]);
 }
 
 /** @param {import("../main.js").Context} context */
-export function overviewView({ signal, monitor }) {
-  const [verdict, firstSteps, traffic, nodes, lag] = Array.from({ length: 5 }, () => h("div"));
+export function overviewView(context) {
+  const { signal, monitor } = context;
+  const verdict = h("div", { class: "verdict" });
+  const [firstSteps, traffic, nodes] = Array.from({ length: 3 }, () => h("div"));
+  /** @type {() => Promise<Cluster>} */
+  const load = sharing(() => get("/cluster", signal));
+  const totals = live(signal, load, (cluster) => {
+    const isNew = cluster.streamCount === 0;
+    patch(firstSteps, isNew && card("Get started", welcome(cluster.advertisedAddress)));
+    return totalsOf(cluster);
+  });
+  const coverage = live(signal, load, (cluster) => coverageOf(cluster, monitor));
   monitor.watch(signal, () => {
-    const { tone, title, reasons } = healthOf(monitor);
-    const text = [h("h1", { class: tone }, title), h("p", { class: "muted" }, reasons.join(" "))];
-    patch(verdict, h("div", { class: "verdict" }, text));
+    patch(verdict, verdictOf(monitor));
     patch(
       traffic,
-      outcome(monitor, () => charts(monitor.points)),
+      outcome(monitor, (seen) => charts(monitor, seen.nodes)),
     );
-    patch(nodes, outcome(monitor, nodeTable));
-    patch(lag, outcome(monitor, laggards));
+    patch(
+      nodes,
+      outcome(monitor, (seen) => nodeTable(seen, context)),
+    );
+    coverage.redraw();
   });
-  const totals = live(
-    signal,
-    () => get("/cluster", signal),
-    (/** @type {Cluster} */ cluster) => {
-      patch(
-        firstSteps,
-        cluster.streamCount === 0 && card("Get started", welcome(cluster.advertisedAddress)),
-      );
-      return facts([
-        ["Streams", count(cluster.streamCount)],
-        ["Stored", bytes(cluster.storedBytes)],
-        ["Objects", count(cluster.objectCount)],
-        restorable(cluster.restore),
-      ]);
-    },
-  );
   return [
     h("div", { class: "heading" }, verdict, totals.element),
     firstSteps,
     traffic,
-    h("div", { class: "columns two-to-one" }, card("Nodes", nodes), transfersCard(signal)),
+    card("Nodes", nodes),
+    h("div", { class: "columns three" }, hotCards(signal), laggardsCard(signal)),
     h(
       "div",
-      { class: "columns three" },
-      hotCards(signal),
-      card("Furthest behind", lag, "at the last checkpoint"),
+      { class: "columns two-to-one" },
+      historyCard(context),
+      card("Restore", coverage.element, "if the database were lost"),
     ),
   ];
 }
