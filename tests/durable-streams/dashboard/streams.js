@@ -91,7 +91,7 @@ walk(
     await link(card(page, "Groups furthest behind"), id).waitFor();
     await fits();
     await link(page, "Cost").click();
-    await page.locator(".total").waitFor();
+    await card(page, "Backlogs").locator("dd").first().waitFor();
     await fits();
   },
   { viewport: NARROW },
