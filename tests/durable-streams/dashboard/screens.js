@@ -1,11 +1,13 @@
 // What holds on every screen. The sections and the dialogs are found on the page, not listed here.
 import assert from "node:assert/strict";
 import axe from "axe-core";
-import { eventually } from "../support.js";
 import { openTransaction } from "./kafka.js";
 import {
+  act,
+  admin,
   button,
   call,
+  card,
   create,
   goTo,
   issue,
@@ -28,14 +30,16 @@ import {
 
 const ID = `toured-${run}`;
 
-/** Each dialog that a healthy cluster offers, so that a tour which misses one fails. */
-const DIALOGS = ["Abort", "Append", "Delete", "Drain", "Issue a token", "New stream"].concat([
-  "Reset offsets",
-  "Revoke",
-  "Send back",
-  "Transfer",
-  "Trim",
-]);
+/** The buttons that are known to open a dialog, so that a tour which misses one fails. */
+const DIALOGS = [
+  "Abort",
+  "Append",
+  "Delete",
+  "Dismiss",
+  "Drain",
+  "Issue a token",
+  "New stream",
+].concat(["Reset offsets", "Set weight", "Revoke", "Send back", "Transfer", "Trim"]);
 
 /** Gives every list a row, and returns the links of the screens that no section opens at. */
 async function furnish() {
@@ -57,7 +61,12 @@ async function furnish() {
   await reset(ID, name, "earliest");
   await openTransaction(ID, await create("toured-open", { partitions: 2 }));
   await issue("toured", { ops: ["node_read"] });
-  return [linkTo(name), `#/group?name=${ID}`, `#/subscription?name=${ID}`, "#/nowhere"];
+  return [
+    linkTo(name, "&offset=0&open=true"),
+    `#/group?name=${ID}`,
+    `#/subscription?name=${ID}`,
+    "#/nowhere",
+  ];
 }
 
 let furnished;
@@ -66,6 +75,11 @@ let furnished;
 async function tour(page, open, { onScreen, onDialog }) {
   furnished ??= furnish();
   const details = await furnished;
+  // One that has failed is offered for dismissal.
+  await page.route("**/admin/nodes?*", async (route) => {
+    const failed = [{ nodeId: 9, nodeEpoch: 999, advertisedAddress: "gone", failedAtMs: 0 }];
+    await route.fulfill({ json: { ...(await admin("GET", "/nodes")), failed } });
+  });
   await open("#/");
   const tabs = await page.getByRole("navigation", { name: "Sections" }).getByRole("link").all();
   const sections = await Promise.all(tabs.map((tab) => tab.getAttribute("href")));
@@ -73,13 +87,16 @@ async function tour(page, open, { onScreen, onDialog }) {
   // Other tests' rows come and go.
   const own = sections.map((href) => (href === "#/streams" ? href : `${href}?prefix=${ID}`));
   for (const hash of [...own, ...details]) {
-    await goTo(page, hash);
-    await page.reload();
-    await main.getByRole("heading", { level: 1 }).waitFor();
-    await eventually(async () => {
-      assert.equal(await main.getByText("Loading…").count(), 0);
-      assert.equal(await main.locator(".contents:empty").count(), 0);
-    });
+    await page.evaluate(
+      (hash) =>
+        new Promise((resolve) => {
+          addEventListener("hashchange", () => resolve(), { once: true });
+          location.hash = hash;
+        }),
+      hash,
+    );
+    const pending = main.getByText("Loading…").or(main.locator("[aria-busy]"));
+    await pending.filter({ visible: true }).first().waitFor({ state: "detached" });
     await onScreen(hash);
     const buttons = main.locator("button[type=button]:visible:not([aria-disabled])");
     for (const label of new Set(await buttons.allTextContents())) {
@@ -140,6 +157,12 @@ walk(
       },
       onDialog: (_, place) => check("dialog", place),
     });
+    await goTo(page, `#/tokens?prefix=${ID}`);
+    await act(page, "Issue a token", { Id: `${ID}-new`, "Other keys": '{"ops": ["node_read"]}' });
+    await card(page, "New token").waitFor();
+    await page.route("**/admin/tokens?*", (route) => route.abort());
+    await page.locator(".stale").waitFor();
+    await check("html", "a secret above a stale list");
     assert.deepEqual(findings, []);
   },
 );
@@ -165,7 +188,7 @@ walk("every dialog is opened, filled in, sent and left by keyboard", async (page
         const isWanted = await control.evaluate((it) => !it.validity.valid || /\/$/.test(it.value));
         if (!isWanted) continue;
         await page.keyboard.press("End");
-        await type(control, "1");
+        await type(control, "0");
       }
       await use(dialog.locator("[type=submit]"));
       await says(dialog.getByRole("alert"), refusal.json.error);

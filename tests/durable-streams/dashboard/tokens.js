@@ -29,6 +29,7 @@ walk(
     await type(dialog.getByLabel("Id", { exact: true }), id);
     await type(dialog.getByLabel(/^Streams/), "Read");
     await type(dialog.getByLabel("Stream prefix"), "/shop/ ");
+    await type(dialog.getByLabel(/^Cluster/), "Read");
     await type(dialog.getByLabel("Expires"), "In an");
     await type(dialog.getByLabel("admin"), " ");
     await use(dialog.getByLabel("Other keys"), '{"ops": ["append"]');
@@ -38,11 +39,18 @@ walk(
     const secret = await card(page, "New token").getByLabel("Secret").inputValue();
     const rights = () =>
       call("GET", new URL("/admin/rights?name=/shop/a", PICO_ADMIN_URL), undefined, secret);
-    assert.deepEqual((await rights()).ops, ["read", "head", "list", "append"]);
+    assert.deepEqual((await rights()).ops, [
+      "read",
+      "head",
+      "list",
+      "append",
+      "cluster_read",
+      "node_read",
+    ]);
     const [{ scope, createdAtMs }] = (await admin("GET", `/tokens?prefix=${run}/`)).items;
     assert.deepEqual([scope.streams, scope.groups], [[{ prefix: "/shop/" }], []]);
     assert.equal(Math.round((scope.expiresAtMs - createdAtMs) / 3_600_000), 1);
-    for (const text of ["stream read, append", "/shop/*", "pico, admin"])
+    for (const text of ["admin read, stream read, append", "/shop/*", "pico, admin"])
       await says(row(page, id), text);
 
     await use(button(page, "Copy"));
@@ -77,4 +85,17 @@ walk("a token that may only list says so, and revoking one's own warns", async (
   await says(page.getByRole("dialog"), "will be signed out");
   await button(page.getByRole("dialog"), "Revoke").click();
   await says(page, "expired or was revoked");
+});
+
+walk("a new token has nothing but what was chosen for it", async (page, open) => {
+  const id = `least-${run}`;
+  await open(`#/tokens?prefix=${id}`);
+  await act(page, "Issue a token", { Id: id, "Other keys": '{"ops": ["node_read"]}' });
+  await row(page, id).waitFor();
+  await button(card(page, "New token"), "Done").click();
+  await card(page, "New token").waitFor({ state: "detached" });
+  const [{ scope }] = (await admin("GET", `/tokens?prefix=${id}`)).items;
+  const { streams, groups, tokens, audiences, access, expiresAtMs } = scope;
+  assert.deepEqual([streams, groups, tokens, audiences, expiresAtMs], [[], [], [], ["pico"], null]);
+  assert.ok(Object.values(access).every(({ read, write }) => !read && !write));
 });

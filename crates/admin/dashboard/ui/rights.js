@@ -43,12 +43,14 @@ export function offer(...actions) {
  * @param {(rights: Rights) => Child} draw
  */
 export function withRights(signal, name, draw) {
-  const element = h("div", { class: "contents" });
+  const element = h("div", { class: "contents", "aria-busy": "true" });
+  /** @param {Rights} rights */
+  function show(rights) {
+    element.ariaBusy = null;
+    patch(element, draw(rights));
+  }
   const attempt = () =>
-    rightsTo(name).then(
-      (rights) => patch(element, draw(rights)),
-      () => setTimeout(() => signal.aborted || attempt(), RETRY_MS),
-    );
+    rightsTo(name).then(show, () => setTimeout(() => signal.aborted || attempt(), RETRY_MS));
   attempt();
   return element;
 }

@@ -32,12 +32,12 @@ function scopeOf(values) {
   /** @type {Record<string, any>} */
   const scope = { access: {}, audiences: AUDIENCES.filter((audience) => values[audience]) };
   for (const { kind, key } of KINDS) {
-    const flags = values[kind];
+    const flags = values[`${kind}Access`] !== "none" && values[`${kind}Access`];
     if (flags) scope.access[kind] = { read: flags.includes("r"), write: flags.includes("w") };
     if (key && (flags || values[`${kind}Prefix`].trim()))
       scope[key] = [{ prefix: values[`${kind}Prefix`].trim() }];
   }
-  if (values.lifetime) scope.expiresAtMs = Date.now() + Number(values.lifetime);
+  if (values.lifetime !== "never") scope.expiresAtMs = Date.now() + Number(values.lifetime);
   return { ...scope, ...otherKeys(values.other) };
 }
 
@@ -45,8 +45,8 @@ function scopeFields() {
   const rights = KINDS.map(({ kind, label, prefixLabel }) => [
     field(
       label,
-      select(kind, [
-        ["", "No access"],
+      select(`${kind}Access`, [
+        ["none", "No access"],
         ["r", "Read"],
         ["w", "Write"],
         ["rw", "Read and write"],
@@ -55,7 +55,7 @@ function scopeFields() {
     prefixLabel && field(prefixLabel, input(`${kind}Prefix`, { placeholder: "all" })),
   ]);
   const lifetime = select("lifetime", [
-    ["", "Never"],
+    ["never", "Never"],
     [HOUR_MS, "In an hour"],
     [24 * HOUR_MS, "In a day"],
     [30 * 24 * HOUR_MS, "In 30 days"],
