@@ -17,13 +17,16 @@ pub(crate) fn ends(state: &State, held: &Assignment) -> Option<Value> {
     Some(json!({ "fromNode": held.owner.and_then(|owner| state.id_of(owner)), "toNode": to }))
 }
 
-pub(crate) fn pending(state: &State) -> Vec<Value> {
+/// The moves under way. A stream that the caller may not see has no name here.
+pub(crate) fn pending(call: &Call<'_>) -> Vec<Value> {
+    let state = &call.cluster;
     let with = |held, key: &str, what: Value| {
         let mut item = ends(state, held)?;
         item[key] = what;
         Some(item)
     };
     let pins = state.all_pins().map(|(name, partition, pin)| {
+        let name = call.caller.may(Op::Head, Some(name.as_str())).then_some(name);
         with(pin, "log", json!({ "topic": name, "partition": partition }))
     });
     let shards =
@@ -32,7 +35,7 @@ pub(crate) fn pending(state: &State) -> Vec<Value> {
 }
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
-    let mut body = call.page_body(pending(&call.cluster), Some("transfers"))?;
+    let mut body = call.page_body(pending(call), Some("transfers"))?;
     body["current"] = call.is_current().into();
     ok(&body)
 }

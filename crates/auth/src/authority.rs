@@ -46,6 +46,7 @@ pub struct Authority(Option<Arc<Checks>>);
 
 struct Checks {
     engine: watch::Receiver<Option<Engine>>,
+    stale_limit: Duration,
     /// Signed tokens whose signatures held, by their text.
     verified: Cache<String, Grant>,
     allowances: parking_lot::Mutex<Allowances>,
@@ -59,11 +60,13 @@ impl Authority {
         Self(None)
     }
 
-    /// `engine` has the node's engine, whenever it has one.
-    pub fn required(engine: watch::Receiver<Option<Engine>>) -> Self {
+    /// `engine` has the node's engine, whenever it has one. Once that has not read the command log for `stale_limit`,
+    /// any token may have been revoked, and none is let in.
+    pub fn required(engine: watch::Receiver<Option<Engine>>, stale_limit: Duration) -> Self {
         let verified = Cache::new(VERIFIED_CACHED);
         Self(Some(Arc::new(Checks {
             engine,
+            stale_limit,
             verified,
             allowances: Default::default(),
             catching_up: Mutex::new(()),
@@ -89,18 +92,22 @@ impl Authority {
             found = checks.find(&engine.cluster(), credentials)?;
         }
         let is_anonymous = matches!(credentials, Credentials::None);
+        match found {
+            Some(_) => checks.check_view(engine)?,
+            None if is_anonymous => {}
+            None => engine.coordinator().check_current().map_err(|_| Denied::Unchecked)?,
+        }
         let admitted = found
             .ok_or_else(|| unknown(credentials))
             .and_then(|grant| admit(grant, audience, engine.now()));
         admitted.map_err(|denied| if is_anonymous { Denied::no_token() } else { denied })
     }
 
-    /// Fails once the caller's token has been revoked or has expired.
+    /// Fails once the caller's token has been revoked, has expired, or can no longer be checked.
     pub fn confirm(&self, engine: &Engine, caller: &Caller) -> Result<(), Denied> {
-        let is_alive = |grant: &Grant| {
-            is_current(&engine.cluster(), &grant.record) && engine.now() < grant.end()
-        };
-        if caller.grant().is_none_or(is_alive) { Ok(()) } else { Err(dead()) }
+        let (Some(checks), Some(grant)) = (&self.0, caller.grant()) else { return Ok(()) };
+        let is_alive = is_current(&engine.cluster(), &grant.record) && engine.now() < grant.end();
+        if is_alive { checks.check_view(engine) } else { Err(dead()) }
     }
 
     /// What to charge for the caller's requests, if its token, or the one that signed for it, has rates.
@@ -121,12 +128,13 @@ impl Authority {
             let death = async {
                 let Some(engine) = &engine else { return std::future::pending().await };
                 tokio::select! {
-                    () = engine.coordinator().until_cluster(|state| !is_current(state, &grant.record)) => {}
-                    () = sleep_until(engine, grant.end()) => {}
+                    () = engine.coordinator().until_cluster(|state| !is_current(state, &grant.record)) => dead(),
+                    () = sleep_until(engine, grant.end()) => dead(),
+                    denied = checks.until_stale(engine) => denied,
                 }
             };
             tokio::select! {
-                () = death => return dead(),
+                denied = death => return denied,
                 replaced = slot.changed() => if replaced.is_err() { return dead() },
             }
         }
@@ -143,6 +151,18 @@ async fn sleep_until(engine: &Engine, time: Timestamp) {
 }
 
 impl Checks {
+    fn check_view(&self, engine: &Engine) -> Result<(), Denied> {
+        let is_recent = engine.coordinator().view_age() < self.stale_limit;
+        if is_recent { Ok(()) } else { Err(Denied::Unchecked) }
+    }
+
+    async fn until_stale(&self, engine: &Engine) -> Denied {
+        while self.check_view(engine).is_ok() {
+            sleep(self.stale_limit.saturating_sub(engine.coordinator().view_age())).await;
+        }
+        Denied::Unchecked
+    }
+
     /// `None` if no token of the cluster goes with these credentials.
     fn find(&self, state: &State, credentials: Credentials<'_>) -> Result<Option<Grant>, Denied> {
         let by_secret = |token: Token| {

@@ -33,6 +33,11 @@ pub enum Denied {
     /// The token is good, but not for this.
     #[error("{0}")]
     Forbidden(String),
+    /// The token may well be good, so the request is worth repeating, here or at another node.
+    #[error(
+        "this node cannot check tokens while it is cut off from the metadata database; try again"
+    )]
+    Unchecked,
 }
 
 impl Denied {

@@ -72,24 +72,31 @@ impl Caller {
     }
 }
 
-/// Gives `token` every right, for ever. Repeating this is harmless. It needs no engine, so a node
-/// with the wrong token fails before it has fenced its predecessor.
-pub async fn bootstrap(stores: &Stores, token: &Token, now: Timestamp) -> Result<(), Error> {
-    let id = token.id();
-    if id == ANONYMOUS {
+/// Gives `token` every right, for ever, unless it has been a bootstrap token before. Returns whether it works, which one
+/// that was revoked never does again. It needs no engine, so a node with the wrong token fails before it has fenced its
+/// predecessor.
+pub async fn bootstrap(stores: &Stores, token: &Token, now: Timestamp) -> Result<bool, Error> {
+    if token.id() == ANONYMOUS {
         return Err(Error::Invalid("the bootstrap token cannot be the anonymous one".to_owned()));
     }
     let cluster = Cluster::new(stores.meta.clone());
     let state = cluster.propose(|_| None).await?;
+    let stored = |state: &State| {
+        let record = state.tokens.get(token.id())?;
+        (record.accepts(token) && record.end() > now).then(|| TokenRecord::clone(record))
+    };
     // One that was stored at format level 1 gains the keys for SCRAM, and is otherwise left as it is.
-    let stored = state.tokens.get(id).filter(|stored| stored.accepts(token) && stored.end() > now);
-    let record = stored.map_or_else(
-        || token.record(Scope::root(), now, None),
-        |stored| TokenRecord::clone(stored),
-    );
+    let record = stored(&state).unwrap_or_else(|| token.record(Scope::root(), now, None));
     let record = with_scram(record, token, &state);
-    let state = cluster.propose(|state| storing(state, &record).ok()?).await?;
-    storing(&state, &record).map(drop).map_err(|error| {
+    let decide = |state: &State| match state.bootstrapped.contains(&record.fingerprint()) {
+        true if stored(state).is_none() => Ok(None),
+        false if state.format >= 2 => {
+            storing(state, &record).map(|_| Some(Command::Bootstrap { record: record.clone() }))
+        }
+        _ => storing(state, &record),
+    };
+    let state = cluster.propose(|state| decide(state).ok()?).await?;
+    decide(&state).map(|_| stored(&state).is_some()).map_err(|error| {
         Error::Conflict(format!(
             "the bootstrap token cannot be stored: {error}. Give that one, or use another id"
         ))

@@ -2,6 +2,7 @@
 //! cluster has agreed on, and SQL under this node's epoch.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pico_cluster::{Command, NodeInfo, State};
 use pico_meta::MetaError;
@@ -29,6 +30,12 @@ impl Coordinator {
     /// This node's view of the cluster.
     pub fn cluster(&self) -> Arc<State> {
         self.member.cluster.state()
+    }
+
+    /// For how long other nodes may have been changing the cluster without this one's hearing of it.
+    #[doc(hidden)]
+    pub fn view_age(&self) -> Duration {
+        self.member.heartbeat.view_age()
     }
 
     pub fn now(&self) -> Timestamp {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use futures_util::FutureExt;
 use kafka_protocol::messages::{ApiKey, ProduceRequest, RequestHeader};
+use parking_lot::Mutex;
 use pico_auth::Caller;
 use pico_net::{Accounts, Arrival, Intake, Listener};
 use pico_runtime::Charge;
@@ -42,10 +43,9 @@ pub async fn serve(
     grace: Duration,
 ) {
     let (broker, mut connections) = (Arc::new(broker), JoinSet::new());
-    while let Some(arrival) = stop.run_until_cancelled(listener.accept()).await {
+    while let Some(arrival) = listener.accept(&stop).await {
         while connections.try_join_next().is_some() {}
-        let (peer, connection) =
-            (arrival.peer, converse(broker.clone(), arrival, stop.child_token()));
+        let (peer, connection) = (arrival.peer, converse(broker.clone(), arrival));
         connections.spawn(async move {
             match connection.await {
                 Err(Fatal::Refused(reason)) => {
@@ -60,12 +60,8 @@ pub async fn serve(
     let _ = timeout(grace, connections.join_all()).await;
 }
 
-async fn converse(
-    broker: Arc<Broker>,
-    arrival: Arrival,
-    closing: CancellationToken,
-) -> Result<(), Fatal> {
-    let peer = arrival.peer;
+async fn converse(broker: Arc<Broker>, arrival: Arrival) -> Result<(), Fatal> {
+    let (peer, closing) = (arrival.peer, arrival.closing.clone());
     let greeting = async {
         let (mut socket, place) = arrival.open().await?;
         let caller = match broker.authority.is_required() {
@@ -78,8 +74,11 @@ async fn converse(
     let Some(greeted) = closing.run_until_cancelled(Box::pin(greeting)).await else {
         return Ok(());
     };
-    let (socket, _place, caller) = greeted?;
-    Connection::new(broker, peer, caller, closing).run(socket).await
+    let (socket, place, caller) = greeted?;
+    let connection = Arc::new(Connection::new(broker, peer, caller, closing));
+    let asked = connection.clone();
+    place.ask_with(move || asked.idle_since());
+    connection.run(socket).await
 }
 
 /// Serves one connection over any transport, until it ends or `closing` is cancelled. There is no
@@ -105,6 +104,8 @@ struct Connection {
     caller: Caller,
     closing: CancellationToken,
     turns: Semaphore,
+    /// When it last had no more answers to send.
+    answered: Mutex<Instant>,
     accounts: Accounts,
     /// Set by the first request. It holds `None` unless the caller's token has rates.
     throttle: OnceLock<Option<Throttle>>,
@@ -118,14 +119,20 @@ impl Connection {
         closing: CancellationToken,
     ) -> Self {
         let (turns, accounts) = (Semaphore::new(IN_FLIGHT_MAX as usize), broker.buffers.accounts());
-        Self { broker, peer, caller, closing, turns, accounts, throttle: OnceLock::new() }
+        let (answered, throttle) = (Mutex::new(Instant::now()), OnceLock::new());
+        Self { broker, peer, caller, closing, turns, answered, accounts, throttle }
+    }
+
+    /// `None` while a request is arriving, or has yet to be answered.
+    fn idle_since(&self) -> Option<Instant> {
+        (self.turns.available_permits() == IN_FLIGHT_MAX as usize).then(|| *self.answered.lock())
     }
 
     async fn run(&self, socket: impl AsyncRead + AsyncWrite) -> Result<(), Fatal> {
         let (input, output) = tokio::io::split(self.accounts.watch(socket));
         let (owe, owed) = mpsc::unbounded_channel();
         let output = Output { socket: BufWriter::new(output), account: &self.accounts.responses };
-        let mut sending = std::pin::pin!(output.send(owed));
+        let mut sending = std::pin::pin!(output.send(owed, &self.answered));
         let received = tokio::select! {
             biased;
             received = self.receive(BufReader::new(input), owe) => received,
@@ -247,12 +254,12 @@ impl Connection {
             match timeout(IDLE_TIMEOUT, input.fill_buf()).await {
                 Ok(Ok([])) => return Ok(None),
                 Ok(begun) => break begun.map(drop)?,
-                Err(_) if self.turns.available_permits() < IN_FLIGHT_MAX as usize => {}
+                Err(_) if self.idle_since().is_none() => {}
                 Err(_) => return Err(Fatal::Ended("it was idle")),
             }
         }
         // A request that could only wait for its turn takes no room meanwhile.
-        drop(self.turn(1).await);
+        let _turn = self.turn(1).await;
         if let Some(Some(throttle)) = self.throttle.get() {
             throttle.end_of_pause().await;
         }

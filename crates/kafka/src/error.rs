@@ -44,7 +44,10 @@ impl From<Malformed> for Fatal {
 
 impl From<Denied> for Fatal {
     fn from(denied: Denied) -> Self {
-        Self::Refused(denied.to_string())
+        match denied {
+            Denied::Unchecked => Self::Ended("this node cannot check its token"),
+            denied => Self::Refused(denied.to_string()),
+        }
     }
 }
 

@@ -120,7 +120,8 @@ async fn next_request<R: Decodable>(
     }
 }
 
-/// Returns the reply to one message. A node that is starting closes instead of saying no, since clients give up after a no.
+/// Returns the reply to one message. A node that is starting, or cannot check tokens, closes instead of saying no,
+/// since clients give up after a no.
 async fn take(
     broker: &Broker,
     awaited: Awaited,
@@ -160,7 +161,10 @@ async fn take(
             }
         }
     };
-    Ok(taken.await)
+    match taken.await {
+        Err(Denied::Unchecked) => Err(Denied::Unchecked.into()),
+        taken => Ok(taken),
+    }
 }
 
 async fn read_frame(socket: &mut Socket) -> Result<Bytes, Fatal> {

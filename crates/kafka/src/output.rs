@@ -4,10 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use pico_runtime::{Account, Charge};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::{SemaphorePermit, mpsc};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::api::produce::Reply;
 use crate::error::Fatal;
@@ -27,6 +28,7 @@ impl<W: AsyncWrite + Unpin> Output<'_, W> {
     pub(crate) async fn send(
         mut self,
         mut owed: mpsc::UnboundedReceiver<Owed<'_>>,
+        answered: &Mutex<Instant>,
     ) -> Result<(), Fatal> {
         while let Some((reply, _turn, _room)) = self.flush_unless_ready(owed.recv()).await? {
             match self.flush_unless_ready(reply).await? {
@@ -34,6 +36,9 @@ impl<W: AsyncWrite + Unpin> Output<'_, W> {
                 Err(reason) => {
                     return in_time(self.account, self.socket.flush()).await.and(Err(reason));
                 }
+            }
+            if owed.is_empty() {
+                *answered.lock() = Instant::now();
             }
         }
         in_time(self.account, self.socket.shutdown()).await

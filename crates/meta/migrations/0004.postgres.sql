@@ -221,3 +221,59 @@ BEGIN
     VALUES (pg_current_xact_id()::text::bigint, path, part, target.id,
             CASE WHEN target.id IS NULL THEN target.content_type END, key_bytes, headers::text, body);
 END $$;
+
+-- The sums of these rows are the totals of pico.object. Triggers keep them, so nodes at level 1 and a restore do too.
+CREATE TABLE pico.object_count (
+    slot bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    objects bigint NOT NULL,
+    stored_bytes bigint NOT NULL,
+    dead_objects bigint NOT NULL,
+    unmerged_objects bigint NOT NULL,
+    garbage_bytes bigint NOT NULL
+) WITH (fillfactor = 10);
+
+-- Its argument is 1 for rows that came, and -1 for rows that went. A transaction takes any slot that no other has, or else
+-- makes one. So none waits, and there are only as many slots as there have been writers at once.
+CREATE FUNCTION pico.count_objects() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    sign CONSTANT bigint := TG_ARGV[0];
+    change record;
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        TRUNCATE pico.object_count;
+        RETURN NULL;
+    END IF;
+    SELECT sum(sign) AS objects, sum(sign * size_bytes) AS stored_bytes, sum(sign * (state = 'dead')::int) AS dead_objects,
+           sum(sign * (state = 'live' AND tiered = 0)::int) AS unmerged_objects,
+           sum(sign * (state <> 'pending')::int * greatest(0, size_bytes - live_bytes)) AS garbage_bytes
+    INTO change FROM changed;
+    IF change.objects IS NULL THEN
+        RETURN NULL;
+    END IF;
+    UPDATE pico.object_count
+    SET objects = objects + change.objects, stored_bytes = stored_bytes + change.stored_bytes,
+        dead_objects = dead_objects + change.dead_objects, unmerged_objects = unmerged_objects + change.unmerged_objects,
+        garbage_bytes = garbage_bytes + change.garbage_bytes
+    WHERE slot = (SELECT slot FROM pico.object_count ORDER BY slot LIMIT 1 FOR UPDATE SKIP LOCKED);
+    IF NOT FOUND THEN
+        INSERT INTO pico.object_count
+        VALUES (DEFAULT, change.objects, change.stored_bytes, change.dead_objects, change.unmerged_objects, change.garbage_bytes);
+    END IF;
+    RETURN NULL;
+END $$;
+
+REVOKE ALL ON FUNCTION pico.count_objects FROM PUBLIC;
+
+CREATE TRIGGER count_inserted AFTER INSERT ON pico.object REFERENCING NEW TABLE AS changed EXECUTE FUNCTION pico.count_objects(1);
+CREATE TRIGGER count_new AFTER UPDATE ON pico.object REFERENCING NEW TABLE AS changed EXECUTE FUNCTION pico.count_objects(1);
+CREATE TRIGGER count_old AFTER UPDATE ON pico.object REFERENCING OLD TABLE AS changed EXECUTE FUNCTION pico.count_objects('-1');
+CREATE TRIGGER count_deleted AFTER DELETE ON pico.object REFERENCING OLD TABLE AS changed EXECUTE FUNCTION pico.count_objects('-1');
+CREATE TRIGGER count_truncated AFTER TRUNCATE ON pico.object EXECUTE FUNCTION pico.count_objects(0);
+
+INSERT INTO pico.object_count (objects, stored_bytes, dead_objects, unmerged_objects, garbage_bytes)
+SELECT count(*), coalesce(sum(size_bytes), 0), count(*) FILTER (WHERE state = 'dead'),
+       count(*) FILTER (WHERE state = 'live' AND tiered = 0),
+       coalesce(sum(greatest(0, size_bytes - live_bytes)) FILTER (WHERE state <> 'pending'), 0)
+FROM pico.object;
+
+CREATE INDEX object_with_garbage ON pico.object (COALESCE(garbage_ms, dead_ms)) WHERE COALESCE(garbage_ms, dead_ms) IS NOT NULL;

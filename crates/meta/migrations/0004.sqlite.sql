@@ -122,3 +122,39 @@ CREATE INDEX lease_by_time ON lease (subscription, due_ms);
 ALTER TABLE head ADD COLUMN snapshot_offset INTEGER;
 CREATE INDEX stream_by_source ON stream (fork_source, id) WHERE fork_source IS NOT NULL;
 CREATE TABLE attribute (stream_id INTEGER PRIMARY KEY, revision INTEGER NOT NULL, body TEXT NOT NULL) STRICT;
+
+-- The totals of `object`, in one row. Triggers keep them, so a restore does too.
+CREATE TABLE object_count (
+    slot INTEGER PRIMARY KEY,
+    objects INTEGER NOT NULL,
+    stored_bytes INTEGER NOT NULL,
+    dead_objects INTEGER NOT NULL,
+    unmerged_objects INTEGER NOT NULL,
+    garbage_bytes INTEGER NOT NULL
+) STRICT;
+INSERT INTO object_count VALUES (1, 0, 0, 0, 0, 0);
+
+-- SQLite has no procedures, so inserting into this view stands for a call. The sign is 1 for a row that came, and -1 for one that went.
+CREATE VIEW object_change (sign, state, size_bytes, live_bytes, tiered) AS SELECT 0, '', 0, 0, 0 WHERE false;
+CREATE TRIGGER count_object INSTEAD OF INSERT ON object_change BEGIN
+    UPDATE object_count
+    SET objects = objects + NEW.sign, stored_bytes = stored_bytes + NEW.sign * NEW.size_bytes,
+        dead_objects = dead_objects + NEW.sign * (NEW.state = 'dead'),
+        unmerged_objects = unmerged_objects + NEW.sign * (NEW.state = 'live' AND NEW.tiered = 0),
+        garbage_bytes = garbage_bytes + NEW.sign * (NEW.state <> 'pending') * MAX(0, NEW.size_bytes - NEW.live_bytes);
+END;
+
+CREATE TRIGGER count_inserted AFTER INSERT ON object BEGIN
+    INSERT INTO object_change VALUES (1, NEW.state, NEW.size_bytes, NEW.live_bytes, NEW.tiered);
+END;
+CREATE TRIGGER count_updated AFTER UPDATE ON object BEGIN
+    INSERT INTO object_change VALUES (1, NEW.state, NEW.size_bytes, NEW.live_bytes, NEW.tiered);
+    INSERT INTO object_change VALUES (-1, OLD.state, OLD.size_bytes, OLD.live_bytes, OLD.tiered);
+END;
+CREATE TRIGGER count_deleted AFTER DELETE ON object BEGIN
+    INSERT INTO object_change VALUES (-1, OLD.state, OLD.size_bytes, OLD.live_bytes, OLD.tiered);
+END;
+
+INSERT INTO object_change SELECT 1, state, size_bytes, live_bytes, tiered FROM object;
+
+CREATE INDEX object_with_garbage ON object (COALESCE(garbage_ms, dead_ms)) WHERE COALESCE(garbage_ms, dead_ms) IS NOT NULL;

@@ -9,16 +9,11 @@ use futures_util::future::select_all;
 use pico_record::NodeEpoch;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::MetaError;
 use crate::capture::{Capturing, Importance};
 use crate::progress::{Found, Progress};
-use crate::sql::{Access, AnySession, Database, Dialect, Output, Row, Session, Value, row};
+use crate::sql::{Access, AnySession, Database, Output, Row, Session, Value, row};
 use crate::witness::Witness;
-
-/// In Postgres, an epoch's transactions share a lock that its fence takes alone. It is an advisory
-/// lock because those queue fairly: a stream of writers could keep a row's lock from the fence.
-const SHARE_EPOCH: &str =
-    "SELECT $1 FROM pg_advisory_xact_lock_shared(1885954927, CAST($1 AS integer))";
+use crate::{MetaError, epoch_lock};
 
 /// A database, and what it has confirmed to this process. Clones share both.
 #[derive(Clone)]
@@ -126,9 +121,7 @@ impl Db {
         let free = self.witness.lanes.iter().map(|lane| Box::pin(lane.clone().lock_owned()));
         let (_turn, lane, _) = select_all(free).await;
         let mut session = self.capturing(importance).await?;
-        if self.database.dialect() == Dialect::Postgres {
-            session.query(SHARE_EPOCH, row![epoch]).await?;
-        }
+        epoch_lock::share(self, &mut *session, epoch, lane).await?;
         if !self.look(&mut *session, epoch).await? {
             return Err(MetaError::Fenced);
         }

@@ -2,13 +2,13 @@
 
 use pico_record::{NodeEpoch, NodeId, Timestamp, WalPosition};
 
-use crate::MetaError;
 use crate::capture::Importance;
 use crate::catalog::objects;
 use crate::catalog::step::needs_upgrade;
-use crate::db::store;
+use crate::db::{Db, store};
 use crate::progress::LANES;
-use crate::sql::{Access, AnySession, Dialect, decode, row};
+use crate::sql::{Access, AnySession, decode, row};
+use crate::{MetaError, epoch_lock};
 
 /// The newest format level that this version reads and writes.
 pub const FORMAT_LEVEL: u32 = 2;
@@ -65,18 +65,10 @@ pub enum EpochChange {
     Recovered(NodeEpoch, Timestamp),
 }
 
-/// The lock that an epoch's transactions share, taken alone.
-const TAKE_EPOCH: &str = "SELECT $1 FROM pg_advisory_xact_lock(1885954927, CAST($1 AS integer))";
-/// Only for speed: a node that was paused in mid-statement is beyond the reach of time-outs.
-const INTERRUPT_EPOCH: &str = "SELECT $1 FROM pg_locks l JOIN pg_stat_activity a USING (pid)
-    WHERE CASE WHEN locktype = 'advisory' AND classid = 1885954927 AND objid = CAST($1 AS oid) AND objsubid = 2
-                    AND datname = current_database() AND usename = session_user AND pid <> pg_backend_pid()
-               THEN pg_terminate_backend(pid) END";
-
 /// Returns whether the command may go on.
 pub(crate) async fn apply(
+    db: &Db,
     session: &mut AnySession,
-    dialect: Dialect,
     change: EpochChange,
 ) -> Result<bool, MetaError> {
     match change {
@@ -92,10 +84,8 @@ pub(crate) async fn apply(
             return Ok(!session.query(sql, row![epoch, beats]).await?.is_empty());
         }
         EpochChange::Fence(epoch) => {
-            if dialect == Dialect::Postgres {
-                session.query(INTERRUPT_EPOCH, row![epoch]).await?;
-            }
-            end(session, dialect, epoch, "fenced", None).await?;
+            epoch_lock::interrupt(db, session, epoch).await?;
+            end(db, session, epoch, "fenced", None).await?;
         }
         EpochChange::Replaced(epoch) => {
             session
@@ -103,7 +93,7 @@ pub(crate) async fn apply(
                 .await?;
         }
         EpochChange::Recovered(epoch, now) => {
-            end(session, dialect, epoch, "recovered", Some(now)).await?;
+            end(db, session, epoch, "recovered", Some(now)).await?;
             let sql = "SELECT id FROM pico.object WHERE state = 'pending' AND epoch = $1";
             let abandoned: Vec<_> =
                 decode(session.query(sql, row![epoch]).await?, |row| row.get("id"))?;
@@ -115,15 +105,13 @@ pub(crate) async fn apply(
 }
 
 async fn end(
+    db: &Db,
     session: &mut AnySession,
-    dialect: Dialect,
     epoch: NodeEpoch,
     state: &str,
     ended: Option<Timestamp>,
 ) -> Result<(), MetaError> {
-    if dialect == Dialect::Postgres {
-        session.query(TAKE_EPOCH, row![epoch]).await?;
-    }
+    epoch_lock::take(db, session, epoch).await?;
     let sql = "UPDATE pico.node_epoch SET state = $2, ended_ms = $3 WHERE epoch = $1";
     session.query(sql, row![epoch, state, ended]).await?;
     session.query("DELETE FROM pico.heartbeat WHERE epoch = $1", row![epoch]).await.map(drop)

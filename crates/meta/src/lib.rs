@@ -13,6 +13,7 @@ mod capture;
 mod catalog;
 mod commits;
 mod db;
+mod epoch_lock;
 mod epochs;
 mod error;
 mod groups;

@@ -3,6 +3,8 @@
 //! The compare is on a one-row head, not on the commands' key. A key alone would let a writer that
 //! was paused refill an index that has since been truncated.
 
+use std::sync::atomic::Ordering;
+
 use pico_record::NodeEpoch;
 use pico_record::codec::checksum;
 
@@ -53,7 +55,7 @@ impl LogStore {
             return Ok(false);
         }
         for change in changes {
-            if !epochs::apply(&mut *session, self.db.database.dialect(), *change).await? {
+            if !epochs::apply(&self.db, &mut *session, *change).await? {
                 return Ok(false);
             }
         }
@@ -85,6 +87,11 @@ impl LogStore {
         commands.retain(|(index, _)| *index > after);
         commands.truncate(limit);
         Ok(commands)
+    }
+
+    /// Notes the format level to which the commands so far have brought the cluster.
+    pub fn note_format_level(&self, level: u32) {
+        self.db.witness.format_level.fetch_max(level, Ordering::Relaxed);
     }
 
     /// Saves the state that the commands up to `index` make, and drops those before `index`. That one

@@ -14,8 +14,9 @@ type Script = [&'static str; 2];
 const PREPARE: Script = [
     "CREATE TABLE IF NOT EXISTS migration (version INTEGER PRIMARY KEY) STRICT",
     concat!(
-        prepare_schema!(),
-        "CREATE TABLE IF NOT EXISTS pico.migration (version bigint PRIMARY KEY)"
+        prepare_schema!("migration"),
+        "CREATE TABLE IF NOT EXISTS pico.migration (version bigint PRIMARY KEY);
+         LOCK TABLE pico.migration IN SHARE ROW EXCLUSIVE MODE"
     ),
 ];
 

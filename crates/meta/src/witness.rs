@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
 use pico_record::NodeEpoch;
@@ -25,6 +25,8 @@ pub(crate) struct Witness {
     pub(crate) loss: SetOnce<MetaError>,
     /// How many commits were made for clients, as against upkeep.
     pub(crate) changes: AtomicU64,
+    /// The cluster's, or 0 until the command log has been read.
+    pub(crate) format_level: AtomicU32,
 }
 
 impl Witness {

@@ -45,7 +45,9 @@ pub struct Config {
     pub request_timeout: Duration,
     /// Whether every request needs a token.
     pub auth_required: bool,
-    /// Is given every right at the start.
+    /// For how long a node that cannot read the metadata database goes by the tokens that it last saw.
+    pub auth_stale_limit: Duration,
+    /// Is given every right at the start, unless it has been revoked.
     pub bootstrap_token: Option<Token>,
     /// Makes every listener speak TLS only.
     pub tls: Option<TlsFiles>,
@@ -109,6 +111,7 @@ impl Default for Config {
             head_max_bytes: 64 << 10,
             request_timeout: Duration::from_secs(75),
             auth_required: false,
+            auth_stale_limit: Duration::from_secs(900),
             bootstrap_token: None,
             tls: None,
             tls_ca_certificate: None,

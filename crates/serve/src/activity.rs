@@ -119,6 +119,12 @@ impl Activity {
         Working(self.clone())
     }
 
+    /// `None` while it is busy, or its client is taking a response at a fair pace.
+    pub(crate) fn idle_since(&self) -> Option<Instant> {
+        let state = self.state.lock();
+        (state.working == 0 && !self.accounts.responses.is_moving()).then_some(state.idle_since)
+    }
+
     pub(crate) async fn idle_for(&self, time: Duration) {
         loop {
             let (requests, since) = {

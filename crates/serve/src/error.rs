@@ -203,6 +203,7 @@ impl From<Denied> for ApiError {
             Denied::Forbidden(reason) => {
                 Self::new(StatusCode::FORBIDDEN, "permission_denied", reason)
             }
+            Denied::Unchecked => Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", denied),
         }
     }
 }

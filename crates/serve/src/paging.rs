@@ -13,6 +13,8 @@ pub struct Paging<'a> {
     /// The key of the last item of the page before, unless this is the first.
     pub after: Option<String>,
     filter: &'a str,
+    /// What every key begins with, and no cursor shows.
+    hidden: &'a str,
 }
 
 impl<'a> Paging<'a> {
@@ -29,7 +31,7 @@ impl<'a> Paging<'a> {
     }
 
     pub fn with_limit(uri: &Uri, filter: &'a str, limit: usize) -> Result<Self, ApiError> {
-        let mut paging = Self { limit, after: None, filter };
+        let mut paging = Self { limit, after: None, filter, hidden: "" };
         if let Some(cursor) = query(uri, "cursor").filter(|cursor| !cursor.is_empty()) {
             let garbled =
                 || ApiError::bad_request("the cursor is garbled, or came with another prefix");
@@ -38,8 +40,14 @@ impl<'a> Paging<'a> {
         Ok(paging)
     }
 
+    /// Keeps what every key begins with out of the cursors, for a caller whose names are relative to that.
+    pub fn hiding(self, hidden: &'a str) -> Self {
+        Self { after: self.after.map(|rest| format!("{hidden}{rest}")), hidden, ..self }
+    }
+
     /// The cursor of the page after `last`: a checksum of the filter and that key, and then the key.
     pub fn cursor(&self, last: &str) -> String {
+        let last = last.strip_prefix(self.hidden).unwrap_or(last);
         let sum = checksum(format!("{}\n{last}", self.filter).as_bytes());
         BASE64_URL_SAFE_NO_PAD.encode([&sum.to_be_bytes(), last.as_bytes()].concat())
     }

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use pico_net::{Arrival, Buffers, Listener};
+use pico_net::{Arrival, Buffers, Listener, Place};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
@@ -54,9 +54,9 @@ pub async fn serve(
         .initial_connection_window_size(8 << 20)
         .max_frame_size(256 << 10);
     let (http, mut connections) = (Arc::new(http), JoinSet::new());
-    while let Some(arrival) = stop.run_until_cancelled(listener.accept()).await {
+    while let Some(arrival) = listener.accept(&stop).await {
         while connections.try_join_next().is_some() {}
-        let connection = converse(http.clone(), arrival, handler.clone(), stop.child_token());
+        let connection = converse(http.clone(), arrival, handler.clone());
         connections.spawn(async {
             if let Err(error) = connection.await {
                 tracing::debug!("a connection failed: {error}");
@@ -71,11 +71,13 @@ async fn converse(
     http: Arc<Builder<TokioExecutor>>,
     arrival: Arrival,
     handler: Arc<impl Handler>,
-    stop: CancellationToken,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let Some(opened) = stop.run_until_cancelled(arrival.open()).await else { return Ok(()) };
-    let ((socket, _place), patience) = (opened?, handler.front().request_timeout);
+    let closing = arrival.closing.clone();
+    let Some(opened) = closing.run_until_cancelled(arrival.open()).await else { return Ok(()) };
+    let ((socket, place), patience) = (opened?, handler.front().request_timeout);
     let activity = Activity::new(handler.buffers(), handler.front().head_max_bytes);
+    let asked = activity.clone();
+    place.ask_with(move || asked.idle_since());
     let service = service_fn(|request: Request<Incoming>| {
         let (head, body) = request.into_parts();
         let (handler, body) = (handler.clone(), Unread::new(&head, body, activity.clone()));
@@ -97,7 +99,7 @@ async fn converse(
         tokio::select! {
             biased;
             () = activity.accounts.until_evicted() => true,
-            () = stop.cancelled() => false,
+            () = closing.cancelled() => false,
             () = activity.idle_for(patience) => false,
         }
     });
@@ -108,12 +110,13 @@ async fn converse(
         is_evicted = is_evicted => if is_evicted { return Err(EVICTED.into()) },
     }
     // This closes one that is between requests. One that is sending a head, or is slow to take its
-    // last response, has as long again.
+    // last response, has as long again, unless it was displaced.
     connection.as_mut().graceful_shutdown();
+    let patience = if place.is_displaced() { Place::IDLE_MIN } else { patience * 2 };
     tokio::select! {
         biased;
         ended = connection => ended,
         () = activity.accounts.until_evicted() => Err(EVICTED.into()),
-        () = activity.idle_for(patience * 2) => Err("it stalled".into()),
+        () = activity.idle_for(patience) => Err("it stalled".into()),
     }
 }

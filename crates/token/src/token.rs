@@ -146,6 +146,13 @@ impl TokenRecord {
         self.public_key == other.public_key
     }
 
+    /// Enough to know the token again once its record is gone: its id, and the start of its public key.
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> (String, u64) {
+        let start = self.public_key.first_chunk().expect("a key has 32 bytes");
+        (self.id.clone(), u64::from_be_bytes(*start))
+    }
+
     pub fn end(&self) -> Timestamp {
         self.scope.expires_at_ms.unwrap_or(Timestamp::NEVER)
     }

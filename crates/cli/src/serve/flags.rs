@@ -173,7 +173,7 @@ fn memory(text: &str) -> Result<Memory, String> {
         .ok_or_else(|| "expected a size from 64MiB to 1TiB, such as 256MiB or 2GiB".to_owned())
 }
 
-pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
+pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     let resolved = text
         .trim()
         .to_socket_addrs()

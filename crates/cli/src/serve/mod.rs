@@ -11,7 +11,7 @@ use pico_record::wire::Protocol;
 use pico_runtime::Memory;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub(crate) use self::flags::{Args, seconds};
+pub(crate) use self::flags::{Args, address, seconds};
 use crate::output::say;
 
 pub(crate) async fn run(args: Args, protocol: Protocol) -> Result<()> {

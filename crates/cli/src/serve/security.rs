@@ -20,6 +20,9 @@ pub(super) struct Security {
     /// A file that holds that token
     #[arg(long, value_name = "FILE", conflicts_with = "auth_bootstrap_token")]
     auth_bootstrap_token_file: Option<PathBuf>,
+    /// For how long a node that is cut off from Postgres goes by the tokens that it last saw
+    #[arg(long, value_name = "SECONDS", default_value = "900", value_parser = some_seconds)]
+    auth_stale_limit_sec: Duration,
     /// Listen beyond loopback with auth off, though anyone who can connect can then do anything
     #[arg(long)]
     insecure_allow_remote: bool,
@@ -60,6 +63,7 @@ impl Security {
         config.bootstrap_token =
             token.map(|text| text.parse()).transpose().context("the bootstrap token")?;
         config.auth_required = self.auth == Auth::Required;
+        config.auth_stale_limit = self.auth_stale_limit_sec;
         config.insecure_allow_remote = self.insecure_allow_remote;
         let origins = self.cors_origin.join(",").parse();
         config.http.origins = origins.map_err(|reason| anyhow!("--cors-origin: {reason}"))?;

@@ -163,3 +163,19 @@ async fn bench_reads_back_what_it_wrote_and_cleans_up() {
     assert_eq!(node.pico("ls").await.out, "");
     assert!(node.pico("completions bash").await.ok().out.contains("--retention-ms"));
 }
+
+#[tokio::test]
+async fn admin_ready_finds_the_listener_by_the_nodes_own_variable() {
+    let node = Node::started("").await;
+    let port = node.admin_url.rsplit_once(':').unwrap().1;
+    let ready = async |listen: &str, endpoint: &str| {
+        let mut command = node.command("admin ready");
+        command.env("PICO_ADMIN_LISTEN", listen).env("PICO_ADMIN_ENDPOINT", endpoint);
+        crate::harness::Ran::of(command.spawn().unwrap(), b"").await
+    };
+    for host in ["0.0.0.0", "127.0.0.1", "localhost"] {
+        assert_eq!(ready(&format!("{host}:{port}"), "").await.ok().out, "node=1 ready=true\n");
+    }
+    ready(port, "").await.fails(1, "PICO_ADMIN_LISTEN: expected a host and a port");
+    ready(port, &node.admin_url).await.ok();
+}

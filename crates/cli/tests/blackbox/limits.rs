@@ -1,6 +1,7 @@
 //! Each limit refuses at once and names its flag, and clients that hang on leave room for others.
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::ApiVersionsRequest;
 use pico_testkit::KafkaBatch;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -9,7 +10,7 @@ use tokio::net::TcpStream;
 use crate::harness::{Node, PICO, bodies, eventually, in_time};
 use crate::kafka::produce;
 use crate::protocol::JSON_BATCH;
-use crate::web::begin;
+use crate::web::{Events, begin};
 
 pub(crate) async fn send(address: &str, bytes: impl AsRef<[u8]>) -> TcpStream {
     let mut socket = TcpStream::connect(address.trim_start_matches("http://")).await.unwrap();
@@ -22,6 +23,16 @@ pub(crate) async fn last_words(mut socket: TcpStream) -> String {
     let mut words = Vec::new();
     let _ = in_time(socket.read_to_end(&mut words)).await;
     String::from_utf8_lossy(&words).into_owned()
+}
+
+/// A connection that has had the answer to one request.
+async fn used(address: &str) -> TcpStream {
+    let mut socket = send(address, "OPTIONS /s HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"\r\n\r\n") {
+        answer.push(in_time(socket.read_u8()).await.unwrap());
+    }
+    socket
 }
 
 fn post(size_bytes: usize) -> String {
@@ -120,15 +131,45 @@ async fn readers_that_stop_reading_lose_their_connections_in_time() {
 }
 
 #[tokio::test]
-async fn past_the_limit_on_connections_new_ones_are_told_so() {
-    let node = Node::started("--max-connections 2").await;
-    let (first, mut second) = (send(&node.url, "").await, node.broker().await);
-    second.call(&kafka_protocol::messages::ApiVersionsRequest::default(), 0).await.unwrap();
+async fn at_the_limit_a_newcomer_displaces_the_longest_idle_connection_and_never_a_busy_one() {
+    let node = Node::started("--max-connections 3 --sse-max-duration-sec 999").await;
+    node.admin("POST /admin/topics", r#"{"name":"s"}"#).await.is(201, "");
+    let read = async || {
+        let mut events = Events::open(&node.url, "GET /s?live=sse").await;
+        events.next().await.unwrap();
+        events
+    };
+    let versions = ApiVersionsRequest::default();
+    let mut broker = node.broker().await;
+    broker.call(&versions, 0).await.unwrap();
+    let (mut half_a_head, mut first) = (used(&node.url).await, read().await);
+    half_a_head.write_all(b"GET / HT").await.unwrap();
+    // The Kafka connection is the older, and now the one that was used more lately.
+    broker.call(&versions, 0).await.unwrap();
+    let _second = read().await;
+    assert_eq!(last_words(half_a_head).await, "");
+    let third = read().await;
+    assert!(in_time(broker.receive_frame()).await.is_err());
+    assert_eq!(node.metric("pico_displaced_connections_total").await, 2.0);
+
     assert!(node.http("GET /").await.is(503, "retry-after=1").text().contains("--max-connections"));
     assert!(in_time(node.broker().await.receive_frame()).await.is_err());
     node.admin("GET /ready", "").await.is(200, "");
-    drop(first);
-    eventually(async || node.http("GET /").await.status == 200).await;
+    drop(third);
+    eventually(async || node.send("POST /s", "heard").await.status == 200).await;
+    assert!(first.next().await.unwrap().starts_with("event"));
+}
+
+#[tokio::test]
+async fn idle_connections_do_not_keep_health_checks_from_the_admin_listener() {
+    let node = Node::started("--request-timeout-sec 999").await;
+    let (oldest, mut idle) = (used(&node.admin_url).await, Vec::new());
+    for bytes in ["", "GET /hea", "GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"].repeat(100) {
+        idle.push(send(&node.admin_url, bytes).await);
+    }
+    node.admin("GET /health", "").await.is(200, "");
+    node.pico("admin ready").await.ok();
+    assert_eq!(last_words(oldest).await, "");
 }
 
 #[tokio::test]

@@ -50,6 +50,7 @@ impl Directory {
                         journal.flush().await?;
                         watchers.lock().deleted(&row.name, row.id);
                     }
+                    member.unpin(&[&row.name]).await;
                 }
                 Ok(())
             })

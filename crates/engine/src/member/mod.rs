@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use pico_cluster::{Cluster, Route, State};
+use pico_cluster::{Cluster, Route, State, placement};
 use pico_meta::{Meta, MetaError, ObjectOwner};
-use pico_record::{NodeEpoch, StreamEpoch, Timestamp};
+use pico_record::{NodeEpoch, StreamEpoch, StreamName, Timestamp};
+use tokio::time::timeout;
 
 use self::gate::Gate;
 pub use self::gate::Pass;
@@ -108,6 +109,15 @@ impl Member {
             Route::Wait => None,
         });
         self.tasks.in_time("an owner", routed).await?
+    }
+
+    /// Drops the pins of deleted streams, and asks the database nothing if they have none. It cannot fail a delete:
+    /// upkeep finds the pins that are left.
+    pub(crate) async fn unpin(&self, deleted: &[&StreamName]) {
+        if placement::unpin(&self.cluster.state(), deleted).is_some() {
+            let unpinned = self.cluster.propose(|state| placement::unpin(state, deleted));
+            let _ = timeout(self.config.node_timeout(), unpinned).await;
+        }
     }
 
     pub(crate) fn random(&self) -> u64 {

@@ -6,6 +6,7 @@ mod expiry;
 mod images;
 mod late_writes;
 mod orphans;
+mod pins;
 mod retention;
 mod room;
 mod rows;
@@ -46,6 +47,7 @@ pub(crate) fn start(
     });
     repeat(member, "cleanup", often, member, rows::delete_unused);
     repeat(member, "fork_copy", often, member, rows::copy_for_forks);
+    repeat(member, "pins", often * 12, member, pins::run);
     repeat(member, "collection", often, &collector, async |collector| collector.run().await);
     repeat(member, "late_writes", config.late_write_interval(), &collector, late_writes::run);
     repeat(member, "compaction", often, &compactor, async |compactor| compactor.run().await);

@@ -14,8 +14,9 @@ use pico_testkit::{Fault, Faults, PostgresServer, Rewindable, TestNode, World};
 
 use crate::support::*;
 
-/// The tables that a restore leaves out: what they hold ends with the processes that wrote it.
-const NOT_JOURNALED: [&str; 8] = [
+/// The tables that a restore leaves out: what they hold follows from the others, or ends with the processes that wrote it.
+const NOT_JOURNALED: [&str; 9] = [
+    "object_count",
     "migration",
     "log_head",
     "heartbeat",
@@ -120,6 +121,7 @@ async fn comes_back_row_for_row(mut world: World, empty: Arc<dyn Database>) {
 
     let restored = World { database: empty, ..world.clone() };
     assert_eq!(restore(&restored).await.unwrap().unwrap().streams, 5202);
+    crate::census::assert_is_right(&restored).await;
     for table in ["stream", "head", "producer", "extent", "consumer_group", "group_offset"] {
         let sql = format!("SELECT * FROM pico.{table} ORDER BY 1, 2, 3");
         let (before, after) =

@@ -31,15 +31,18 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
 async fn by_name(call: &Call<'_>, prefix: &str) -> Result<Page<Listed>, ApiError> {
     let start_after =
         call.query("start_after").map(|name| call.caller.resolve(Kind::Stream, &name).into_owned());
+    let (home, filter) =
+        (call.caller.resolve(Kind::Stream, ""), call.caller.relative(Kind::Stream, prefix));
     let paging = match start_after {
         // Older clients, which page by name, may ask for any number.
         Some(_) => {
             let limit =
                 call.query_number("limit")?.filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-            Paging::with_limit(&call.head.uri, prefix, limit.min(Paging::LIMIT_MAX))?
+            Paging::with_limit(&call.head.uri, filter, limit.min(Paging::LIMIT_MAX))?
         }
-        None => Paging::of(&call.head.uri, prefix)?,
+        None => Paging::of(&call.head.uri, filter)?,
     };
+    let paging = paging.hiding(&home);
     let list = async |after: &str| {
         call.caller.list_streams(&call.engine, Op::List, prefix, after, paging.limit).await
     };
@@ -57,7 +60,7 @@ async fn by_activity(call: &Call<'_>, prefix: &str) -> Result<Page<Listed>, ApiE
     if call.query("start_after").is_some() {
         return Err(ApiError::bad_request("order=recent is paged by cursor, not by start_after"));
     }
-    let filter = format!("recent {prefix}");
+    let filter = format!("recent {}", call.caller.relative(Kind::Stream, prefix));
     let paging = Paging::of(&call.head.uri, &filter)?;
     let after = paging.after.as_deref().and_then(|key| {
         let (time, rest) = key.split_once(' ')?;

@@ -1,4 +1,4 @@
-//! How much there is. Streams are counted as they come and go, since there may be too many to scan.
+//! How much there is. Streams and objects are counted as they come and go, since there may be too many to scan.
 
 use pico_record::{NodeEpoch, Partition, StreamId, StreamName, Timestamp};
 
@@ -34,12 +34,14 @@ store! {
 impl CensusStore {
     pub async fn census(&self) -> Result<Census, MetaError> {
         let sql = "SELECT (SELECT CAST(COALESCE(SUM(streams), 0) AS bigint) FROM pico.stream_count) AS streams,
-                       COUNT(*) AS objects, CAST(COALESCE(SUM(size_bytes), 0) AS bigint) AS stored_bytes,
-                       COUNT(*) FILTER (WHERE state = 'dead') AS dead_objects,
-                       COUNT(*) FILTER (WHERE state = 'live' AND tiered = 0) AS unmerged_objects,
-                       CAST(COALESCE(SUM(GREATEST(0, size_bytes - live_bytes)) FILTER (WHERE state <> 'pending'), 0) AS bigint) AS garbage_bytes,
-                       MIN(COALESCE(garbage_ms, dead_ms)) AS garbage_since
-                   FROM pico.object";
+                       CAST(COALESCE(SUM(objects), 0) AS bigint) AS objects,
+                       CAST(COALESCE(SUM(stored_bytes), 0) AS bigint) AS stored_bytes,
+                       CAST(COALESCE(SUM(dead_objects), 0) AS bigint) AS dead_objects,
+                       CAST(COALESCE(SUM(unmerged_objects), 0) AS bigint) AS unmerged_objects,
+                       CAST(COALESCE(SUM(garbage_bytes), 0) AS bigint) AS garbage_bytes,
+                       (SELECT COALESCE(garbage_ms, dead_ms) FROM pico.object WHERE COALESCE(garbage_ms, dead_ms) IS NOT NULL
+                        ORDER BY 1 LIMIT 1) AS garbage_since
+                   FROM pico.object_count";
         let row = &mut self.db.read(sql, row![]).await?[0];
         Ok(Census {
             streams: row.get("streams")?,
@@ -52,7 +54,6 @@ impl CensusStore {
         })
     }
 
-    /// Unlike a census, this takes the same time however much there is.
     pub async fn streams(&self) -> Result<u64, MetaError> {
         let sql =
             "SELECT CAST(COALESCE(SUM(streams), 0) AS bigint) AS streams FROM pico.stream_count";

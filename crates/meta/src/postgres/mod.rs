@@ -15,12 +15,16 @@ pub(crate) use self::pool::{Connection, Failure, Pool};
 pub use self::url::PostgresUrl;
 pub use self::wal::{PostgresWal, PostgresWalOptions};
 
-/// Makes nodes that start together take turns, and creates the schema. That is looked up first, so
-/// that a role which owns it needs no right to create one.
+/// Goes before the creation of a table. Nodes that find it missing take turns, by a lock that any role could hold, and
+/// so is never taken again. The schema is looked up first, so that a role which owns it needs no right to create one.
 macro_rules! prepare_schema {
-    () => {
-        "SELECT pg_advisory_xact_lock(1885954927);
-         DO $$ BEGIN IF to_regnamespace('pico') IS NULL THEN CREATE SCHEMA pico; END IF; END $$;"
+    ($table:literal) => {
+        concat!(
+            "SELECT pg_advisory_xact_lock(1885954927)
+             WHERE NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'pico' AND tablename = '",
+            $table,
+            "'); DO $$ BEGIN IF to_regnamespace('pico') IS NULL THEN CREATE SCHEMA pico; END IF; END $$;"
+        )
     };
 }
 pub(crate) use prepare_schema;

@@ -92,6 +92,11 @@ impl Account {
         }
     }
 
+    /// Whether the client is in the midst of sending or taking something, and has not stalled.
+    pub fn is_moving(&self) -> bool {
+        self.0.awaited.lock().is_some_and(|(_, deadline)| deadline >= Instant::now())
+    }
+
     fn is_overdue(&self) -> bool {
         self.0.awaited.lock().is_some_and(|(_, deadline)| deadline < Instant::now())
     }

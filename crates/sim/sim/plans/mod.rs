@@ -24,12 +24,10 @@ use crate::{NODE_FAULTS, QUEUES};
 
 /// The tables that have a row or a few for each node. Any other is taken to be large.
 const SMALL_TABLES: &str = "log_head|node_epoch|heartbeat|commit_count|stream_count|snapshot|journal_tip\
-    |hold|restore|migration|outbox_lock";
+    |hold|restore|migration|outbox_lock|object_count";
 
 /// Parts of the statements that are meant to read a whole table.
-const WHOLE_TABLES: [&str; 5] = [
-    // The census counts objects, which are few beside streams.
-    "AS garbage_since",
+const WHOLE_TABLES: [&str; 4] = [
     // The journal's rows last for seconds.
     "FROM pico.journal WHERE urgent = 1",
     // A restore runs these once.

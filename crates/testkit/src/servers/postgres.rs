@@ -101,11 +101,12 @@ impl PostgresServer {
 
     /// A connection of its own, through the socket.
     pub async fn connect(&self) -> Result<Client, tokio_postgres::Error> {
-        let settings = format!(
-            "host={} port={} user=pico dbname=postgres",
-            self.folder().display(),
-            self.port
-        );
+        self.connect_as("pico").await
+    }
+
+    pub async fn connect_as(&self, role: &str) -> Result<Client, tokio_postgres::Error> {
+        let (host, port) = (self.folder().display(), self.port);
+        let settings = format!("host={host} port={port} user={role} dbname=postgres");
         let (client, connection) = tokio_postgres::connect(&settings, NoTls).await?;
         tokio::spawn(connection);
         Ok(client)

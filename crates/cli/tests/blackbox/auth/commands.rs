@@ -71,3 +71,33 @@ async fn another_secret_under_the_bootstrap_tokens_id_fails_the_start() {
         assert!(!ran.err.contains(&token));
     }
 }
+
+#[tokio::test]
+async fn a_revoked_bootstrap_token_stays_so_through_a_restart_and_a_restore() {
+    let mut node = Node::started(&format!("--restore {}", super::required())).await;
+    // One that was issued, and only then given at a start, is no different.
+    let issued = node.issue_as("issued", &super::scope("in", "list")).await;
+    *node.args.last_mut().unwrap() = issued.clone();
+    node.kill_and_restart().await;
+    for id in ["issued", "dev/root"] {
+        node.with(ROOT, &format!("DELETE /admin/tokens/{id}"), "").await.is(204, "");
+    }
+    node.kill_and_restart().await;
+    node.with(&issued, "GET /?prefix=/in/", "").await.is(401, "");
+
+    *node.args.last_mut().unwrap() = ROOT.to_owned();
+    node.stop(Signal::KILL).await;
+    std::fs::remove_dir_all(node.folder.path().join("data")).unwrap();
+    node.start().await;
+    node.with(ROOT, "GET /", "").await.is(401, "");
+    assert!(node.log().contains("the bootstrap token dev/root was revoked"));
+
+    // Another is the way in, even with the same id, and a node that still has the old one starts all the same.
+    let successor = forged();
+    for token in [&successor, ROOT] {
+        *node.args.last_mut().unwrap() = token.to_owned();
+        node.kill_and_restart().await;
+        node.with(&successor, "GET /admin/tokens", "").await.is(200, "");
+        node.with(ROOT, "GET /", "").await.is(401, "");
+    }
+}

@@ -1,5 +1,6 @@
 //! What a scope covers, how it is handed on, and how it ends.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
 use super::{OPS, ROOT, required, scope};
@@ -169,12 +170,36 @@ async fn with_auto_prefix_a_tenant_never_sees_its_prefix() {
     );
     assert_eq!(ask("GET /_groups/g", "", 200).await.json()["group"], "g");
     assert_eq!(ask("GET /_groups", "", 200).await.json()["items"], json!(["g", "h"]));
+    for (list, last) in [("/?", "orders"), ("/?order=recent&", ""), ("/_groups?", "\"h\"")] {
+        let first = ask(&format!("GET {list}limit=1"), "", 200).await.json();
+        let cursor = first["next"].as_str().unwrap();
+        let decoded = BASE64_URL_SAFE_NO_PAD.decode(cursor).unwrap();
+        assert!(!String::from_utf8_lossy(&decoded[4..]).contains('/'), "{list}: {decoded:?}");
+        let second = ask(&format!("GET {list}limit=1&cursor={cursor}"), "", 200).await.json();
+        let item = &second["items"][0];
+        assert!(!item.is_null() && *item != first["items"][0] && item.to_string().contains(last));
+    }
     assert_eq!(node.pico(&format!("ls --token {tenant}")).await.ok().out.lines().count(), 2);
 
     node.with(ROOT, "HEAD /t/a/copy", "").await.is(200, "pico-next-seq=1");
     node.with(ROOT, "GET /_groups/tenant-a%2Fg", "").await.is(200, "");
     node.with(&tenant, "GET /admin/cluster", "").await.is(403, "");
     assert!(node.broker_with(&tenant).await.is_err());
+}
+
+#[tokio::test]
+async fn a_transfer_says_nothing_of_a_stream_that_the_token_does_not_cover() {
+    let node = Node::started(&required()).await;
+    let token = node.issue(&scope("in", OPS)).await;
+    let refusal = async |to: i32| {
+        let body = json!({ "topic": "/out/s", "toNode": to }).to_string();
+        node.with(&token, "POST /admin/transfers", &body).await.is(403, "").body
+    };
+    let while_missing = refusal(1).await;
+    node.with(ROOT, "PUT /out/s", "").await.is(201, "");
+    for to in [1, 9] {
+        assert_eq!(refusal(to).await, while_missing);
+    }
 }
 
 /// Revokes a token through `other`, while it is in use at `node` in every way that waits.

@@ -166,7 +166,7 @@ async fn the_extension_reads_another_nodes_stream_with_auth_on_minio_over_openss
         "pico.auth=required pico.auth_bootstrap_token={ROOT} pico.tls_certificate={certificate} pico.tls_key={key} \
          pico.tls_ca_certificate={ca}"
     );
-    let inside = Inside::serving(18, &minio, &settings).await;
+    let inside = Inside::serving(super::versions().pop().unwrap(), &minio, &settings).await;
     let mut other = inside
         .neighbour(&minio, &format!("--node-id 2 {} {}", required(), authority.flags()))
         .await;

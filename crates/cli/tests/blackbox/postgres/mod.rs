@@ -81,20 +81,24 @@ async fn drained(postgres: &PostgresServer) {
     eventually(async || postgres.query("SELECT count(*) FROM pico.outbox").await == "0").await;
 }
 
+/// Those that `scripts/test` has installed the extension in, and is to test it on.
+fn versions() -> Vec<u32> {
+    let listed = std::env::var("PICO_POSTGRES_VERSIONS").ok().filter(|it| !it.trim().is_empty());
+    let version = |word: &str| word.parse().expect("PICO_POSTGRES_VERSIONS is such as \"16 17\"");
+    listed.as_deref().unwrap_or("15 18").split_whitespace().map(version).collect()
+}
+
 /// Runs a function as a test on each version.
 macro_rules! on_each_version {
     ($($function:ident),*) => {$(
         mod $function {
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             #[ignore = "needs the extension, and MinIO"]
-            async fn with_the_extension_on_15_and_minio() {
-                super::$function(15).await;
-            }
-
-            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-            #[ignore = "needs the extension, and MinIO"]
-            async fn with_the_extension_on_18_and_minio() {
-                super::$function(18).await;
+            async fn with_the_extension_and_minio() {
+                for version in crate::postgres::versions() {
+                    println!("Postgres {version}");
+                    super::$function(version).await;
+                }
             }
         }
     )*};

@@ -59,12 +59,17 @@ impl Round<'_> {
             true => timeout(self.member.config.node_timeout(), repeated).await.unwrap_or(Ok(())),
             false => repeated.await,
         };
-        let watchers = self.directory.log.watchers.lock();
-        for (name, finding) in &self.findings {
-            if let Finding::Deleted(id) = finding {
-                watchers.deleted(name, *id);
-            }
+        let deleted = || {
+            self.findings.iter().filter_map(|(name, finding)| match finding {
+                Finding::Deleted(id) => Some((name, *id)),
+                _ => None,
+            })
+        };
+        {
+            let watchers = self.directory.log.watchers.lock();
+            deleted().for_each(|(name, id)| watchers.deleted(name, id));
         }
+        self.member.unpin(&Vec::from_iter(deleted().map(|(name, _)| name))).await;
         repeated
     }
 

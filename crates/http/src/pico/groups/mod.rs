@@ -60,7 +60,9 @@ async fn whole_streams(
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let Call { context, request: Admitted { caller, engine, head, .. }, .. } = call;
     let prefix = call.query("prefix").unwrap_or_default();
-    let (paging, prefix) = (Paging::of(&head.uri, &prefix)?, caller.resolve(Kind::Group, &prefix));
+    let home = caller.resolve(Kind::Group, "");
+    let paging = Paging::of(&head.uri, &prefix)?.hiding(&home);
+    let prefix = caller.resolve(Kind::Group, &prefix);
     let after = paging.after.as_deref().unwrap_or_default();
     let (groups, next) =
         caller.list_groups(&context.front.groups, engine, &prefix, after, paging.limit).await?;

@@ -95,7 +95,7 @@ impl PostgresWal {
     ) -> Result<Self, MetaError> {
         let wal = Self::new(url, cluster, options, in_flight_max);
         let sql = concat!(
-            prepare_schema!(),
+            prepare_schema!("wal_floor"),
             "CREATE TABLE IF NOT EXISTS pico.wal_floor (
                  cluster text, epoch bigint, tables bigint NOT NULL, floor bigint NOT NULL,
                  PRIMARY KEY (cluster, epoch))"

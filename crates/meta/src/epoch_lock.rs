@@ -1,0 +1,90 @@
+//! On Postgres, the locks that keep an epoch's fence from overtaking its transactions.
+//!
+//! Each transaction locks the row of its lane in `commit_count`, and the fence locks them all. A lane has one transaction
+//! at a time, so the fence waits for few, and only a role that may write the table can get in the way.
+//!
+//! Nodes of format level 1 know only an advisory lock, which any role can take. So that is taken too, until they are gone.
+
+use std::sync::atomic::Ordering;
+
+use pico_record::NodeEpoch;
+
+use crate::MetaError;
+use crate::db::Db;
+use crate::sql::{AnySession, Dialect, row};
+
+/// A statement, and the one that goes before it below format level 2. Both take the epoch.
+struct Locking {
+    rows: &'static str,
+    advisory: &'static str,
+}
+
+const SHARE: Locking = Locking {
+    rows: "SELECT lane FROM pico.commit_count WHERE epoch = $1 AND lane = $2 FOR UPDATE",
+    advisory: "SELECT $1 FROM pg_advisory_xact_lock_shared(1885954927, CAST($1 AS integer))",
+};
+
+const TAKE: Locking = Locking {
+    rows: "SELECT lane FROM pico.commit_count WHERE epoch = $1 ORDER BY lane FOR UPDATE",
+    advisory: "SELECT $1 FROM pg_advisory_xact_lock(1885954927, CAST($1 AS integer))",
+};
+
+const INTERRUPT: Locking = Locking {
+    // The `xmax` of a locked row is the transaction that has it.
+    rows: "SELECT $1 FROM pg_stat_activity
+           WHERE CASE WHEN backend_xid = ANY (ARRAY(SELECT xmax FROM pico.commit_count WHERE epoch = $1))
+                           AND usename = session_user AND pid <> pg_backend_pid()
+                      THEN pg_terminate_backend(pid) END",
+    advisory: "SELECT $1 FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+               WHERE CASE WHEN locktype = 'advisory' AND classid = 1885954927 AND objid = CAST($1 AS oid) AND objsubid = 2
+                               AND datname = current_database() AND usename = session_user AND pid <> pg_backend_pid()
+                          THEN pg_terminate_backend(pid) END",
+};
+
+/// Holds off the fence of `epoch` until the transaction in one of its lanes ends.
+pub(crate) async fn share(
+    db: &Db,
+    session: &mut AnySession,
+    epoch: NodeEpoch,
+    lane: usize,
+) -> Result<(), MetaError> {
+    SHARE.run(db, session, epoch, Some(lane)).await
+}
+
+/// Waits for the transactions of `epoch`, and holds off any more.
+pub(crate) async fn take(
+    db: &Db,
+    session: &mut AnySession,
+    epoch: NodeEpoch,
+) -> Result<(), MetaError> {
+    TAKE.run(db, session, epoch, None).await
+}
+
+/// Ends the transactions of `epoch`. Only for speed: a node that was paused in mid-statement is beyond the reach of time-outs.
+pub(crate) async fn interrupt(
+    db: &Db,
+    session: &mut AnySession,
+    epoch: NodeEpoch,
+) -> Result<(), MetaError> {
+    INTERRUPT.run(db, session, epoch, None).await
+}
+
+impl Locking {
+    async fn run(
+        &self,
+        db: &Db,
+        session: &mut AnySession,
+        epoch: NodeEpoch,
+        lane: Option<usize>,
+    ) -> Result<(), MetaError> {
+        // In SQLite, a transaction has the whole database to itself.
+        if db.database.dialect() == Dialect::Sqlite {
+            return Ok(());
+        }
+        if db.witness.format_level.load(Ordering::Relaxed) < 2 {
+            session.query(self.advisory, row![epoch]).await?;
+        }
+        let values = lane.map_or_else(|| row![epoch], |lane| row![epoch, lane]);
+        session.query(self.rows, values).await.map(drop)
+    }
+}
