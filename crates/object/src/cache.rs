@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 use pico_metrics::METRICS;
 use pico_record::ObjectId;
-use pico_runtime::{Memory, offload};
+use pico_runtime::{Memory, half_the_cores, offload};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use tokio::sync::{Semaphore, SetOnce};
@@ -25,8 +25,6 @@ const FETCH_MIN_BYTES: usize = 128 << 10;
 const IN_PLACE_MAX_BYTES: u64 = 32 << 10;
 /// A folder is read this many blocks at a time, at most. Its requests cost nothing, and a long one holds up the disk.
 const FOLDER_RUN_MAX_BLOCKS: usize = 8;
-/// How many larger downloads are decoded at once. More would take the cores from requests.
-const DECODING_MAX: usize = 2;
 
 /// An object, and the position of a block in it.
 type Key = (ObjectId, u64);
@@ -48,6 +46,7 @@ pub struct BlockCache {
     fetching: Mutex<BTreeMap<Key, Fetch>>,
     room: Semaphore,
     room_bytes: usize,
+    /// Turns to decode a download off the I/O threads.
     decoding: Semaphore,
 }
 
@@ -72,7 +71,7 @@ impl BlockCache {
             fetching: Mutex::default(),
             room: Semaphore::new(room_bytes),
             room_bytes,
-            decoding: Semaphore::new(DECODING_MAX),
+            decoding: Semaphore::new(half_the_cores()),
         })
     }
 

@@ -44,3 +44,8 @@ pub fn try_in_place<T>(call: impl FnOnce() -> T) -> Option<T> {
         call()
     })
 }
+
+/// How many jobs of one kind may run at once, so that they leave as many cores to requests.
+pub fn half_the_cores() -> usize {
+    Handle::try_current().map_or(1, |runtime| runtime.metrics().num_workers().div_ceil(2))
+}

@@ -10,7 +10,7 @@ mod health;
 mod memory;
 mod retry;
 
-pub use blocking::{crunch, offload, offload_in_turn, try_in_place};
+pub use blocking::{crunch, half_the_cores, offload, offload_in_turn, try_in_place};
 pub use budget::{Account, Awaiting, Budget, Busy, Charge};
 pub use clock::Clock;
 pub use health::Health;
