@@ -21,6 +21,9 @@ const SEGMENT_BYTES: u64 = 32 << 20;
 /// batches have zeros written ahead of them. Large ones would only be written twice.
 const ZERO_AHEAD_BYTES: u64 = 1 << 20;
 const ZERO_AHEAD_BELOW_BYTES: usize = 64 << 10;
+/// Only a recovery reads a segment, so what is synced leaves the system's page cache, this much at a time. Writing
+/// into pages that were just freed takes a third of the CPU that fresh ones can.
+const UNCACHE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Log {
@@ -162,6 +165,9 @@ impl Log {
         if open.end == 0 {
             self.change_marker(|marker| marker.segment = Some(segment))?;
         }
+        if end / UNCACHE_BYTES > open.end / UNCACHE_BYTES {
+            uncache(&open.file, end);
+        }
         state.slots.push_back(Slot { segment: segment.first, position: open.end, size_bytes });
         open.end = end;
         Ok(())
@@ -267,6 +273,15 @@ impl Log {
         File::open(&self.folder).and_then(|folder| folder.sync_all()).map_err(failed(&self.folder))
     }
 }
+
+/// Advises the system that the start of a file will not be read.
+#[cfg(target_os = "linux")]
+fn uncache(file: &File, size_bytes: u64) {
+    let _ = rustix::fs::fadvise(file, 0, size_bytes.try_into().ok(), rustix::fs::Advice::DontNeed);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn uncache(_: &File, _: u64) {}
 
 fn read_file(path: &Path) -> Result<Option<Bytes>, WalError> {
     match fs::read(path) {
