@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "confluent")
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ This prints `ready`, and waits for a line that says that the node is back.
 
 from contextlib import closing
 
+from confluent import Team
 from support import admin, create
-from test_confluent import Team
 from test_consumer_protocol import PROTOCOL
 
 PARTITIONS = 4

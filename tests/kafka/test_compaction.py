@@ -11,8 +11,8 @@ import kafka
 import pytest
 from confluent_kafka import KafkaError
 
+import confluent
 import test_aiokafka
-import test_confluent
 import test_kafka_python
 from support import (
     CODECS,
@@ -88,7 +88,7 @@ def test_what_is_left_of_a_batch_keeps_its_offset_and_its_codec(case, cleaned):
 @pytest.mark.parametrize("case", CASES)
 def test_confluent_kafka_reads_to_the_end(case, cleaned, group):
     settings = {"enable.partition.eof": True, "check.crcs": True, "fetch.wait.max.ms": 10}
-    with closing(test_confluent.consumer_of(group, settings)) as consumer:
+    with closing(confluent.consumer_of(group, settings)) as consumer:
         for start in starts_in(case):
             consumer.assign([confluent_kafka.TopicPartition(cleaned[case], 0, start)])
             lines = []

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 from confluent_kafka import ConsumerGroupState, ConsumerGroupType, KafkaError
 
+from confluent import EARLIEST, Team, consumer_of, contents, groups, refusal, take
 from support import COUNT, PATIENCE_SEC, PAUSE, RECORDS, admin, committed, create, fill, only
-from test_confluent import EARLIEST, Team, consumer_of, contents, groups, refusal, take
 
 PROTOCOL = {"group.protocol": "consumer"}
 

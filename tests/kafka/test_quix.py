@@ -11,8 +11,8 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from kafka import KafkaAdminClient
 from kafka.admin import MemberToRemove
 
+from confluent import EARLIEST, configs, consumer_of, take
 from support import BOOTSTRAP, admin, batches, create, eventually, only, send, topics
-from test_confluent import EARLIEST, configs, consumer_of, take
 
 PYTHON = Path(sys.prefix).with_name("quix") / "bin/python"
 APP = Path(__file__).with_name("word_count.py")

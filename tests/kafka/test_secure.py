@@ -16,8 +16,8 @@ from contextlib import closing
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
+import confluent
 import test_aiokafka as aiokafka
-import test_confluent as confluent
 import test_kafka_python as kafka_python
 from support import (
     BOOTSTRAP,
