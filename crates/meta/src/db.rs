@@ -9,11 +9,12 @@ use futures_util::future::select_all;
 use pico_record::NodeEpoch;
 use tokio::sync::OwnedMutexGuard;
 
+use crate::MetaError;
 use crate::capture::{Capturing, Importance};
+use crate::epoch_lock::EpochLocks;
 use crate::progress::{Found, Progress};
 use crate::sql::{Access, AnySession, Database, Output, Row, Session, Value, row};
 use crate::witness::Witness;
-use crate::{MetaError, epoch_lock};
 
 /// A database, and what it has confirmed to this process. Clones share both.
 #[derive(Clone)]
@@ -121,7 +122,7 @@ impl Db {
         let free = self.witness.lanes.iter().map(|lane| Box::pin(lane.clone().lock_owned()));
         let (_turn, lane, _) = select_all(free).await;
         let mut session = self.capturing(importance).await?;
-        epoch_lock::share(self, &mut *session, epoch, lane).await?;
+        self.epoch_locks().share(&mut *session, epoch, lane).await?;
         if !self.look(&mut *session, epoch).await? {
             return Err(MetaError::Fenced);
         }
@@ -141,6 +142,11 @@ impl Db {
             is_change: importance >= Importance::Change,
             _turn,
         }))
+    }
+
+    pub(crate) fn epoch_locks(&self) -> EpochLocks {
+        let format_level = self.witness.format_level.load(Ordering::Relaxed);
+        EpochLocks { dialect: self.database.dialect(), format_level }
     }
 
     /// Holds the database to this process's memory, and returns whether `epoch` is live.

@@ -5,15 +5,12 @@
 //!
 //! Nodes of format level 1 know only an advisory lock, which any role can take. So that is taken too, until they are gone.
 
-use std::sync::atomic::Ordering;
-
 use pico_record::NodeEpoch;
 
 use crate::MetaError;
-use crate::db::Db;
-use crate::sql::{AnySession, Dialect, row};
+use crate::sql::{AnySession, Dialect, Value, row};
 
-/// A statement, and the one that goes before it below format level 2. Both take the epoch.
+/// A statement, and the one that goes before it below format level 2. In both, `$1` is the epoch.
 struct Locking {
     rows: &'static str,
     advisory: &'static str,
@@ -41,50 +38,55 @@ const INTERRUPT: Locking = Locking {
                           THEN pg_terminate_backend(pid) END",
 };
 
-/// Holds off the fence of `epoch` until the transaction in one of its lanes ends.
-pub(crate) async fn share(
-    db: &Db,
-    session: &mut AnySession,
-    epoch: NodeEpoch,
-    lane: usize,
-) -> Result<(), MetaError> {
-    SHARE.run(db, session, epoch, Some(lane)).await
+/// Which locks to take follows from these.
+#[derive(Clone, Copy)]
+pub(crate) struct EpochLocks {
+    pub(crate) dialect: Dialect,
+    pub(crate) format_level: u32,
 }
 
-/// Waits for the transactions of `epoch`, and holds off any more.
-pub(crate) async fn take(
-    db: &Db,
-    session: &mut AnySession,
-    epoch: NodeEpoch,
-) -> Result<(), MetaError> {
-    TAKE.run(db, session, epoch, None).await
-}
-
-/// Ends the transactions of `epoch`. Only for speed: a node that was paused in mid-statement is beyond the reach of time-outs.
-pub(crate) async fn interrupt(
-    db: &Db,
-    session: &mut AnySession,
-    epoch: NodeEpoch,
-) -> Result<(), MetaError> {
-    INTERRUPT.run(db, session, epoch, None).await
-}
-
-impl Locking {
-    async fn run(
-        &self,
-        db: &Db,
+impl EpochLocks {
+    /// Holds off the fence of `epoch` until the transaction in one of its lanes ends.
+    pub(crate) async fn share(
+        self,
         session: &mut AnySession,
         epoch: NodeEpoch,
-        lane: Option<usize>,
+        lane: usize,
+    ) -> Result<(), MetaError> {
+        self.run(session, SHARE, row![epoch, lane]).await
+    }
+
+    /// Waits for the transactions of `epoch`, and holds off any more.
+    pub(crate) async fn take(
+        self,
+        session: &mut AnySession,
+        epoch: NodeEpoch,
+    ) -> Result<(), MetaError> {
+        self.run(session, TAKE, row![epoch]).await
+    }
+
+    /// Ends the transactions of `epoch`. Only for speed: a node that was paused in mid-statement is beyond the reach of time-outs.
+    pub(crate) async fn interrupt(
+        self,
+        session: &mut AnySession,
+        epoch: NodeEpoch,
+    ) -> Result<(), MetaError> {
+        self.run(session, INTERRUPT, row![epoch]).await
+    }
+
+    async fn run(
+        self,
+        session: &mut AnySession,
+        locking: Locking,
+        values: Vec<Value>,
     ) -> Result<(), MetaError> {
         // In SQLite, a transaction has the whole database to itself.
-        if db.database.dialect() == Dialect::Sqlite {
+        if self.dialect == Dialect::Sqlite {
             return Ok(());
         }
-        if db.witness.format_level.load(Ordering::Relaxed) < 2 {
-            session.query(self.advisory, row![epoch]).await?;
+        if self.format_level < 2 {
+            session.query(locking.advisory, values[..1].to_vec()).await?;
         }
-        let values = lane.map_or_else(|| row![epoch], |lane| row![epoch, lane]);
-        session.query(self.rows, values).await.map(drop)
+        session.query(locking.rows, values).await.map(drop)
     }
 }

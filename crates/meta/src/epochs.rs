@@ -2,13 +2,14 @@
 
 use pico_record::{NodeEpoch, NodeId, Timestamp, WalPosition};
 
+use crate::MetaError;
 use crate::capture::Importance;
 use crate::catalog::objects;
 use crate::catalog::step::needs_upgrade;
-use crate::db::{Db, store};
+use crate::db::store;
+use crate::epoch_lock::EpochLocks;
 use crate::progress::LANES;
 use crate::sql::{Access, AnySession, decode, row};
-use crate::{MetaError, epoch_lock};
 
 /// The newest format level that this version reads and writes.
 pub const FORMAT_LEVEL: u32 = 2;
@@ -67,8 +68,8 @@ pub enum EpochChange {
 
 /// Returns whether the command may go on.
 pub(crate) async fn apply(
-    db: &Db,
     session: &mut AnySession,
+    locks: EpochLocks,
     change: EpochChange,
 ) -> Result<bool, MetaError> {
     match change {
@@ -84,8 +85,8 @@ pub(crate) async fn apply(
             return Ok(!session.query(sql, row![epoch, beats]).await?.is_empty());
         }
         EpochChange::Fence(epoch) => {
-            epoch_lock::interrupt(db, session, epoch).await?;
-            end(db, session, epoch, "fenced", None).await?;
+            locks.interrupt(session, epoch).await?;
+            end(session, locks, epoch, "fenced", None).await?;
         }
         EpochChange::Replaced(epoch) => {
             session
@@ -93,7 +94,7 @@ pub(crate) async fn apply(
                 .await?;
         }
         EpochChange::Recovered(epoch, now) => {
-            end(db, session, epoch, "recovered", Some(now)).await?;
+            end(session, locks, epoch, "recovered", Some(now)).await?;
             let sql = "SELECT id FROM pico.object WHERE state = 'pending' AND epoch = $1";
             let abandoned: Vec<_> =
                 decode(session.query(sql, row![epoch]).await?, |row| row.get("id"))?;
@@ -105,13 +106,13 @@ pub(crate) async fn apply(
 }
 
 async fn end(
-    db: &Db,
     session: &mut AnySession,
+    locks: EpochLocks,
     epoch: NodeEpoch,
     state: &str,
     ended: Option<Timestamp>,
 ) -> Result<(), MetaError> {
-    epoch_lock::take(db, session, epoch).await?;
+    locks.take(session, epoch).await?;
     let sql = "UPDATE pico.node_epoch SET state = $2, ended_ms = $3 WHERE epoch = $1";
     session.query(sql, row![epoch, state, ended]).await?;
     session.query("DELETE FROM pico.heartbeat WHERE epoch = $1", row![epoch]).await.map(drop)

@@ -55,7 +55,7 @@ impl LogStore {
             return Ok(false);
         }
         for change in changes {
-            if !epochs::apply(&self.db, &mut *session, *change).await? {
+            if !epochs::apply(&mut *session, self.db.epoch_locks(), *change).await? {
                 return Ok(false);
             }
         }
