@@ -2,36 +2,13 @@
 
 import { get } from "../api/client.js";
 import { sharing } from "../api/poll.js";
-import { h } from "../ui/dom.js";
 import { bytes, nodeNames, short } from "../ui/format.js";
 import { live } from "../ui/live.js";
+import { ranking } from "../ui/ranking.js";
 import { mayNot } from "../ui/rights.js";
-import { bar, card, empty, notice, streamLink } from "../ui/widgets.js";
+import { card, empty, notice, streamLink } from "../ui/widgets.js";
 
 /** @import { Hottest } from "../api/types.js" */
-
-const TOP = 10;
-
-/**
- * @param {[name: string, value: number][]} entries
- * @param {(name: string) => Node} linkTo
- * @param {(value: number) => string} format
- * @param {string} otherwise What to say if there are none.
- */
-export function ranking(entries, linkTo, format, otherwise) {
-  const top = entries.toSorted(([, one], [, other]) => other - one).slice(0, TOP);
-  if (top.length === 0) return empty(otherwise);
-  const rows = top.map(([name, value]) =>
-    h(
-      "li",
-      { "data-key": name },
-      linkTo(name),
-      bar(value, top[0][1]),
-      h("span", {}, format(value)),
-    ),
-  );
-  return h("ol", { class: "ranking" }, rows);
-}
 
 const NONE_IN_SCOPE = "None of them is within this token's scope.";
 

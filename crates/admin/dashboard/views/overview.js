@@ -51,7 +51,7 @@ function coverageOf({ restore: { covered, asOfMs, imageAtMs }, formatLevel }, mo
   return facts([
     stores.some(({ store }) => store === "bucket")
       ? ["Restorable", "Not now", "It needs the bucket, which is failing."]
-      : ["Restorable", "Yes", "The bucket's journal, and the WALs for what came after it."],
+      : ["Restorable", "Yes", "Up to the journal, and beyond it from the WALs that survive."],
     ["Journal written", moment(asOfMs)],
     ["Newest image", imageAtMs === null ? "None needed yet" : moment(imageAtMs)],
   ]);
