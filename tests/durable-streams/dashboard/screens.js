@@ -1,6 +1,7 @@
 // What holds on every screen. The sections and the dialogs are found on the page, not listed here.
 import assert from "node:assert/strict";
 import axe from "axe-core";
+import { bounded } from "../support.js";
 import { openTransaction } from "./kafka.js";
 import {
   act,
@@ -28,6 +29,8 @@ import {
   walk,
 } from "./walk.js";
 
+/** A tour is as long as a dozen other tests. */
+const LONG = { timeout: 3 * bounded.timeout };
 const ID = `toured-${run}`;
 
 /** The buttons that are known to open a dialog, so that a tour which misses one fails. */
@@ -104,7 +107,8 @@ async function tour(page, open, { onScreen, onDialog }) {
       // An earlier button may have changed the screen.
       if ((await opener.count()) === 0) continue;
       await use(opener);
-      if (DIALOGS.includes(label)) await dialog.waitFor();
+      if (DIALOGS.includes(label))
+        await dialog.waitFor().catch(() => assert.fail(`${label} at ${hash} opened no dialog`));
       if ((await dialog.count()) === 0) continue;
       await onDialog(dialog, `${label} at ${hash}`);
       await page.keyboard.press("Escape");
@@ -165,36 +169,43 @@ walk(
     await check("html", "a secret above a stale list");
     assert.deepEqual(findings, []);
   },
+  LONG,
 );
 
-walk("every dialog is opened, filled in, sent and left by keyboard", async (page, open) => {
-  // The cluster is shared, so each change ends here. Its own test shows that it has its effect.
-  const refusal = { status: 409, json: { error: "this change got as far as the network" } };
-  await page.route("**/admin/**", (route) =>
-    route.request().method() === "GET" ? route.fallback() : route.fulfill(refusal),
-  );
-  await tour(page, open, {
-    async onScreen(hash) {
-      const mouseOnly = await page.evaluate(() =>
-        [...document.querySelectorAll("body *")]
-          .filter((element) => element.onclick && element.tabIndex < 0)
-          .map((element) => element.outerHTML),
-      );
-      assert.deepEqual(mouseOnly, [], hash);
-    },
-    async onDialog(dialog) {
-      for (const control of await dialog.locator(":is(input, select, textarea):visible").all()) {
-        await tabTo(control);
-        const isWanted = await control.evaluate((it) => !it.validity.valid || /\/$/.test(it.value));
-        if (!isWanted) continue;
-        await page.keyboard.press("End");
-        await type(control, "0");
-      }
-      await use(dialog.locator("[type=submit]"));
-      await says(dialog.getByRole("alert"), refusal.json.error);
-    },
-  });
-});
+walk(
+  "every dialog is opened, filled in, sent and left by keyboard",
+  async (page, open) => {
+    // The cluster is shared, so each change ends here. Its own test shows that it has its effect.
+    const refusal = { status: 409, json: { error: "this change got as far as the network" } };
+    await page.route("**/admin/**", (route) =>
+      route.request().method() === "GET" ? route.fallback() : route.fulfill(refusal),
+    );
+    await tour(page, open, {
+      async onScreen(hash) {
+        const mouseOnly = await page.evaluate(() =>
+          [...document.querySelectorAll("body *")]
+            .filter((element) => element.onclick && element.tabIndex < 0)
+            .map((element) => element.outerHTML),
+        );
+        assert.deepEqual(mouseOnly, [], hash);
+      },
+      async onDialog(dialog) {
+        for (const control of await dialog.locator(":is(input, select, textarea):visible").all()) {
+          await tabTo(control);
+          const isWanted = await control.evaluate(
+            (it) => !it.validity.valid || /\/$/.test(it.value),
+          );
+          if (!isWanted) continue;
+          await page.keyboard.press("End");
+          await type(control, "0");
+        }
+        await use(dialog.locator("[type=submit]"));
+        await says(dialog.getByRole("alert"), refusal.json.error);
+      },
+    });
+  },
+  LONG,
+);
 
 walk("the keyboard alone signs in, reaches a stream and appends to it", async (page) => {
   const name = await create("keys/typed");

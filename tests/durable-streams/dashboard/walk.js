@@ -106,8 +106,8 @@ export async function act(page, verb, fields = {}) {
 }
 
 /** A test in a new profile. It also fails if a script ran, threw, broke the policy or went elsewhere. */
-export function walk(title, steps, options = {}) {
-  test(title, bounded, async (t) => {
+export function walk(title, steps, { timeout = bounded.timeout, ...options } = {}) {
+  test(title, { timeout }, async (t) => {
     const context = await browser.newContext({ timezoneId: "UTC", ...options });
     t.after(() => context.close());
     context.setDefaultTimeout(PATIENCE_MS);

@@ -162,7 +162,11 @@ async fn reset(
             .map(str::to_owned)
             .collect();
         streams.dedup();
-        ensure!(!streams.is_empty(), "the group has no offsets; name a stream with --stream");
+        api.note_hidden(&["read"], "", "stream").await;
+        ensure!(
+            !streams.is_empty(),
+            "no offsets of the group were found; name a stream with --stream"
+        );
     }
     for stream in streams {
         let partitions = Some(partitions).filter(|partitions| !partitions.is_empty());

@@ -55,6 +55,9 @@ async fn what_a_narrow_token_cannot_see_is_not_shown_as_nothing() {
         assert_eq!(pico(ROOT, list).await.err, "", "{list}");
     }
     assert_eq!(pico(&token, "groups list --prefix in.").await.err, "");
+    let consumer = node.issue(&scope("in", "read consume")).await;
+    let reset = pico(&consumer, "groups reset in.both --to earliest").await;
+    assert!(reset.err.contains("this token may not see every stream"), "{reset:?}");
     for (token, may) in [(&*token, false), (ROOT, true)] {
         let page = node.with(token, "GET /admin/subscriptions", "").await.json();
         assert_eq!(page["items"][0]["mayDelete"], may);
