@@ -33,6 +33,8 @@ async fn a_lost_database_is_refused_until_a_start_with_restore() {
     node.start().await;
     assert_eq!(bodies(&node.stream("/s")).await, numbers(0..10));
     assert!(node.pico("admin cluster").await.ok().out.contains("\nrestorable=true asOf=2"));
+    let history = node.pico("admin history").await.ok().out;
+    assert!(history.contains("event=restored\n") && !history.contains("failed"), "{history}");
     node.pico("admin check --deep").await.ok();
 }
 
