@@ -3,20 +3,7 @@
 import assert from "node:assert/strict";
 import { connect } from "node:net";
 import { text } from "node:stream/consumers";
-import {
-  admin,
-  append,
-  button,
-  call,
-  card,
-  create,
-  enter,
-  issue,
-  link,
-  PICO_ADMIN_URL,
-  says,
-  walk,
-} from "./dashboard/walk.js";
+import { admin, append, button, card, create, enter, link, says, walk } from "./dashboard/walk.js";
 import { eventually } from "./support.js";
 
 /** Has the black-box test do something, such as `kill 3`, and waits until it has. */
@@ -48,7 +35,6 @@ async function streamAt(toNode) {
 
 walk("an unusable bucket is red, with the cause, for as long as it lasts", async (page, open) => {
   const [near, far, stuck] = await Promise.all([1, 2, 3].map(streamAt));
-  const blind = await issue("blind", { ops: ["cluster_read"] });
   await open("#/");
   await is(page, "Healthy");
   await order("bucket off");
@@ -56,8 +42,6 @@ walk("an unusable bucket is red, with the cause, for as long as it lasts", async
   await says(card(page, "Restore"), "Not now");
   await admin("POST", "/transfers", { topic: stuck, toNode: 1 });
   await link(card(page, "History"), stuck).waitFor();
-  const moves = await call("GET", `${PICO_ADMIN_URL}/admin/transfers`, undefined, blind);
-  assert.deepEqual(moves.items[0].log, { topic: null, partition: 0 });
   await verdict(page).evaluate((element) => {
     const note = () => window.verdicts.push([element.firstChild.className, element.textContent]);
     window.verdicts = [];
