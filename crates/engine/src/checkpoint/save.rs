@@ -1,6 +1,7 @@
 //! A checkpoint: sorts what is durable by stream into data objects, then commits extents, heads and
 //! producers in chunks, so that foreground writes to the catalog run in between.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -15,6 +16,9 @@ use crate::links::Links;
 use crate::member::Member;
 use crate::state::{Loaded, Status};
 use crate::upload::{Maker, Run, Uploader};
+
+/// A chunk also ends once it has this many producers, since its transaction holds several copies of each.
+const CHUNK_PRODUCERS: usize = 2000;
 
 /// Saves partitions, be they served here or replayed from a dead node's WAL.
 #[derive(Clone)]
@@ -48,9 +52,8 @@ impl Saver {
         }
         // SQLite has one writer, so there a second chunk, or a long one, would only get in the way of foreground writes.
         let (in_flight, size) = if self.member.meta.is_exclusive() { (1, 500) } else { (2, 1000) };
-        let chunks = updates.chunks(size).zip(owners.chunks(size));
-        let commits: Vec<_> =
-            chunks.map(|(updates, owners)| self.commit(updates, owners)).collect();
+        let commit = |chunk: Range<usize>| self.commit(&updates[chunk.clone()], &owners[chunk]);
+        let commits = Vec::from_iter(chunks(&updates, size).map(commit));
         stream::iter(commits).buffer_unordered(in_flight).try_collect::<()>().await?;
         self.uploader.publish(&uploaded.objects, now).await
     }
@@ -67,6 +70,19 @@ impl Saver {
         }
         Ok(())
     }
+}
+
+/// Splits `updates` into runs of up to `size`.
+fn chunks(updates: &[HeadUpdate], size: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let (start, mut producers) = (end, 0);
+        while end < updates.len().min(start + size) && producers < CHUNK_PRODUCERS {
+            producers += updates[end].producers.len();
+            end += 1;
+        }
+        (end > start).then_some(start..end)
+    })
 }
 
 /// What the catalog lacks of one partition. This may reach past the checkpoint's WAL position,

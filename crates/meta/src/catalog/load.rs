@@ -109,7 +109,7 @@ impl StreamStore {
             let Some(id) = loading.add(&mut row)? else { continue };
             match row.get("producers")? {
                 0 => {}
-                ..MANY_PRODUCERS => few.push(id),
+                1..MANY_PRODUCERS => few.push(id),
                 _ => many.entry(loading.rows[&id.stream].name.clone()).or_insert(vec![]).push(id),
             }
         }
