@@ -22,7 +22,7 @@ pub(crate) async fn cluster(call: &Call<'_>) -> Result<Response, ApiError> {
     let me = &state.nodes.get(&epoch).ok_or(Error::Fenced)?.info;
     let (census, coverage) =
         tokio::try_join!(call.if_known(operator.census()), call.if_known(operator.coverage()))?;
-    let pending = transfers::pending(call);
+    let pending = transfers::pending(state);
     let body = json!({
         "clusterId": state.id.map(|id| id.to_string()),
         "nodeId": me.id,

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use pico_auth::Op;
 use pico_cluster::{Assignment, State};
-use pico_record::{NodeId, Partition};
+use pico_record::{NodeId, Partition, StreamName};
 use pico_serve::{ApiError, Response, json_response, stream_or_topic};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,16 +17,13 @@ pub(crate) fn ends(state: &State, held: &Assignment) -> Option<Value> {
     Some(json!({ "fromNode": held.owner.and_then(|owner| state.id_of(owner)), "toNode": to }))
 }
 
-/// The moves under way. A stream that the caller may not see has no name here.
-pub(crate) fn pending(call: &Call<'_>) -> Vec<Value> {
-    let state = &call.cluster;
+pub(crate) fn pending(state: &State) -> Vec<Value> {
     let with = |held, key: &str, what: Value| {
         let mut item = ends(state, held)?;
         item[key] = what;
         Some(item)
     };
     let pins = state.all_pins().map(|(name, partition, pin)| {
-        let name = call.caller.may(Op::Head, Some(name.as_str())).then_some(name);
         with(pin, "log", json!({ "topic": name, "partition": partition }))
     });
     let shards =
@@ -35,7 +32,7 @@ pub(crate) fn pending(call: &Call<'_>) -> Vec<Value> {
 }
 
 pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
-    let mut body = call.page_body(pending(call), Some("transfers"))?;
+    let mut body = call.page_body(pending(&call.cluster), Some("transfers"))?;
     body["current"] = call.is_current().into();
     ok(&body)
 }
@@ -52,9 +49,21 @@ pub(crate) async fn begin(call: &Call<'_>) -> Result<Response, ApiError> {
 
     let Transfer { topic, partition, to_node } = call.json()?;
     let name = stream_or_topic(&topic)?;
-    // Any other answer would tell whether the stream exists.
-    call.caller.check(Op::Head, Some(name.as_str()))?;
-    let view = call.engine.operator().inspect(&name, partition.unwrap_or_default()).await?;
+    let begun = begin_for(call, &name, partition, to_node).await;
+    // The reason for a refusal would tell whether the stream exists.
+    if begun.as_ref().is_err_and(|error| error.status.is_client_error()) {
+        call.caller.check(Op::Head, Some(name.as_str()))?;
+    }
+    begun
+}
+
+async fn begin_for(
+    call: &Call<'_>,
+    name: &StreamName,
+    partition: Option<Partition>,
+    to_node: NodeId,
+) -> Result<Response, ApiError> {
+    let view = call.engine.operator().inspect(name, partition.unwrap_or_default()).await?;
     if partition.is_none() && view.settings.partitions > 1 {
         return Err(ApiError::bad_request(format!(
             "{name} has {} partitions; name one",
@@ -62,14 +71,14 @@ pub(crate) async fn begin(call: &Call<'_>) -> Result<Response, ApiError> {
         )));
     }
     let partition = partition.unwrap_or_default();
-    call.engine.operator().transfer(&name, partition, to_node).await?;
+    call.engine.operator().transfer(name, partition, to_node).await?;
     let body = json!({
         "log": { "topic": name, "partition": partition },
         "fromNode": view.assignment.owner.and_then(|owner| call.cluster.id_of(owner)),
         "toNode": to_node,
         "stream": name,
         "streamId": view.stream,
-        "pending": call.engine.cluster().assignment(&name, partition).moving_to.is_some(),
+        "pending": call.engine.cluster().assignment(name, partition).moving_to.is_some(),
     });
     Ok(json_response(StatusCode::ACCEPTED, &body))
 }

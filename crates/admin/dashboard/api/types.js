@@ -54,7 +54,7 @@
  */
 
 /** @typedef {{fromNode: number | null, toNode: number | null}} Move */
-/** @typedef {Move & {log?: {topic: string | null, partition: number}, shard?: number}} Transfer */
+/** @typedef {Move & {log?: {topic: string, partition: number}, shard?: number}} Transfer */
 
 /**
  * @typedef {object} Hottest

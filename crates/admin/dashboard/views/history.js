@@ -51,10 +51,7 @@ function underWay({ items, next }) {
     ...[...shards].map(([where, total]) => `Moving ${plural(total, "shard")} ${where}`),
     ...pins
       .slice(0, FEW)
-      .map(({ topic, partition, ...move }) => [
-        `Moving ${ends(move)}: `,
-        topic === null ? "a stream that this token may not see" : streamLink(topic, { partition }),
-      ]),
+      .map((pin) => [`Moving ${ends(pin)}: `, streamLink(pin.topic, { partition: pin.partition })]),
   ];
   if (next || pins.length > FEW) lines.push("More is moving");
   const rows = lines.map((line) => h("li", {}, h("strong", {}, "now"), h("div", {}, line)));

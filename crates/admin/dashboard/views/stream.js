@@ -74,7 +74,7 @@ function openStream(viewSignal, { stream, streamId }, rights, describeAgain) {
       { label: "Trim", may: rights.may("trim"), run: () => askToTrim(target) },
       {
         label: "Transfer",
-        may: rights.may("transfer_stream") && rights.may("head"),
+        may: rights.may("transfer_stream"),
         run: () => askToTransfer(target),
       },
       {

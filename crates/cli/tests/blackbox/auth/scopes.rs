@@ -188,18 +188,19 @@ async fn with_auto_prefix_a_tenant_never_sees_its_prefix() {
 }
 
 #[tokio::test]
-async fn a_transfer_says_nothing_of_a_stream_that_the_token_does_not_cover() {
+async fn a_refused_transfer_says_nothing_of_a_stream_that_the_token_does_not_cover() {
     let node = Node::started(&required()).await;
     let token = node.issue(&scope("in", OPS)).await;
-    let refusal = async |to: i32| {
-        let body = json!({ "topic": "/out/s", "toNode": to }).to_string();
-        node.with(&token, "POST /admin/transfers", &body).await.is(403, "").body
-    };
-    let while_missing = refusal(1).await;
+    let transfer =
+        async |body: Value| node.with(&token, "POST /admin/transfers", &body.to_string()).await;
+    let valid = json!({ "topic": "/out/s", "toNode": 1 });
+    let while_missing = transfer(valid.clone()).await.is(403, "").body;
     node.with(ROOT, "PUT /out/s", "").await.is(201, "");
-    for to in [1, 9] {
-        assert_eq!(refusal(to).await, while_missing);
+    for (partition, to) in [(0, 9), (7, 1)] {
+        let invalid = json!({ "topic": "/out/s", "partition": partition, "toNode": to });
+        assert_eq!(transfer(invalid).await.is(403, "").body, while_missing);
     }
+    transfer(valid).await.is(202, "");
 }
 
 /// Revokes a token through `other`, while it is in use at `node` in every way that waits.
