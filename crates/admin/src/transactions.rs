@@ -20,13 +20,15 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     }
     let is_wanted = |id: &str, row: &TransactionRow| {
         let mut spanned = row.transaction().into_iter().flat_map(|it| &it.partitions);
-        (!only_open || row.transaction().is_some())
-            && stream.as_ref().is_none_or(|wanted| spanned.any(|(name, _)| name == wanted))
+        stream.as_ref().is_none_or(|wanted| spanned.any(|(name, _)| name == wanted))
             && (call.caller.may(Op::ClusterRead, None) || call.caller.may(Op::Transact, Some(id)))
     };
     let range = (&*prefix, paging.after.as_deref().unwrap_or_default());
-    let rows =
-        call.front.transactions.list(&call.engine, range, paging.limit + 1, is_wanted).await?;
+    let (transactions, count) = (&call.front.transactions, paging.limit + 1);
+    let rows = match only_open || stream.is_some() {
+        true => transactions.list_open(&call.engine, range, count, is_wanted).await?,
+        false => transactions.list(&call.engine, range, count, is_wanted).await?,
+    };
     let next = rows
         .keys()
         .nth(paging.limit - 1)

@@ -14,6 +14,7 @@ mod members;
 mod pattern;
 mod peers;
 pub mod placement;
+mod recording;
 mod route;
 mod state;
 mod subscription;

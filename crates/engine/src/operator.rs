@@ -112,12 +112,14 @@ impl Operator {
     }
 
     /// Like [`Vitals::outages`], with causes. It first asks the bucket, which an idle node has not heard from.
+    #[doc(hidden)]
     pub async fn probe_stores(&self) -> [(&'static str, Option<String>); 3] {
         self.uploader.bucket.probe(&claim_key(self.member().epoch)).await;
         self.outages()
     }
 
     /// Why the metadata database has been failing for a while, if it has.
+    #[doc(hidden)]
     pub fn database_outage(&self) -> Option<String> {
         self.directory.outage().or_else(|| self.member().heartbeat.outage())
     }

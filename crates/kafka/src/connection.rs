@@ -32,6 +32,8 @@ use crate::throttle::{Throttle, Toll};
 
 /// How many produced partitions may await their answers on one connection.
 const IN_FLIGHT_MAX: u32 = 4096;
+/// A client that is at work pauses, as between heartbeats. For this long, that does not count as idle.
+const USUAL_PAUSE: Duration = Duration::from_secs(30);
 /// How long a connection that reads no more has to send what it owes.
 const LINGER: Duration = Duration::from_secs(10);
 
@@ -76,8 +78,8 @@ async fn converse(broker: Arc<Broker>, arrival: Arrival) -> Result<(), Fatal> {
     };
     let (socket, place, caller) = greeted?;
     let connection = Arc::new(Connection::new(broker, peer, caller, closing));
-    let asked = connection.clone();
-    place.ask_with(move || asked.idle_since());
+    let (asked, opened) = (connection.clone(), Instant::now());
+    place.ask_with(move || asked.idle_since(opened));
     connection.run(socket).await
 }
 
@@ -104,8 +106,8 @@ struct Connection {
     caller: Caller,
     closing: CancellationToken,
     turns: Semaphore,
-    /// When it last had no more answers to send.
-    answered: Mutex<Instant>,
+    /// When it last sent all the answers that it owed.
+    answered: Mutex<Option<Instant>>,
     accounts: Accounts,
     /// Set by the first request. It holds `None` unless the caller's token has rates.
     throttle: OnceLock<Option<Throttle>>,
@@ -119,13 +121,21 @@ impl Connection {
         closing: CancellationToken,
     ) -> Self {
         let (turns, accounts) = (Semaphore::new(IN_FLIGHT_MAX as usize), broker.buffers.accounts());
-        let (answered, throttle) = (Mutex::new(Instant::now()), OnceLock::new());
+        let (answered, throttle) = (Mutex::new(None), OnceLock::new());
         Self { broker, peer, caller, closing, turns, answered, accounts, throttle }
     }
 
-    /// `None` while a request is arriving, or has yet to be answered.
-    fn idle_since(&self) -> Option<Instant> {
-        (self.turns.available_permits() == IN_FLIGHT_MAX as usize).then(|| *self.answered.lock())
+    /// Whether a request is arriving, or has yet to be answered.
+    fn is_busy(&self) -> bool {
+        self.turns.available_permits() < IN_FLIGHT_MAX as usize
+    }
+
+    fn idle_since(&self, opened: Instant) -> Option<Instant> {
+        match *self.answered.lock() {
+            _ if self.is_busy() => None,
+            Some(answered) => Some(answered).filter(|at| at.elapsed() >= USUAL_PAUSE),
+            None => Some(opened),
+        }
     }
 
     async fn run(&self, socket: impl AsyncRead + AsyncWrite) -> Result<(), Fatal> {
@@ -254,7 +264,7 @@ impl Connection {
             match timeout(IDLE_TIMEOUT, input.fill_buf()).await {
                 Ok(Ok([])) => return Ok(None),
                 Ok(begun) => break begun.map(drop)?,
-                Err(_) if self.idle_since().is_none() => {}
+                Err(_) if self.is_busy() => {}
                 Err(_) => return Err(Fatal::Ended("it was idle")),
             }
         }

@@ -28,7 +28,7 @@ impl<W: AsyncWrite + Unpin> Output<'_, W> {
     pub(crate) async fn send(
         mut self,
         mut owed: mpsc::UnboundedReceiver<Owed<'_>>,
-        answered: &Mutex<Instant>,
+        answered: &Mutex<Option<Instant>>,
     ) -> Result<(), Fatal> {
         while let Some((reply, _turn, _room)) = self.flush_unless_ready(owed.recv()).await? {
             match self.flush_unless_ready(reply).await? {
@@ -38,7 +38,7 @@ impl<W: AsyncWrite + Unpin> Output<'_, W> {
                 }
             }
             if owed.is_empty() {
-                *answered.lock() = Instant::now();
+                *answered.lock() = Some(Instant::now());
             }
         }
         in_time(self.account, self.socket.shutdown()).await

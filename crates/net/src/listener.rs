@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pico_metrics::METRICS;
 use pico_runtime::Backoff;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -19,8 +19,8 @@ use crate::{Capacity, Identity, Place, Places, Socket};
 /// How many clients at a time are told that there is no room. The rest are just cut off.
 const REFUSALS_MAX: usize = 32;
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
-/// After one newcomer has waited for a place in vain, none waits for this long, so that they are refused promptly.
-const HOPELESS_TIME: Duration = Duration::from_secs(2);
+/// A newcomer who waits for a place holds up all behind it, so only one does in this time.
+const WAIT_INTERVAL: Duration = Duration::from_secs(2);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// What the kernel queues for a connection, beyond what is on its way. It would otherwise hold megabytes for each client
 /// that has stalled, and take from the node so seldom that a slow client would seem to have.
@@ -34,7 +34,7 @@ pub struct Listener {
     tls: Option<TlsAcceptor>,
     refusal: &'static str,
     refusals: Capacity,
-    waited_in_vain: Option<Instant>,
+    waited: Option<Instant>,
     warned: Option<Instant>,
 }
 
@@ -57,7 +57,7 @@ impl Listener {
     pub fn new(tcp: TcpListener, places: Places, identity: Option<Arc<Identity>>) -> Self {
         let tls = identity.as_ref().map(|identity| identity.acceptor(&[]));
         let (refusal, refusals) = ("", Capacity::new(REFUSALS_MAX));
-        Self { tcp, places, identity, tls, refusal, refusals, waited_in_vain: None, warned: None }
+        Self { tcp, places, identity, tls, refusal, refusals, waited: None, warned: None }
     }
 
     /// Sets the protocols that TLS offers, and what a client is sent when there is no room for it.
@@ -99,13 +99,12 @@ impl Listener {
     /// Connections that have only just fallen idle are waited for, until they can be displaced.
     async fn find_place(&mut self, closing: &CancellationToken) -> Option<Place> {
         let place = self.places.take(closing);
-        if place.is_some() || self.waited_in_vain.is_some_and(|at| at.elapsed() < HOPELESS_TIME) {
+        if place.is_some() || self.waited.is_some_and(|at| at.elapsed() < WAIT_INTERVAL) {
             return place;
         }
         sleep(Place::IDLE_MIN).await;
-        let place = self.places.take(closing);
-        self.waited_in_vain = place.is_none().then(Instant::now);
-        place
+        self.waited = Some(Instant::now());
+        self.places.take(closing)
     }
 
     fn refuse(&mut self, unopened: Unopened) {
@@ -119,6 +118,10 @@ impl Listener {
         let (Some(turn), refusal) = (self.refusals.take(), self.refusal) else { return };
         tokio::spawn(timeout(REFUSAL_TIME, async move {
             let (_turn, mut socket) = (turn, unopened.open().await?);
+            // A client takes an answer that comes before its request for a fault of the connection.
+            if !refusal.is_empty() {
+                socket.read_u8().await?;
+            }
             socket.write_all(refusal.as_bytes()).await?;
             socket.shutdown().await?;
             // Closing with a request unread would reset the connection, and lose the answer.

@@ -23,6 +23,8 @@ const FETCH_MIN_BYTES: usize = 128 << 10;
 /// A download of no more than this is decoded in place. Handing off hundreds of small ones at once starts as many
 /// threads, and the allocator keeps megabytes for each.
 const IN_PLACE_MAX_BYTES: u64 = 32 << 10;
+/// How many larger ones are decoded at once, with the default memory and many cores.
+const DECODING_MAX: usize = 8;
 /// A folder is read this many blocks at a time, at most. Its requests cost nothing, and a long one holds up the disk.
 const FOLDER_RUN_MAX_BLOCKS: usize = 8;
 
@@ -71,7 +73,7 @@ impl BlockCache {
             fetching: Mutex::default(),
             room: Semaphore::new(room_bytes),
             room_bytes,
-            decoding: Semaphore::new(half_the_cores()),
+            decoding: Semaphore::new(half_the_cores().min(memory.shrink(DECODING_MAX).max(1))),
         })
     }
 

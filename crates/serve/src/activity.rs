@@ -119,10 +119,11 @@ impl Activity {
         Working(self.clone())
     }
 
-    /// `None` while it is busy, or its client is taking a response at a fair pace.
+    /// `None` while it is busy, or its client is sending a body or taking a response at a fair pace.
     pub(crate) fn idle_since(&self) -> Option<Instant> {
-        let state = self.state.lock();
-        (state.working == 0 && !self.accounts.responses.is_moving()).then_some(state.idle_since)
+        let (state, Accounts { requests, responses }) = (self.state.lock(), &self.accounts);
+        let is_working = state.working > usize::from(requests.is_overdue());
+        (!is_working && !responses.is_moving()).then_some(state.idle_since)
     }
 
     pub(crate) async fn idle_for(&self, time: Duration) {

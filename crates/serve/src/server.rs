@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use pico_net::{Arrival, Buffers, Listener, Place};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
@@ -112,11 +112,20 @@ async fn converse(
     // This closes one that is between requests. One that is sending a head, or is slow to take its
     // last response, has as long again, unless it was displaced.
     connection.as_mut().graceful_shutdown();
-    let patience = if place.is_displaced() { Place::IDLE_MIN } else { patience * 2 };
+    let stalled = async {
+        if !place.is_displaced() {
+            return activity.idle_for(patience * 2).await;
+        }
+        // A request that was already on its way is served.
+        sleep(Place::IDLE_MIN).await;
+        while activity.idle_since().is_none_or(|since| since.elapsed() < Place::IDLE_MIN) {
+            sleep(Place::IDLE_MIN).await;
+        }
+    };
     tokio::select! {
         biased;
         ended = connection => ended,
         () = activity.accounts.until_evicted() => Err(EVICTED.into()),
-        () = activity.idle_for(patience) => Err("it stalled".into()),
+        () = Box::pin(stalled) => Err("it stalled".into()),
     }
 }

@@ -43,6 +43,9 @@ pub struct Transactions {
     pub(crate) writer: Writer,
 }
 
+/// How many ids a listing reads at a time.
+const PAGE_IDS: usize = 200;
+
 impl Transactions {
     /// [`sweep`](Self::sweep) must run too.
     pub fn new(options: Options) -> Self {
@@ -148,7 +151,6 @@ impl Transactions {
         limit: usize,
         is_wanted: impl Fn(&str, &TransactionRow) -> bool,
     ) -> Result<TransactionRows, Error> {
-        const PAGE_IDS: usize = 200;
         let (coordinator, mut found, mut from) =
             (engine.coordinator(), TransactionRows::new(), prefix.max(after).to_owned());
         if from.contains(char::is_control) {
@@ -168,6 +170,32 @@ impl Transactions {
             if !is_full {
                 return Ok(found);
             }
+        }
+    }
+
+    /// Like [`list`](Self::list), of the ids whose transactions have not ended. It reads none of the others.
+    pub async fn list_open(
+        &self,
+        engine: &Engine,
+        (prefix, after): (&str, &str),
+        limit: usize,
+        is_wanted: impl Fn(&str, &TransactionRow) -> bool,
+    ) -> Result<TransactionRows, Error> {
+        let (coordinator, mut found, mut last) = (engine.coordinator(), TransactionRows::new(), 0);
+        loop {
+            let page = coordinator.meta().transactions.page_of_open(last, PAGE_IDS);
+            let mut page = coordinator.query(page).await?;
+            let numbers = page.values().filter_map(|row| Some(row.transaction()?.number));
+            let next = numbers.max().filter(|_| page.len() == PAGE_IDS);
+            page.retain(|id, row| {
+                id.starts_with(prefix) && id.as_str() > after && is_wanted(id, row)
+            });
+            found.append(&mut page);
+            while found.len() > limit {
+                found.pop_last();
+            }
+            let Some(next) = next else { return Ok(found) };
+            last = next;
         }
     }
 

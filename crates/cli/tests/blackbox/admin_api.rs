@@ -12,7 +12,11 @@ use crate::remote::Wal;
 
 impl Node {
     /// One field of each item on every page, and how many pages there were.
-    pub(crate) async fn pages(&self, target: &str, pick: impl Fn(&Value) -> String) -> (Vec<String>, usize) {
+    pub(crate) async fn pages(
+        &self,
+        target: &str,
+        pick: impl Fn(&Value) -> String,
+    ) -> (Vec<String>, usize) {
         let (mut items, mut cursor, mut count) = (Vec::new(), json!(""), 0);
         while let Some(after) = cursor.as_str() {
             let page =

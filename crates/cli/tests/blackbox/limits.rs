@@ -132,29 +132,30 @@ async fn readers_that_stop_reading_lose_their_connections_in_time() {
 
 #[tokio::test]
 async fn at_the_limit_a_newcomer_displaces_the_longest_idle_connection_and_never_a_busy_one() {
-    let node = Node::started("--max-connections 3 --sse-max-duration-sec 999").await;
+    let node = Node::started("--max-connections 4 --sse-max-duration-sec 999").await;
     node.admin("POST /admin/topics", r#"{"name":"s"}"#).await.is(201, "");
     let read = async || {
         let mut events = Events::open(&node.url, "GET /s?live=sse").await;
         events.next().await.unwrap();
         events
     };
-    let versions = ApiVersionsRequest::default();
-    let mut broker = node.broker().await;
-    broker.call(&versions, 0).await.unwrap();
     let (mut half_a_head, mut first) = (used(&node.url).await, read().await);
     half_a_head.write_all(b"GET / HT").await.unwrap();
-    // The Kafka connection is the older, and now the one that was used more lately.
-    broker.call(&versions, 0).await.unwrap();
+    let (mut silent, mut working) = (node.broker().await, node.broker().await);
+    let versions = ApiVersionsRequest::default();
+    working.call(&versions, 0).await.unwrap();
+    // No connection is displaced before it has been idle for this long.
+    tokio::time::sleep(std::time::Duration::from_millis(250)).await;
     let _second = read().await;
     assert_eq!(last_words(half_a_head).await, "");
     let third = read().await;
-    assert!(in_time(broker.receive_frame()).await.is_err());
+    assert!(in_time(silent.receive_frame()).await.is_err());
     assert_eq!(node.metric("pico_displaced_connections_total").await, 2.0);
 
     assert!(node.http("GET /").await.is(503, "retry-after=1").text().contains("--max-connections"));
     assert!(in_time(node.broker().await.receive_frame()).await.is_err());
     node.admin("GET /ready", "").await.is(200, "");
+    working.call(&versions, 0).await.unwrap();
     drop(third);
     eventually(async || node.send("POST /s", "heard").await.status == 200).await;
     assert!(first.next().await.unwrap().starts_with("event"));
@@ -170,6 +171,20 @@ async fn idle_connections_do_not_keep_health_checks_from_the_admin_listener() {
     node.admin("GET /health", "").await.is(200, "");
     node.pico("admin ready").await.ok();
     assert_eq!(last_words(oldest).await, "");
+}
+
+#[tokio::test]
+async fn bodies_that_never_come_do_not_keep_health_checks_from_the_admin_listener() {
+    let node = Node::started("--request-timeout-sec 999").await;
+    let head = "POST /admin/topics HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\
+        Expect: 100-continue\r\n\r\n";
+    let mut stalled = Vec::new();
+    for _ in 0..256 {
+        let socket = stalled.push_mut(send(&node.admin_url, head).await);
+        socket.read_u8().await.unwrap();
+    }
+    eventually(async || node.admin("GET /health", "").await.status == 200).await;
+    assert!(node.metric("pico_displaced_connections_total").await >= 1.0);
 }
 
 #[tokio::test]

@@ -10,8 +10,10 @@ use super::{Head, PartitionId, ProducerRow, StreamRow, StreamStore};
 use crate::MetaError;
 use crate::sql::{Access, AnySession, Row, row};
 
-/// Where [`StreamStore::load_to_serve`] stops counting a partition's producers. Its statement has the same number.
-const MANY_PRODUCERS: u64 = 32;
+/// A stream with no more producers than this is never put off.
+const FEW_PRODUCERS: usize = 32;
+/// Where [`StreamStore::load_to_serve`] stops counting those of a partition. Its statement has the same number.
+const MANY_PRODUCERS: usize = 256;
 
 /// A stream and its heads.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,8 +89,8 @@ impl StreamStore {
         loading.finish()
     }
 
-    /// Like [`load_by_name`](Self::load_by_name), with all their producers. Streams that have many are loaded one by one,
-    /// in the order of `names`, until they have brought `producers_max`.
+    /// Like [`load_by_name`](Self::load_by_name), with all their producers. Once the first of `names` have brought
+    /// `producers_max`, the others are loaded only if they have few.
     pub async fn load_to_serve(
         &self,
         names: &[StreamName],
@@ -100,29 +102,33 @@ impl StreamStore {
         let mut session = self.db.database.begin(Access::Read).await?;
         let sql = select_streams!(
             ", (SELECT count(*) FROM (SELECT 1 FROM pico.producer p
-                    WHERE p.stream_id = h.stream_id AND p.part = h.part LIMIT 32) AS counted) AS producers
+                    WHERE p.stream_id = h.stream_id AND p.part = h.part LIMIT 256) AS counted) AS producers
               FROM input(name) JOIN pico.stream s ON s.name = input.name
               LEFT JOIN pico.head h ON h.stream_id = s.id"
         );
-        let (mut loading, mut few, mut many) = (Loading::default(), Vec::new(), BTreeMap::new());
+        let (mut loading, mut written) =
+            (Loading::default(), BTreeMap::<_, (Vec<_>, usize)>::new());
         for mut row in session.bulk(sql, names.iter().map(|name| row![name]).collect()).await? {
             let Some(id) = loading.add(&mut row)? else { continue };
-            match row.get("producers")? {
-                0 => {}
-                1..MANY_PRODUCERS => few.push(id),
-                _ => many.entry(loading.rows[&id.stream].name.clone()).or_insert(vec![]).push(id),
+            if let at_least @ 1.. = row.get::<u64>("producers")? {
+                let (ids, sum) = written.entry(loading.rows[&id.stream].name.clone()).or_default();
+                ids.push(id);
+                *sum += at_least as usize;
             }
         }
-        loading.add_producers(producers_of(&mut *session, &few).await?)?;
-        let (mut count, mut deferred) = (0, Vec::new());
-        for (name, ids) in names.iter().filter_map(|name| many.remove_entry(name)) {
-            if count < producers_max {
-                count += loading.add_producers(producers_of(&mut *session, &ids).await?)?;
-            } else {
+        let (mut count, mut together, mut deferred) = (0, Vec::new(), Vec::new());
+        for (name, (ids, at_least)) in names.iter().filter_map(|name| written.remove_entry(name)) {
+            if at_least > FEW_PRODUCERS && count >= producers_max {
                 loading.rows.remove(&ids[0].stream);
                 deferred.push(name);
+            } else if at_least >= MANY_PRODUCERS {
+                count += loading.add_producers(producers_of(&mut *session, &ids).await?)?;
+            } else {
+                count += at_least;
+                together.extend(ids);
             }
         }
+        loading.add_producers(producers_of(&mut *session, &together).await?)?;
         Ok(Loads { streams: loading.finish()?, deferred })
     }
 }

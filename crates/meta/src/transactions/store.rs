@@ -32,6 +32,17 @@ impl TransactionStore {
         decode(self.db.read(sql, row![from, limit]).await?, TransactionRow::read)
     }
 
+    /// Up to `limit` of the rows that have a transaction, with its number above `after`, the lowest first.
+    pub async fn page_of_open(
+        &self,
+        after: u64,
+        limit: usize,
+    ) -> Result<TransactionRows, MetaError> {
+        let sql = "SELECT id, revision, state FROM pico.transactional_id
+                   WHERE number IS NOT NULL AND number > $1 ORDER BY number LIMIT $2";
+        decode(self.db.read(sql, row![after, limit]).await?, TransactionRow::read)
+    }
+
     /// A page of the transactions that are due by `time`, in order of number: each one's number, id and due time.
     pub async fn due(
         &self,

@@ -97,7 +97,8 @@ impl Account {
         self.0.awaited.lock().is_some_and(|(_, deadline)| deadline >= Instant::now())
     }
 
-    fn is_overdue(&self) -> bool {
+    /// Whether it is in the midst of that, and has stalled.
+    pub fn is_overdue(&self) -> bool {
         self.0.awaited.lock().is_some_and(|(_, deadline)| deadline < Instant::now())
     }
 }

@@ -61,7 +61,9 @@ pub(crate) async fn list(call: &Call<'_>) -> Result<Response, ApiError> {
     let Call { context, request: Admitted { caller, engine, head, .. }, .. } = call;
     let prefix = call.query("prefix").unwrap_or_default();
     let home = caller.resolve(Kind::Group, "");
-    let paging = Paging::of(&head.uri, &prefix)?.hiding(&home);
+    // An older node's cursor has the full id, and must be refused.
+    let filter = format!("{}{prefix}", if home.is_empty() { "" } else { "relative " });
+    let paging = Paging::of(&head.uri, &filter)?.hiding(&home);
     let prefix = caller.resolve(Kind::Group, &prefix);
     let after = paging.after.as_deref().unwrap_or_default();
     let (groups, next) =
