@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ const RESPONSE_BYTES: usize = 2 << 10;
 
 pub(crate) struct Activity {
     state: Mutex<State>,
+    /// How many of the requests that the node is working on are waiting for their bodies.
+    receiving: AtomicUsize,
     own_requests: Capacity,
     head_max_bytes: usize,
     pub(crate) accounts: Accounts,
@@ -49,6 +52,9 @@ struct State {
 /// The node is working on a request until this is dropped.
 struct Working(Arc<Activity>);
 
+/// A request waits for its body until this is dropped.
+pub(crate) struct Receiving<'a>(&'a Activity);
+
 /// A request, until its response is complete.
 pub(crate) struct Exchange {
     working: Working,
@@ -66,6 +72,7 @@ impl Activity {
         };
         Arc::new(Self {
             state: Mutex::new(state),
+            receiving: AtomicUsize::new(0),
             head_max_bytes,
             own_requests: Capacity::new(OWN_REQUESTS),
             accounts: buffers.accounts(),
@@ -122,8 +129,13 @@ impl Activity {
     /// `None` while it is busy, or its client is sending a body or taking a response at a fair pace.
     pub(crate) fn idle_since(&self) -> Option<Instant> {
         let (state, Accounts { requests, responses }) = (self.state.lock(), &self.accounts);
-        let is_working = state.working > usize::from(requests.is_overdue());
-        (!is_working && !responses.is_moving()).then_some(state.idle_since)
+        let is_working = state.working > self.receiving.load(Ordering::Relaxed);
+        (!is_working && !requests.is_moving() && !responses.is_moving()).then_some(state.idle_since)
+    }
+
+    pub(crate) fn receive(&self) -> Receiving<'_> {
+        self.receiving.fetch_add(1, Ordering::Relaxed);
+        Receiving(self)
     }
 
     pub(crate) async fn idle_for(&self, time: Duration) {
@@ -194,5 +206,11 @@ impl Drop for Working {
     fn drop(&mut self) {
         let state = &mut *self.0.state.lock();
         (state.working, state.idle_since) = (state.working - 1, Instant::now());
+    }
+}
+
+impl Drop for Receiving<'_> {
+    fn drop(&mut self) {
+        self.0.receiving.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -53,6 +53,7 @@ impl Unread {
             return Err(too_large(max_bytes));
         }
         self.is_coming = true;
+        let _receiving = self.connection.receive();
         let (account, line) =
             (&self.connection.accounts.requests, Some((line, self.buffered_bytes)));
         let mut intake = Intake::new(account, whole_bytes as usize, line);

@@ -97,8 +97,7 @@ impl Account {
         self.0.awaited.lock().is_some_and(|(_, deadline)| deadline >= Instant::now())
     }
 
-    /// Whether it is in the midst of that, and has stalled.
-    pub fn is_overdue(&self) -> bool {
+    fn is_overdue(&self) -> bool {
         self.0.awaited.lock().is_some_and(|(_, deadline)| deadline < Instant::now())
     }
 }
