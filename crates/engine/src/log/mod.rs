@@ -44,7 +44,7 @@ pub(crate) struct Log {
     pub(crate) memtable: Memtable,
     pub(crate) disk: Arc<Disk>,
     pub(crate) watchers: Arc<Watchers>,
-    /// Gets a permit for each producer that is new to its partition.
+    /// Gets permits for the weight of each producer that is new to its partition.
     pub(crate) new_producers: Semaphore,
     /// Whether the producers of partitions that cannot be evicted have taken all the memory for them.
     pub(crate) is_crowded: AtomicBool,
@@ -189,9 +189,9 @@ impl Log {
     }
 
     fn admit(&self, partition: &mut PartitionState, entry: &Entry) {
-        let known = partition.producers.len();
+        let known = partition.producers.weight();
         partition.admit(entry);
-        self.new_producers.add_permits(partition.producers.len() - known);
+        self.new_producers.add_permits(partition.producers.weight() - known);
     }
 
     /// Has a large append wait before it joins the WAL's queue, so that a small one finds few bytes ahead of it there.

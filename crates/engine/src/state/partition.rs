@@ -97,7 +97,7 @@ impl PartitionState {
 
     /// For how many partitions it counts, against the bound on those that are loaded.
     pub(crate) fn weight(&self) -> usize {
-        1 + self.producers.len() / PRODUCERS_PER_PARTITION
+        1 + self.producers.weight() / PRODUCERS_PER_PARTITION
     }
 
     /// An entry has joined the WAL.

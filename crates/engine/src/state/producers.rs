@@ -22,6 +22,9 @@ const KIND_COUNTS_REQUESTS: u8 = 1;
 /// They count records, and each receipt also says how many its batch had.
 const KIND_COUNTS_RECORDS: u8 = 2;
 
+/// A producer counts as one more for each so many bytes of its id, of which a checkpoint and a load make copies.
+const ID_BYTES_PER_WEIGHT: usize = 128;
+
 /// A producer may well have a retry on its way for this long, so it is not forgotten to make room.
 const ACTIVE_FOR: Duration = Duration::from_secs(300);
 
@@ -33,7 +36,10 @@ pub(crate) struct ProducerLimit {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Producers(BTreeMap<Arc<str>, Producer>);
+pub(crate) struct Producers {
+    by_id: BTreeMap<Arc<str>, Producer>,
+    weight: usize,
+}
 
 #[derive(Debug, Default)]
 struct Producer {
@@ -93,13 +99,14 @@ impl Producers {
         Receipt::of(entry).map(|(id, _)| id)
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
+    /// How many they are, with those whose ids are long counting as several.
+    pub(crate) fn weight(&self) -> usize {
+        self.weight
     }
 
     fn has_room(&self, ProducerLimit { max, now }: ProducerLimit) -> Result<(), Rejection> {
         let is_active = |producer: &&Producer| producer.used + ACTIVE_FOR > now;
-        match self.0.len() < max || self.0.values().filter(is_active).count() < max {
+        match self.by_id.len() < max || self.by_id.values().filter(is_active).count() < max {
             true => Ok(()),
             false => Err(Rejection::TooManyProducers { max }),
         }
@@ -114,7 +121,7 @@ impl Producers {
             true => Ok(Verdict::Next),
             false => Err(Rejection::Gap { expected, received: tag.seq }),
         };
-        let Some(producer) = self.0.get(&tag.id) else {
+        let Some(producer) = self.by_id.get(&tag.id) else {
             return self.has_room(limit).and(expect(0));
         };
         let last = producer.last();
@@ -161,7 +168,7 @@ impl Producers {
             false => Err(Rejection::Gap { expected, received: seq }),
         };
         // It may have been forgotten, or have written to an earlier stream of this name.
-        let Some(producer) = self.0.get(&batch_producer_id(sequence)) else {
+        let Some(producer) = self.by_id.get(&batch_producer_id(sequence)) else {
             self.has_room(limit)?;
             return (may_begin || seq == 0)
                 .then_some(Verdict::Next)
@@ -186,7 +193,8 @@ impl Producers {
     /// Gives an entry's producer its receipt, and returns whether it has a producer.
     pub(crate) fn record(&mut self, entry: &Entry, durable: Version) -> bool {
         let Some((id, receipt)) = Receipt::of(entry) else { return false };
-        let producer = self.0.entry(id).or_default();
+        let (weight, producer) = (weight_of(&id), self.by_id.entry(id).or_default());
+        self.weight += if producer.receipts.is_empty() { weight } else { 0 };
         producer.receipts.drain(..producer.durable(durable).saturating_sub(WINDOW));
         // Many a producer appends only once.
         producer.receipts.reserve_exact(usize::from(producer.receipts.is_empty()));
@@ -208,7 +216,7 @@ impl Producers {
                 head.open.iter().find(|open| open.producer == id).map(|open| open.first);
             Some(BatchProducer { id, epoch: last.epoch, last_seq, used: producer.used, open_from })
         };
-        self.0.iter().filter_map(describe).collect()
+        self.by_id.iter().filter_map(describe).collect()
     }
 
     /// The producers that changed after `saved`, as they stood at `durable`.
@@ -231,20 +239,24 @@ impl Producers {
                 ProducerRow { id: id.to_string(), state: state.into(), used: producer.used }
             })
         };
-        self.0.iter().filter_map(row).collect()
+        self.by_id.iter().filter_map(row).collect()
     }
 
     /// Forgets producers last used before `cutoff`, and the stalest beyond `max`, but none that has
     /// changed after `saved`. Returns their ids.
     pub(crate) fn forget(&mut self, saved: Version, cutoff: Timestamp, max: usize) -> Vec<String> {
-        let excess = self.0.len().saturating_sub(max);
-        let idle = self.0.iter().filter(|(_, producer)| {
+        let excess = self.by_id.len().saturating_sub(max);
+        let idle = self.by_id.iter().filter(|(_, producer)| {
             producer.last().version <= saved && (excess > 0 || producer.used < cutoff)
         });
         let mut idle: Vec<_> = idle.map(|(id, producer)| (producer.used, id.clone())).collect();
         idle.sort();
         idle.truncate(excess.max(idle.partition_point(|(used, _)| *used < cutoff)));
-        idle.into_iter().filter_map(|(_, id)| self.0.remove(&id).map(|_| id.to_string())).collect()
+        for (_, id) in &idle {
+            self.by_id.remove(id);
+            self.weight -= weight_of(id);
+        }
+        idle.into_iter().map(|(_, id)| id.to_string()).collect()
     }
 
     pub(crate) fn decode(rows: Vec<ProducerRow>) -> Result<Self, Malformed> {
@@ -264,8 +276,14 @@ impl Producers {
             receipts.shrink_to_fit();
             Ok((row.id.into(), Producer { receipts, used: row.used }))
         };
-        rows.into_iter().map(decode).collect::<Result<_, _>>().map(Self)
+        let by_id: BTreeMap<Arc<str>, _> =
+            rows.into_iter().map(decode).collect::<Result<_, _>>()?;
+        Ok(Self { weight: by_id.keys().map(|id| weight_of(id)).sum(), by_id })
     }
+}
+
+fn weight_of(id: &str) -> usize {
+    1 + id.len() / ID_BYTES_PER_WEIGHT
 }
 
 /// The id of a [`ProducerTag`] holds no control character, so the kinds of producer never meet.

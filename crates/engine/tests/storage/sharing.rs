@@ -137,6 +137,21 @@ async fn new_producers_are_refused_while_those_that_cannot_be_evicted_fill_the_m
 }
 
 #[tokio::test(start_paused = true)]
+async fn producers_with_long_ids_fill_the_memory_sooner() {
+    let mut world = World::default();
+    world.config.loaded_max_partitions = 500;
+    let node = world.start().await;
+    let stream = create(&node, "/s").await;
+    node.faults.inject("put", "data", Fault::Fail, usize::MAX);
+    let mut known = 0;
+    while stream.append(tagged(&["x"], &format!("{known:x<512}"), 0, 0)).await.is_ok() {
+        known += 1;
+        assert!(known < 400);
+    }
+    assert!(known > 200, "{known}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn streams_with_many_producers_are_loaded_a_few_at_a_time_and_hold_up_no_other() {
     let mut world = World::default();
     world.config.loaded_max_partitions = 1000;
