@@ -42,6 +42,8 @@ pub(super) enum Request {
     Spans(Vec<(PartitionId, StreamName)>),
     /// The changed partitions under a prefix.
     Unsaved(String),
+    /// Whether the database has all of the node's commits.
+    Confirm,
     Delete(Vec<(StreamName, StreamId)>),
     Now,
     /// Another node has made a fork that this one owns.
@@ -165,6 +167,7 @@ impl Participants {
                 self.member.confirm_reads().await?;
                 answer.unsaved = self.streams.unsaved(prefix).await
             }
+            Request::Confirm => self.member.confirm_reads().await?,
             Request::Delete(streams) => answer.deleted = self.delete_here(&streams).await?,
             Request::Forked(name) => self.streams.log.watchers.lock().changed(&name, Partition(0)),
             Request::Now => answer.now = Some(self.member.now()),

@@ -55,8 +55,7 @@ impl Participants {
             );
             let Some(last) = step.last().map(|last| last.name.to_string()) else {
                 let forks = self.forks_under(prefix).await?;
-                // A database that has gone back may lack streams that a restore would bring back, so all nodes vouch for it.
-                let is_done = self.unsaved(prefix).await.is_ok();
+                let is_done = self.confirm_with_all().await.is_ok();
                 return Ok(Erased {
                     has_more: !is_done,
                     forks: if is_done { forks } else { Vec::new() },

@@ -16,7 +16,7 @@ use pico_runtime::Backoff;
 use tokio::time::Instant;
 
 use super::Participants;
-use super::call::Request;
+use super::call::{Answer, Request};
 use crate::error::Error;
 use crate::stream::{Listed, Unsaved, check_prefix};
 
@@ -190,9 +190,24 @@ impl Participants {
         self: &Arc<Self>,
         prefix: &str,
     ) -> Result<BTreeMap<PartitionId, Unsaved>, Error> {
-        let member = &self.member;
         check_prefix(prefix)?;
-        member.check_level_2("no node can be asked for its newest appends").await?;
+        self.member.check_level_2("no node can be asked for its newest appends").await?;
+        let answers = self.ask_all(|| Request::Unsaved(prefix.to_owned())).await?;
+        Ok(answers.into_iter().flat_map(|it| it.unsaved).map(|it| (it.id, it)).collect())
+    }
+
+    /// Fails unless the database that was just read has lost no node's commits. If it has gone back, it may lack streams
+    /// that a restore would bring back, and only the nodes that made them can tell.
+    pub(super) async fn confirm_with_all(self: &Arc<Self>) -> Result<(), Error> {
+        self.ask_all(|| Request::Confirm).await.map(drop)
+    }
+
+    /// Every node's answer, once none has failed and awaits its recovery.
+    async fn ask_all(
+        self: &Arc<Self>,
+        request: impl Fn() -> Request,
+    ) -> Result<Vec<Answer>, Error> {
+        let member = &self.member;
         let give_up = Instant::now() + member.config.request_timeout;
         let mut backoff = Backoff::between("asking the nodes", FIRST_PAUSE, LONGEST_PAUSE);
         loop {
@@ -201,17 +216,11 @@ impl Participants {
                 false => member.query(member.cluster.refresh()).await?,
             };
             let nodes = cluster.nodes.iter().filter(|(_, node)| node.status != NodeStatus::Joining);
-            let asked = nodes.map(|(&node, _)| self.ask(node, Request::Unsaved(prefix.to_owned())));
+            let asked = nodes.map(|(&node, _)| self.ask(node, request()));
             let cause = match cluster.with_status(NodeStatus::Fenced).next() {
                 Some(_) => "a node has failed, and its WAL is being recovered".to_owned(),
                 None => match try_join_all(Vec::from_iter(asked)).await {
-                    Ok(answers) => {
-                        return Ok(answers
-                            .into_iter()
-                            .flat_map(|it| it.unsaved)
-                            .map(|it| (it.id, it))
-                            .collect());
-                    }
+                    Ok(answers) => return Ok(answers),
                     Err(failure) => failure.into_cause(),
                 },
             };

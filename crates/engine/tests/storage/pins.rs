@@ -1,12 +1,11 @@
 //! A pin ends with its stream, however that ends.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use pico_cluster::{Cluster, Command};
 use pico_engine::{Engine, Stream};
 use pico_record::{Expiry, NodeId, Partition, Settings};
-use pico_testkit::{Faults, Switchboard, TestNode, World};
+use pico_testkit::{Faults, TestNode, World};
 
 use crate::support::*;
 
@@ -19,13 +18,7 @@ impl Pair {
     async fn start() -> Self {
         let mut world = World::default();
         world.config.purge_deadline = Duration::from_secs(400);
-        let peers = Arc::new(Switchboard::default());
-        world.config.peers = Some(peers.clone());
-        let one = world.start().await;
-        peers.connect(NodeId(1), &one);
-        let nodes = [one, world.start_node(2).await];
-        peers.connect(NodeId(2), &nodes[1]);
-        pass(30.0).await;
+        let nodes = two_nodes(&mut world).await;
         Self { world, nodes }
     }
 

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,10 +8,10 @@ use pico_engine::{
 };
 use pico_meta::sql::{Access, Value};
 use pico_record::{
-    Batch, BatchBuilder, Offset, Partition, Record, Settings, StoredBatch, StreamEpoch, StreamName,
-    Timestamp,
+    Batch, BatchBuilder, NodeId, Offset, Partition, Record, Settings, StoredBatch, StreamEpoch,
+    StreamName, Timestamp,
 };
-use pico_testkit::{Faults, World};
+use pico_testkit::{Faults, Switchboard, TestNode, World};
 
 pub(crate) const FIRST: Partition = Partition(0);
 
@@ -210,4 +211,16 @@ pub(crate) fn without_database(world: &World) -> World {
 pub(crate) async fn restore(world: &World) -> Result<Option<Restored>, Error> {
     let stores = world.stores_to_restore(&Faults::default()).await?;
     Engine::restore(&stores, &world.config, |_, _| {}).await
+}
+
+/// Nodes 1 and 2, which can call each other and have shared out the shards.
+pub(crate) async fn two_nodes(world: &mut World) -> [TestNode; 2] {
+    let peers = Arc::new(Switchboard::default());
+    world.config.peers = Some(peers.clone());
+    let one = world.start().await;
+    peers.connect(NodeId(1), &one);
+    let two = world.start_node(2).await;
+    peers.connect(NodeId(2), &two);
+    pass(30.0).await;
+    [one, two]
 }

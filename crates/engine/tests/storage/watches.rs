@@ -1,11 +1,12 @@
 //! The moments at which a watch could lose a record or a delete, one at a time. `crates/sim` has the rest.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use pico_engine::{Create, Position, Watch, WatchEvent, Watched};
 use pico_record::{Offset, Record};
-use pico_testkit::{Fault, World};
+use pico_testkit::{Fault, Rewindable, World};
 use pico_transactions::Ending;
 use tokio::time::timeout;
 
@@ -192,4 +193,22 @@ async fn a_fork_is_not_told_again_once_its_source_has_been_merged() {
     assert_eq!(number(&world, sharing).await, 1, "the fork's first block has its source's records");
     let mut watch = node.watch(under("/u/"), Some(&cursor)).await.unwrap();
     assert_eq!(told(&mut watch).await, ["/u/fork new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_does_not_resume_from_a_database_that_has_lost_another_nodes_stream() {
+    let database = Rewindable::default();
+    let mut world = World { database: Arc::new(database.clone()), ..World::default() };
+    let [near, far] = two_nodes(&mut world).await;
+    let is_far =
+        |it: &String| near.cluster().assignment(&name(it), FIRST).owner == Some(far.epoch());
+    let stream = (0..).map(|index| format!("/u/{index}")).find(is_far).unwrap();
+    let (mut watch, position) =
+        (near.watch(under("/u/"), None).await.unwrap(), database.position());
+    append(&create(&far, &stream).await, "x").await;
+    assert_eq!(next(&mut watch).await.unwrap(), [format!("{stream} x")]);
+
+    database.rewind_to(position).await;
+    let resumed = near.watch(under("/u/"), Some(&watch.cursor())).await;
+    assert!(resumed.is_err(), "its cursor no longer says that it has had the record");
 }

@@ -125,8 +125,11 @@ impl Participants {
             Some(resumed) => watch.resume(resumed, &rows).await?,
             None => watch.begin(&watched, &rows).await?,
         }
-        if rows.len() < watched.streams.len() || matches!(watch.steps.front(), Some(Step::Gone(_)))
-        {
+        let tells_of_a_delete = matches!(watch.steps.front(), Some(Step::Gone(_)));
+        if tells_of_a_delete {
+            self.confirm_with_all().await?;
+        }
+        if tells_of_a_delete || rows.len() < watched.streams.len() {
             self.streams.directory.confirm_absence().await?;
         }
         Ok(watch)
@@ -226,7 +229,9 @@ impl Watch {
         let listed =
             listed.into_iter().filter(|row| !row.deleted && self.interest.covers(&row.name));
         let names = BTreeMap::from_iter(listed.map(|row| (row.id, row.name)));
+        // A place that is dropped for a stream that then comes back would have its records told again.
         if names.len() < ids.len() {
+            self.node.confirm_with_all().await?;
             self.node.streams.directory.confirm_absence().await?;
         }
         for (id, offset) in resumed.offsets {
