@@ -27,6 +27,7 @@ from servers import MIB, Failure, Server, electric, pico_node
 LOADS = {
     "single": Load(streams=1, connections=1, record_bytes=256),
     "small": Load(streams=1_000, connections=256, record_bytes=256),
+    "empty": Load(streams=1_000, connections=256, record_bytes=0),
     "wide": Load(streams=10_000, connections=256, record_bytes=256),
     "large": Load(streams=16, connections=32, record_bytes=256 << 10),
     "replay": Load(streams=256, connections=16, record_bytes=64 << 10),
@@ -36,6 +37,7 @@ SCENARIOS = [*LOADS, "creates", "fanout", "readers"]
 PICTURED = {
     "single": "One writer",
     "small": "1,000 streams",
+    "empty": "Reading empty streams",
     "wide": "10,000 streams",
     "large": "256 KiB records",
     "replay": "Replay",
@@ -43,6 +45,7 @@ PICTURED = {
     "creates": "Creates",
     "fanout": "p99 to 1,000 SSE readers",
 }
+READS = ("empty", "replay")
 IN_MIB = ("large", "replay")
 FANOUT_READERS = 1_000
 IDLE_READERS = 10_000
@@ -70,7 +73,7 @@ def measure(server: Server, scenario: str, args: argparse.Namespace) -> Figures:
             cpu_before, times = server.cpu_seconds(), fanout.steadily(server, readers, args.seconds)
         count, rate, p99_ms = len(times), len(times) / args.seconds, sorted(times)[len(times) * 99 // 100]
     else:
-        outcome = load.saturate(server, "read" if scenario == "replay" else "append", shape, args.seconds)
+        outcome = load.saturate(server, "read" if scenario in READS else "append", shape, args.seconds)
         count, p99_ms = outcome.answers, outcome.p99_ms
         rate = outcome.rate * (shape.record_bytes / MIB if scenario in IN_MIB else 1)
     return Figures(rate, p99_ms, (server.cpu_seconds() - cpu_before) * 1e6 / count, server.peak_mib())
@@ -99,9 +102,8 @@ def compare(
 
 
 def unit(scenario: str) -> str:
-    return (
-        "MiB/s" if scenario in IN_MIB else {"creates": "creates/s", "fanout": "deliveries/s"}.get(scenario, "appends/s")
-    )
+    others = {"creates": "creates/s", "fanout": "deliveries/s", "empty": "reads/s"}
+    return "MiB/s" if scenario in IN_MIB else others.get(scenario, "appends/s")
 
 
 def by_round(ours: list[Figures], theirs: list[Figures], field: str) -> list[float]:

@@ -26,7 +26,7 @@ const IN_PLACE_MAX_BYTES: u64 = 32 << 10;
 /// How many larger ones are decoded at once, with the default memory and many cores.
 const DECODING_MAX: usize = 8;
 /// A folder is read this many blocks at a time, at most. Its requests cost nothing, and a long one holds up the disk.
-const FOLDER_RUN_MAX_BLOCKS: usize = 8;
+const FOLDER_RUN_MAX_BLOCKS: usize = 4;
 
 /// An object, and the position of a block in it.
 type Key = (ObjectId, u64);
