@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use pico_engine::{Create, Engine, Error};
+use pico_engine::{Create, Engine, Error, Position, Stream};
 use pico_record::{NodeId, Offset, Partition, StreamName};
 use pico_testkit::World;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use crate::client::{Client, append_of};
+use crate::client::{Client, append_of, records};
 use crate::cluster::Sim;
 
 const FIRST: Partition = Partition(0);
@@ -174,6 +174,22 @@ impl Client {
         sim.refusals.replace(Some(Vec::new()));
     }
 
+    /// A database that went back further than the grace of collection refers to objects that were merged and deleted.
+    /// Their records are in those that replaced them, and so must have been set aside.
+    async fn read_what_is_left(&mut self, name: &StreamName) -> BTreeMap<Offset, String> {
+        let head = async |stream: Stream| stream.tail(FIRST).await;
+        let tail = self.insist_on("head", (name, FIRST), head).await.unwrap();
+        let mut left = BTreeMap::new();
+        for offset in (tail.start.0..tail.next.0).map(Offset) {
+            let read = async |stream: Stream| stream.read(FIRST, Position::At(offset), 1).await;
+            match self.insist_on("read", (name, FIRST), read).await {
+                Err(Error::Corrupt(cause)) if cause.ends_with(" is missing") => {}
+                page => left.extend(records(&page.unwrap())),
+            }
+        }
+        left
+    }
+
     async fn audit_ledger(
         &mut self,
         ledger: &BTreeMap<StreamName, BTreeMap<Offset, String>>,
@@ -182,6 +198,7 @@ impl Client {
         for (name, records) in ledger {
             let served = match self.insist_on("open", (name, FIRST), async |_| Ok(())).await {
                 Err(Error::NotFound(_)) => BTreeMap::new(),
+                _ if was_accepted => self.read_what_is_left(name).await,
                 _ => BTreeMap::from_iter(self.read_all(name, FIRST).await),
             };
             for (offset, body) in
