@@ -3,7 +3,7 @@
 
 Each run has a fresh server and folder. Figures are medians over the rounds, and a ratio is the median of
 each round's pico / Electric. CPU and memory are the server's own, from when it is ready. The picture shows
-how many times better pico did, so for a latency it has the inverse ratio.
+how many times better pico did, so for a latency it has the inverse ratio. Other flags are passed on to `pico serve`.
 """
 
 import argparse
@@ -135,9 +135,9 @@ def show(scenario: str, side: str, rounds: list[Figures], comparison: str) -> No
     )
 
 
-def kib_per_reader(args: argparse.Namespace) -> float:
+def kib_per_reader(start: Callable[[], AbstractContextManager[Server]]) -> float:
     """The node's growth for each SSE reader, once all have had some appends. Socket buffers are not counted."""
-    with pico_node(args.pico, args.store) as node:
+    with start() as node:
         before = node.resident_mib()
         with fanout.readers(node, IDLE_READERS) as readers:
             fanout.steadily(node, readers, 1)
@@ -154,7 +154,7 @@ def main() -> None:
     flags.add_argument("--seconds", type=positive, default=10)
     flags.add_argument("--only", default=",".join(SCENARIOS), metavar="A,B", help="of %(default)s")
     flags.add_argument("--picture", type=Path, metavar="FILE", help="draw the ratios there, as SVG")
-    args = flags.parse_args()
+    args, node_flags = script.with_node_flags(flags)
     if args.picture and args.no_peer:
         flags.error("--picture needs both servers")
     if args.picture and not args.picture.parent.is_dir():
@@ -162,7 +162,8 @@ def main() -> None:
     if unknown := set(args.only.split(",")) - set(SCENARIOS):
         flags.error(f"no such scenario: {', '.join(sorted(unknown))}")
     chosen = [scenario for scenario in SCENARIOS if scenario in args.only.split(",")]
-    sides: dict[str, Callable[[], AbstractContextManager[Server]]] = {"pico": partial(pico_node, args.pico, args.store)}
+    ours = partial(pico_node, args.pico, args.store, node_flags)
+    sides: dict[str, Callable[[], AbstractContextManager[Server]]] = {"pico": ours}
     if not args.no_peer:
         sides["Electric"] = partial(electric, script.program(args.peer))
 
@@ -182,7 +183,7 @@ def main() -> None:
             else:
                 show(scenario, side, figures[side], "; ".join(ratios) if side == "pico" else "")
     if "readers" in chosen:
-        growth = median(kib_per_reader(args) for _ in range(args.rounds))
+        growth = median(kib_per_reader(ours) for _ in range(args.rounds))
         header("SSE readers of one stream", "Resident KiB each")
         row(IDLE_READERS, growth)
 
