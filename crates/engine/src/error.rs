@@ -137,6 +137,11 @@ pub enum Outcome {
 }
 
 impl Error {
+    /// The refusal of a create whose name a deleted stream still has.
+    pub(crate) fn taken_by_deleted(name: StreamName) -> Self {
+        Self::Conflict(Self::Gone(name).to_string())
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NotFound(_)

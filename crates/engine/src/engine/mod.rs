@@ -103,7 +103,12 @@ impl Engine {
 
     /// Creates a stream, all or nothing. One that exists and matches the request is no error.
     pub async fn create(&self, name: &StreamName, request: Create) -> Result<Created, Error> {
-        self.0.streams.create(name, request).await
+        let created = self.0.streams.create(name, request).await;
+        // The delete of its last fork frees the name, and any node may have made that.
+        if created.as_ref().is_err_and(|error| *error == Error::taken_by_deleted(name.clone())) {
+            Box::pin(self.0.participants.confirm_with_all()).await?;
+        }
+        created
     }
 
     /// Appends to several partitions on any nodes, all or nothing, and returns where each part is once all are durable.

@@ -196,10 +196,13 @@ impl Participants {
         Ok(answers.into_iter().flat_map(|it| it.unsaved).map(|it| (it.id, it)).collect())
     }
 
-    /// Fails unless the database that was just read has lost no node's commits. If it has gone back, it may lack streams
-    /// that a restore would bring back, and only the nodes that made them can tell.
-    pub(super) async fn confirm_with_all(self: &Arc<Self>) -> Result<(), Error> {
-        self.ask_all(|| Request::Confirm).await.map(drop)
+    /// Fails unless the database that was just read has lost no node's commits. If it has gone back, it may lack creates
+    /// and deletes that a restore would bring back, and only the nodes that made them can tell.
+    pub(crate) async fn confirm_with_all(self: &Arc<Self>) -> Result<(), Error> {
+        match self.member.format_level() >= 2 && self.member.config.peers.is_some() {
+            true => self.ask_all(|| Request::Confirm).await.map(drop),
+            false => self.member.confirm_reads().await,
+        }
     }
 
     /// Every node's answer, once none has failed and awaits its recovery.

@@ -239,7 +239,7 @@ impl Streams {
             Ok((stream.tail(Partition(0)).await?, stream))
         };
         let (tail, stream) = found.await.map_err(|error| match error {
-            Error::Gone(_) => Error::Conflict(error.to_string()),
+            Error::Gone(name) => Error::taken_by_deleted(name),
             error => error,
         })?;
         let (has, wants) = (stream.settings(), &request.settings);

@@ -166,7 +166,7 @@ async fn the_cost_of_the_last_records_does_not_follow_the_streams_size() {
         }
         costs.push(cost_when_cold(&world, node, checkpoints * count - 50).await);
     }
-    assert_eq!(costs, [[4, 1, 0]; 2]);
+    assert_eq!(costs, [[3, 1, 0]; 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -180,7 +180,7 @@ async fn the_cost_of_the_last_records_does_not_follow_the_number_of_extents() {
         append_keyed(&stream, &vec!["x".to_owned(); 50]).await;
         costs.push(cost_when_cold(&world, node, extents).await);
     }
-    assert_eq!(costs, [[4, 1, 0]; 2]);
+    assert_eq!(costs, [[3, 1, 0]; 2]);
 }
 
 #[tokio::test(start_paused = true)]

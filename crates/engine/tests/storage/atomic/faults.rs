@@ -128,7 +128,9 @@ async fn a_stream_that_is_deleted_while_it_is_held_takes_its_part_with_it() {
     nodes.hold("End", &[2]);
     let appending = nodes.begin("x").await;
     doomed.delete().await.unwrap();
-    append(&create(&nodes.all[1], "/b").await, "new").await;
+    // Its pin went with it.
+    nodes.create("/b", 2).await;
+    append(&nodes.open("/b").await, "new").await;
     nodes.heal();
     appending.await.unwrap().unwrap();
     nodes.crash(2).await;
